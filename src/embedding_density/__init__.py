@@ -1,0 +1,24 @@
+"""May I trust this classifier's prediction?"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import InputError, InputWarning
+
+if TYPE_CHECKING:
+    from . import metrics
+    from .gate.gate import Gate
+    from .index.index import Index
+
+__all__ = ["Gate", "Index", "InputError", "InputWarning", "metrics"]
+
+_HOMES = {"Gate": ".gate.gate", "Index": ".index.index"}
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that `--help` does not wait for NumPy and Arrow.
+    if name == "metrics":
+        return import_module(".metrics", __name__)
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name], __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Sources, images, class names and tables."""

@@ -1,0 +1,52 @@
+"""Writing files so that a failure, or a mistyped output path, loses nothing."""
+
+import os
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+def check_output(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> None:
+    """Refuse a path that cannot be written, or that holds something other than an earlier `kind`."""
+    if path.exists() and not (path.is_file() and (not path.stat().st_size or is_ours(path))):
+        raise InputError(
+            f"{path} exists and is not {kind} as embedding-density wrote it, so it will not be replaced. "
+            "Choose another output path, or delete it first."
+        )
+    parent = next(folder for folder in path.absolute().parents if folder.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise InputError(f"Cannot write {path}: {parent} is not a writable folder. Choose another output path.")
+
+
+def begins_with(path: Path, mark: bytes, within: int = 1024) -> bool:
+    with path.open("rb") as file:
+        return mark in file.read(within)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch file that takes the place of `path` only once it is whole."""
+    path = path.resolve()
+    scratch = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield scratch
+        with scratch.open("r+b") as file:
+            os.fsync(file.fileno())
+        if path.exists():
+            scratch.chmod(path.stat().st_mode)
+        scratch.replace(path)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}. It was left as it was.") from error
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def relative_to(target: PathLike, folder: PathLike) -> str:
+    """A path that still leads from `folder` to `target` after both have moved together."""
+    return Path(os.path.relpath(Path(target).resolve(), Path(folder).resolve())).as_posix()

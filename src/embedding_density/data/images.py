@@ -1,0 +1,139 @@
+"""One picture gives the same RGB pixels, whatever file it came in."""
+
+import hashlib
+import io
+import os
+from typing import IO, Any
+
+import numpy as np
+import pi_heif
+from PIL import Image, ImageOps
+
+from ..errors import first_line
+
+pi_heif.register_heif_opener()
+
+MAX_PIXELS = 300_000_000
+MAX_FILE_BYTES = 2 * 1024**3
+# Pillow's own limit would refuse a 200-megapixel photo. It raises at twice this setting.
+if Image.MAX_IMAGE_PIXELS is not None:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+# Named one by one, because Pillow hands some other formats to outside programs.
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "PPM", "JPEG2000")
+SUFFIXES = frozenset(suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS)
+
+Picture = str | Image.Image
+
+
+class UnreadableImage(Exception):
+    """The message is what goes into the item's `problem`."""
+
+
+def is_image_file(path: str) -> bool:
+    if os.path.splitext(path)[1].lower() in SUFFIXES:
+        return True
+    try:
+        with Image.open(path, formats=FORMATS):
+            return True
+    except Exception:  # each format's reader fails in its own way
+        return False
+
+
+def digest_of(content: Any) -> bytes:
+    return hashlib.sha256(content).digest()[:16]
+
+
+def picture_digest(picture: Picture) -> bytes:
+    if isinstance(picture, Image.Image):
+        return digest_of(picture.tobytes())
+    with open(picture, "rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()[:16]
+
+
+def decode(picture: Picture, shortest_side: int | None = None) -> Image.Image:
+    """Upright 8-bit RGB. With `shortest_side`, a JPEG may come smaller, but no smaller than that."""
+    try:
+        if isinstance(picture, Image.Image):
+            return _to_rgb(ImageOps.exif_transpose(picture))
+        _check_file(picture)
+        with open(picture, "rb") as file:
+            return _decode_file(file, shortest_side)
+    except UnreadableImage:
+        raise
+    except Image.UnidentifiedImageError as error:
+        raise UnreadableImage("not an image in a known format") from error
+    except Exception as error:  # each format's reader fails in its own way
+        raise UnreadableImage(getattr(error, "strerror", None) or first_line(error)) from error
+
+
+def _check_file(path: str) -> None:
+    size = os.path.getsize(path)
+    if not os.path.isfile(path):
+        raise UnreadableImage("not a regular file")
+    if not size:
+        raise UnreadableImage("the file is empty")
+    if size > MAX_FILE_BYTES:
+        raise UnreadableImage(f"the file has {size:,} bytes; the limit is {MAX_FILE_BYTES:,}")
+
+
+def _decode_file(file: IO[bytes], shortest_side: int | None) -> Image.Image:
+    image = Image.open(file, formats=FORMATS)
+    if image.width * image.height > MAX_PIXELS:
+        raise UnreadableImage(f"{image.width:,} x {image.height:,} pixels; the limit is {MAX_PIXELS:,}")
+    if shortest_side:
+        image.draft(None, (shortest_side, shortest_side))
+    deep_color = image.mode in ("RGB", "RGBA") and any(";16" in _raw_mode(tile) for tile in image.tile)
+    image.load()
+    ImageOps.exif_transpose(image, in_place=True)
+    if deep_color and image.format in ("PNG", "TIFF"):
+        return _to_rgb(_widen_deep_color(image, file))
+    return _to_rgb(image)
+
+
+def _raw_mode(tile: Any) -> str:
+    return str(tile.args[0] if isinstance(tile.args, tuple) and tile.args else tile.args)
+
+
+def _widen_deep_color(high_bytes: Image.Image, file: IO[bytes]) -> Image.Image:
+    """Pillow keeps only the high byte of 16-bit color, which is nearly black for a 12-bit camera."""
+    pixels = np.array(high_bytes)
+    if pixels[..., :3].max() >= 64:
+        return high_bytes
+    # Read in the other byte order, the same file gives the low bytes.
+    low_bytes = Image.open(file, formats=FORMATS)
+    for number, tile in enumerate(low_bytes.tile):
+        mode = _raw_mode(tile)
+        swapped = mode[:-1] + ("L" if mode.endswith("B") else "B")
+        args = (swapped, *tile.args[1:]) if isinstance(tile.args, tuple) else swapped
+        low_bytes.tile[number] = tile._replace(args=args)
+    low = np.asarray(ImageOps.exif_transpose(low_bytes))
+    pixels[..., :3] = _to_eight_bits(pixels[..., :3].astype(np.uint16) << 8 | low[..., :3])
+    return Image.fromarray(pixels)
+
+
+def _to_eight_bits(values: Any) -> Any:
+    """Scale by the smallest usual sensor depth that holds the brightest value."""
+    if not np.isfinite(values).all():
+        raise UnreadableImage("some pixels are NaN or infinite")
+    brightest = float(values.max())
+    ranges = (1, 255, 1023, 4095, 16383, 65535) if values.dtype.kind == "f" else (255, 1023, 4095, 16383, 65535)
+    white = next((limit for limit in ranges if brightest <= limit), brightest)
+    return np.rint(values.clip(0).astype(np.float32) * (255 / white)).astype(np.uint8)
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):
+        image = Image.fromarray(_to_eight_bits(np.asarray(image)))
+    if image.has_transparency_data:
+        # What lies under a transparent pixel is arbitrary, so show it as a viewer does.
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def thumbnail(picture: Picture, side: int) -> bytes:
+    """A small JPEG for a page."""
+    image = ImageOps.contain(decode(picture, side), (side, side))
+    encoded = io.BytesIO()
+    image.save(encoded, "JPEG", quality=80)
+    return encoded.getvalue()

@@ -1,0 +1,91 @@
+"""What every kind of source becomes."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Floats, as_array, as_floats
+from ..errors import InputError, some
+from .images import Picture
+
+Label = str | None
+
+
+@dataclass
+class Items:
+    """Items in input order, as pictures, as embeddings, or both."""
+
+    ids: list[str]
+    labels: list[Label] | None = None
+    integer_labels: bool = False
+    pictures: Sequence[Picture | None] | None = None
+    embeddings: Floats | None = None
+    logits: Any = None
+    digests: list[bytes] | None = None
+    origin: Path | None = None
+    passed_over: int = 0
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def name(self) -> str:
+        return str(self.origin or "the input")
+
+    def set_labels(self, labels: Any) -> None:
+        array = as_array(labels)
+        if array.shape != (len(self),):
+            raise InputError(f"labels has shape {array.shape}, but there are {len(self):,} items: give one each.")
+        self.labels = as_text(array)
+        self.integer_labels = array.dtype.kind in "iubf" and all(
+            label is None or label.lstrip("-").isdigit() for label in set(self.labels)
+        )
+
+    def set_ids(self, ids: Any) -> None:
+        array = as_array(ids)
+        if array.shape != (len(self),):
+            raise InputError(f"ids has shape {array.shape}, but there are {len(self):,} items: give one each.")
+        self.ids = [name or "" for name in as_text(array)]
+        check_unique(self.ids, self.name)
+
+
+def printable(path: str) -> str:
+    """A file name as valid text, even where its bytes are not."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def as_text(values: Any) -> list[Label]:
+    """Labels or ids of any type as text: 3.0 is "3", and NaN or an empty text is None."""
+    array = as_array(values)
+    if array.dtype.kind in "iu":
+        return list(map(str, array.tolist()))
+    return [_text(value) for value in array.tolist()]
+
+
+def _text(value: Any) -> Label:
+    if isinstance(value, bytes):
+        value = value.decode(errors="backslashreplace")
+    if isinstance(value, bool) or (isinstance(value, float) and value.is_integer()):
+        value = int(value)
+    return None if value is None or value != value else str(value) or None
+
+
+def check_unique(ids: Sequence[str], where: str) -> None:
+    if len(set(ids)) < len(ids):
+        repeated = [name for name, times in Counter(ids).items() if times > 1]
+        raise InputError(f"{where} lists {some(repeated)} more than once. Keep one row for each item.")
+
+
+def from_embeddings(embeddings: Any, origin: Path | None = None) -> Items:
+    matrix = as_floats(embeddings, "embeddings")
+    if matrix.ndim != 2 or not matrix.size:
+        raise InputError(
+            f"{origin or 'The input'} must be a matrix with one embedding in each row, and at least one row, "
+            f"but its shape is {matrix.shape}."
+        )
+    return Items(ids=list(map(str, np.arange(len(matrix)).tolist())), embeddings=matrix, origin=origin)

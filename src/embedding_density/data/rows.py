@@ -1,0 +1,139 @@
+"""Results with one row for each item, and writing them as tables."""
+
+import csv
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as parquet
+
+from ..arrays import Floats, Ints, Objects
+from ..errors import InputError
+from .files import PathLike, check_output, replacing
+from .tables import FORMULA, TABLE_SUFFIXES
+
+LISTED_NEIGHBORS = 5
+_FORMULA = re.compile(FORMULA)
+_PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+
+
+@dataclass(frozen=True)
+class NearestItems:
+    """The first few neighbors of each item, as rows of the base set; -1 where it was unreadable."""
+
+    rows: Ints
+    distances: Floats
+    base_ids: pa.Array
+    base_labels: pa.Array
+
+    def nearest(self) -> pa.Array:
+        return self.base_ids.take(pa.array(self.rows[:, 0], mask=self.rows[:, 0] < 0))
+
+    def to_arrow(self) -> pa.Array:
+        found = self.rows >= 0
+        rows = self.rows[found]
+        columns = [self.base_ids.take(rows), self.base_labels.take(rows), pa.array(self.distances[found])]
+        offsets = np.append(0, np.cumsum(found.sum(axis=1))).astype(np.int32)
+        return pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(columns, ["id", "label", "distance"]))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Rows:
+    """Each column is a NumPy attribute. A missing number is NaN, and a missing text is None."""
+
+    COLUMNS: ClassVar[tuple[str, ...]]
+
+    id: Objects
+    problem: Objects
+    nearest_items: NearestItems
+
+    @cached_property
+    def nearest(self) -> Objects:
+        return self.nearest_items.nearest().to_numpy(zero_copy_only=False)
+
+    @cached_property
+    def neighbors(self) -> Objects:
+        """For each item, a list of `{id, label, distance}`."""
+        return np.fromiter(self.nearest_items.to_arrow().to_pylist(), dtype=object, count=len(self))
+
+    def __len__(self) -> int:
+        return len(self.id)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for batch in self.to_arrow().to_batches(4096):
+            yield from batch.to_pylist()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({len(self):,} rows: {', '.join(self.COLUMNS)})"
+
+    def to_arrow(self) -> pa.Table:
+        stored = {field.name for field in fields(self)} & set(self.COLUMNS)
+        columns = {name: pa.array(getattr(self, name), from_pandas=True) for name in stored}
+        columns |= {"nearest": self.nearest_items.nearest(), "neighbors": self.nearest_items.to_arrow()}
+        # A column with no values still has its type, so that tables of several runs can be joined.
+        return pa.table({
+            name: columns[name].cast(pa.string()) if pa.types.is_null(columns[name].type) else columns[name]
+            for name in self.COLUMNS
+        })  # fmt: skip
+
+    def save(self, path: PathLike) -> None:
+        """Write a .csv, .tsv, .jsonl or .parquet table."""
+        path = Path(path)
+        self.check_output(path)
+        suffix = path.suffix.lower()
+        with replacing(path) as scratch:
+            if suffix == ".parquet":
+                parquet.write_table(self.to_arrow(), scratch)
+                return
+            with scratch.open("w", encoding="utf-8", newline="") as file:
+                if suffix == ".jsonl":
+                    file.writelines(_to_json(row) + "\n" for row in self)
+                    return
+                writer = csv.writer(file, delimiter="\t" if suffix == ".tsv" else ",")
+                writer.writerow(self.COLUMNS)
+                for batch in self.to_arrow().to_batches(4096):
+                    writer.writerows(zip(*map(_cells, batch.columns), strict=True))
+
+    @classmethod
+    def check_output(cls, path: Path) -> None:
+        if path.suffix.lower() not in TABLE_SUFFIXES:
+            raise InputError(f"Cannot tell what kind of table {path} is. End it in {', '.join(TABLE_SUFFIXES)}.")
+        check_output(path, "a table", _is_our_table)
+
+
+_to_json = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def _cells(column: pa.Array) -> list[Any]:
+    if pa.types.is_list(column.type):
+        return list(map(_to_json, column.to_pylist()))
+    if pa.types.is_boolean(column.type) or pa.types.is_float32(column.type):
+        return pc.cast(column, pa.string()).to_pylist()
+    cells = column.to_pylist()
+    if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
+        return cells
+    return [
+        f"'{cell}" if cell and _FORMULA.match(cell) and not _PLAIN_NUMBER.fullmatch(cell) else cell
+        for cell in cells
+    ]
+
+
+def _is_our_table(path: Path) -> bool:
+    """Only with exactly our columns: one that a person has added, such as `label`, is their work."""
+    try:
+        if path.suffix.lower() == ".parquet":
+            names = parquet.read_schema(path).names
+        else:
+            with path.open(encoding="utf-8-sig") as file:
+                line = file.readline(1 << 20).strip()
+            names = list(json.loads(line)) if path.suffix.lower() == ".jsonl" else re.split("[,\t]", line)
+    except (ValueError, TypeError, pa.ArrowException):
+        return False
+    return any(tuple(names) == kind.COLUMNS for kind in Rows.__subclasses__())

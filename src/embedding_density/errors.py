@@ -1,0 +1,44 @@
+"""How the library tells its caller about bad or doubtful input."""
+
+import warnings
+from collections.abc import Iterable
+from numbers import Integral, Real
+
+
+class InputError(ValueError):
+    """Bad input. The message gives the cause and the remedy."""
+
+
+class InputWarning(UserWarning):
+    """The work went on, but the caller should know something about the input."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, InputWarning, stacklevel=2)
+
+
+def some(values: Iterable[object], limit: int = 5) -> str:
+    """The first few values, quoted, for a message."""
+    listed = list(values)
+    shown = ", ".join(repr(str(value)) for value in listed[:limit])
+    return shown if len(listed) <= limit else f"{shown} and {len(listed) - limit:,} more"
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, cut down to what fits in one message."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:300].rstrip(".")
+
+
+def check_share(name: str, value: float, *, zero: bool = False, one: bool = False) -> None:
+    """Refuse anything but a number between 0 and 1; `zero` and `one` allow the ends."""
+    if not isinstance(value, Real) or not (0 < value < 1 or (zero and value == 0) or (one and value == 1)):
+        raise InputError(f"{name} must lie between 0 and 1 (write 5% as 0.05), but it is {value!r}.")
+
+
+def check_positive(name: str, value: int) -> None:
+    if not isinstance(value, Integral) or int(value) < 1:
+        raise InputError(f"{name} must be a whole number of at least 1, but it is {value!r}.")

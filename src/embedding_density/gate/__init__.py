@@ -1,0 +1,1 @@
+"""Calibration, the error guarantee, decisions, drift and audits."""

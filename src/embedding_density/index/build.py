@@ -1,0 +1,259 @@
+"""Bringing a stored index up to date with one source."""
+
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..arrays import Floats
+from ..data.images import Picture, picture_digest
+from ..data.items import Items, check_unique
+from ..errors import InputError, count, some, warn
+from ..models.model import Model
+from ..models.records import DEFAULT_EMBEDDER, ModelRecord, load_again, load_recorded
+from ..search.vectors import check_metric, to_stored
+from . import store
+from .manifest import Manifest
+from .origins import place_source
+
+# The most work that a kill can cost, and the most rows that wait in memory.
+COMMIT_SECONDS = 10.0
+COMMIT_ROWS = 8192
+
+
+@dataclass
+class Changes:
+    """What one run did. `gone` counts stored items that the source no longer has."""
+
+    added: int = 0
+    updated: int = 0
+    unchanged: int = 0
+    gone: int = 0
+    pruned: bool = False
+    passed_over: int = 0
+    unreadable: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Options:
+    embedder: Any = None
+    metric: str | None = None
+    device: str | None = None
+    add: bool = False
+    prune: bool = False
+    # What made the source's embeddings, if it is an index.
+    made_by: ModelRecord | None = None
+
+
+def update(path: Path, items: Items, options: Options) -> Changes:
+    check_unique(items.ids, items.name)
+    with store.writing(path) as writer:
+        changes = _Update(path, writer, items, options).run()
+    if changes.unreadable:
+        name, problem = next(iter(changes.unreadable.items()))
+        warn(f"{count(len(changes.unreadable), 'image')} could not be read, such as {name!r}: {problem}.")
+    if changes.gone and not changes.pruned:
+        warn(f"The index keeps {count(changes.gone, 'item')} that {items.name} no longer has. --prune removes them.")
+    return changes
+
+
+class _Update:
+    def __init__(self, path: Path, writer: store.Writer, items: Items, options: Options) -> None:
+        self._path, self._writer, self._items, self._options = path, writer, items, options
+        self._model: Model | None = None
+        self._changes = Changes(passed_over=items.passed_over, pruned=options.prune)
+        before = writer.before
+        self._stored = before.items() if before else store.item_table(0)
+        self._manifest = self._checked(before.manifest) if before else self._new_manifest()
+        sources, self._number = place_source(items, self._manifest.sources, self._stored, path, add=options.add)
+        embedder = self._manifest.embedder
+        self._manifest = self._manifest.model_copy(
+            update={"sources": sources, "embedder": embedder and embedder.seen_from(path)}
+        )
+        self._root = os.path.join(sources[self._number].root(path), "")
+        self._ids = pa.array([sources[self._number].id_prefix + name for name in items.ids], pa.string())
+        # Each item's stored row, or -1.
+        self._rows = pc.index_in(self._ids, self._stored["id"]).fill_null(-1).to_numpy()
+        taken = self._stored["source"].to_numpy()[self._rows[self._rows >= 0]] != self._number
+        if taken.any():
+            names = some(self._ids.filter(self._rows >= 0).filter(taken).to_pylist())
+            raise InputError(f"Another source of {path} already has the ids {names}. Rename those items.")
+
+    def _new_manifest(self) -> Manifest:
+        items, options = self._items, self._options
+        metric, record = check_metric(options.metric or "cosine"), options.made_by
+        if record and options.embedder is not None:
+            self._model, record = load_again(record, options.embedder, "embedder", options.device)
+        elif items.embeddings is None or options.embedder is not None:
+            embedder = DEFAULT_EMBEDDER if options.embedder is None else options.embedder
+            self._model, record = load_recorded(embedder, "embedder", options.device)
+        dimensions = len(record.probe) if record else np.shape(items.embeddings)[1]
+        return Manifest(metric=metric, dimensions=dimensions, embedder=record, integer_labels=items.integer_labels)
+
+    def _checked(self, manifest: Manifest) -> Manifest:
+        items, options, record = self._items, self._options, manifest.embedder
+        if options.metric not in (None, manifest.metric):
+            raise InputError(f"{self._path} uses the {manifest.metric} metric. For another, build a new index.")
+        if record is None:
+            if items.embeddings is None or options.embedder is not None or options.made_by:
+                raise InputError(
+                    f"{self._path} was built from bare embeddings, so no model's vectors can be matched to it. "
+                    "Add embeddings from the same model, or build a new index."
+                )
+            return manifest
+        record = record.found_from(self._path)
+        if options.made_by and not record.is_same_model(options.made_by):
+            raise InputError(
+                f"{self._path} holds vectors of {record.title}, and {items.name} of {options.made_by.title}. "
+                "Keep one index for each embedder."
+            )
+        if options.embedder is not None:
+            self._model, current = load_again(record, options.embedder, "embedder", options.device)
+            record = record.model_copy(update={"name": current.name or record.name})
+        elif items.embeddings is not None and not options.made_by:
+            raise InputError(
+                f"{self._path} holds vectors of {record.title}, and {items.name} does not say what made its own. "
+                "If the same model did, name it with --embedder."
+            )
+        return manifest.model_copy(update={"embedder": record})
+
+    def run(self) -> Changes:
+        changes = self._changes
+        if self._items.embeddings is None:
+            self._embed(self._stale_pictures())
+        else:
+            self._copy(self._items.embeddings)
+        if not self._writer.before and not changes.added:
+            name, problem = next(iter(changes.unreadable.items()))
+            raise InputError(f"No image in {self._items.name} can be read. The first, {name!r}: {problem}.")
+        absent = self._stored["source"].to_numpy() == self._number
+        absent[self._rows[self._rows >= 0]] = False
+        gone = self._stored["id"].filter(absent).to_pylist() + self._listed_but_gone()
+        changes.gone = len(gone)
+        if gone and self._options.prune:
+            if not (changes.added or changes.updated or changes.unchanged):
+                raise InputError(f"No image in {self._items.name} can be read, so nothing was pruned. Check the files.")
+            self._writer.delete(gone, self._manifest)
+        self._writer.finish(self._manifest)
+        return changes
+
+    def _listed_but_gone(self) -> list[str]:
+        """Stored items that a table still lists, though their files no longer exist."""
+        if not self._changes.unreadable:
+            return []
+        unreadable = np.flatnonzero(pc.is_in(self._ids, pa.array(list(self._changes.unreadable))))
+        return [self._ids[at].as_py() for at in unreadable if self._rows[at] >= 0 and not _stamp(self._picture(at))]
+
+    def _picture(self, position: int) -> Picture | None:
+        return self._items.pictures[position] if self._items.pictures is not None else None
+
+    def _relabeled(self, positions: Sequence[int]) -> list[bool]:
+        stored = self._stored["label"].take(self._rows[positions]).to_pylist()
+        labels = self._items.labels
+        return [label != (labels[at] if labels else None) for at, label in zip(positions, stored, strict=True)]
+
+    def _copy(self, embeddings: Floats) -> None:
+        if embeddings.shape[1] != self._manifest.dimensions:
+            raise InputError(
+                f"{self._items.name} has {embeddings.shape[1]} dimensions, but the index needs "
+                f"{self._manifest.dimensions}. Use embeddings of the same model."
+            )
+        vectors = to_stored(embeddings, self._manifest.metric, self._items.ids)
+        stale = self._rows < 0
+        known = np.flatnonzero(~stale).tolist()
+        for start in range(0, len(known), COMMIT_ROWS):
+            assert self._writer.before
+            part = known[start : start + COMMIT_ROWS]
+            stored = self._writer.before.vectors_at(self._rows[part].tolist())
+            stale[part] = (stored != vectors[part]).any(axis=1) | self._relabeled(part)
+        positions = np.flatnonzero(stale).tolist()
+        self._changes.unchanged = len(stale) - len(positions)
+        digests = self._items.digests and [self._items.digests[at] for at in positions]
+        self._commit(positions, vectors if stale.all() else vectors[stale], digests)
+
+    def _stale_pictures(self) -> list[int]:
+        """What needs the embedder. Items with only a new label or time stamp keep their vectors."""
+        known = np.flatnonzero(self._rows >= 0).tolist()
+        stale = np.flatnonzero(self._rows < 0).tolist()
+        for start in range(0, len(known), COMMIT_ROWS):
+            assert self._writer.before
+            part, touched = known[start : start + COMMIT_ROWS], {}
+            stored = self._stored.select(["stamp", "digest"]).take(self._rows[part]).to_pylist()
+            for at, row, relabeled in zip(part, stored, self._relabeled(part), strict=True):
+                picture = self._picture(at)
+                restamped = _stamp(picture) != row["stamp"]
+                if (restamped or not row["stamp"]) and _digest(picture) != row["digest"]:
+                    stale.append(at)
+                elif restamped or relabeled:
+                    touched[at] = row["digest"]
+                else:
+                    self._changes.unchanged += 1
+            if touched:
+                vectors = self._writer.before.vectors_at(self._rows[list(touched)].tolist())
+                self._commit(list(touched), vectors, list(touched.values()))
+        return sorted(stale)
+
+    def _embed(self, positions: list[int]) -> None:
+        if not positions:
+            return
+        from ..models.running import run_models
+
+        assert self._manifest.embedder
+        assert self._items.pictures is not None
+        model = self._model or load_again(self._manifest.embedder, None, "embedder", self._options.device)[0]
+        done: list[int] = []
+        vectors, digests, last_commit = [], [], time.monotonic()
+        for batch in run_models({"embedder": model}, self._items.pictures, positions):
+            for position, problem in zip(batch.positions, batch.problems, strict=True):
+                if problem:
+                    self._changes.unreadable[self._ids[position].as_py()] = problem
+                else:
+                    done.append(position)
+            if batch.digests:
+                names = [self._items.ids[position] for position in done[-len(batch.digests) :]]
+                vectors.append(to_stored(batch.outputs["embedder"], self._manifest.metric, names))
+                digests += batch.digests
+            is_due = len(done) >= COMMIT_ROWS or time.monotonic() - last_commit >= COMMIT_SECONDS
+            if done and (is_due or batch.positions[-1] == positions[-1]):
+                self._commit(done, np.concatenate(vectors), digests)
+                done, vectors, digests, last_commit = [], [], [], time.monotonic()
+
+    def _commit(self, positions: list[int], vectors: Floats, digests: list[bytes] | None) -> None:
+        if not positions:
+            return
+        labels, pictures = self._items.labels, self._items.pictures
+        files = [pictures[at] for at in positions] if isinstance(pictures, list) else None
+        rows = store.item_table(
+            len(positions),
+            id=self._ids.take(positions),
+            label=labels and [labels[at] for at in positions],
+            source=np.full(len(positions), self._number, np.int32),
+            path=files and [os.fsencode(f.removeprefix(self._root)) if isinstance(f, str) else None for f in files],
+            stamp=files and [_stamp(file) for file in files],
+            digest=digests,
+        )
+        replaced = int((self._rows[positions] >= 0).sum())
+        self._writer.write(store.with_vectors(rows, vectors), self._manifest, replacing=replaced > 0)
+        self._changes.updated += replaced
+        self._changes.added += len(positions) - replaced
+
+
+def _stamp(picture: Picture | None) -> str | None:
+    """Changes when a file does, and costs no read."""
+    if not isinstance(picture, str) or not os.path.exists(picture):
+        return None
+    status = os.stat(picture)
+    return f"{status.st_size} {status.st_mtime_ns}"
+
+
+def _digest(picture: Picture | None) -> bytes:
+    try:
+        return b"" if picture is None else picture_digest(picture)
+    except OSError:
+        return b""

@@ -1,0 +1,308 @@
+"""The base set: its embeddings, and what can be asked of them alone."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..arrays import Floats, Ints, Objects, as_floats
+from ..data.files import PathLike
+from ..data.items import Items, from_embeddings
+from ..data.rows import LISTED_NEIGHBORS, NearestItems, Rows
+from ..data.sources import read_source
+from ..errors import InputError, check_positive
+from ..models.model import Model
+from ..models.records import load_again
+from ..scores.density import DEFAULT_NEIGHBORS, Metric, density, familiarity
+from ..search.vectors import check_metric, prepare, to_stored
+from . import build, store
+from .chunks import Chunk, in_chunks
+from .manifest import Manifest
+from .reference import reference_densities
+
+if TYPE_CHECKING:
+    from ..search.exact import ExactSearch
+
+
+@dataclass(frozen=True)
+class Neighbors:
+    """Arrays of shape (queries, k), nearest first. `rows` are positions in the index."""
+
+    distances: Floats
+    rows: Ints
+    _base_ids: pa.Array
+
+    @cached_property
+    def ids(self) -> Objects:
+        return self._base_ids.take(self.rows.ravel()).to_numpy(zero_copy_only=False).reshape(self.rows.shape)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Scores(Rows):
+    COLUMNS = ("id", "distance", "density", "familiarity", "nearest", "neighbors", "problem")
+
+    distance: Floats
+    density: Floats
+    familiarity: Floats
+
+
+class Index:
+    """One whole state of a set's embeddings. Make one with `build`, `open` or `from_embeddings`."""
+
+    def __init__(self, manifest: Manifest, snapshot: store.Snapshot | None, embedder: Any, device: str | None) -> None:
+        self.manifest, self.device = manifest, device
+        self.path = snapshot.path if snapshot else None
+        self.changes: build.Changes | None = None
+        self._snapshot, self._given_embedder = snapshot, embedder
+        self._references: dict[int, Floats] = {}
+
+    @classmethod
+    def build(
+        cls,
+        source: Any,
+        path: PathLike,
+        *,
+        embedder: Any = None,
+        metric: str | None = None,
+        add: bool = False,
+        prune: bool = False,
+        device: str | None = None,
+    ) -> "Index":
+        """Embed `source` into the index at `path`, or bring that index up to date with it.
+
+        A new index defaults to facebook/dinov2-base and cosine distance; an existing one keeps its own.
+        """
+        options = build.Options(embedder, metric, device, add, prune)
+        if other := _as_index(source):
+            options.made_by, options.metric = other.manifest.embedder, metric or other.metric
+            other._check_usable_as(check_metric(options.metric))
+            if other.path and other.path.resolve() == Path(path).resolve():
+                raise InputError(f"{path} cannot be its own source. Name the folder that it was built from.")
+        changes = build.update(Path(path), other.as_items() if other else _read(source), options)
+        index = cls.open(path, embedder=embedder, device=device)
+        index.changes = changes
+        return index
+
+    @classmethod
+    def open(
+        cls, path: PathLike, *, embedder: Any = None, device: str | None = None, fingerprint: str | None = None
+    ) -> "Index":
+        """The newest whole state, or the one with this `fingerprint`. Pass `embedder` if it has moved."""
+        snapshot = store.open_whole(Path(path).absolute(), fingerprint)
+        record = snapshot.manifest.embedder
+        manifest = snapshot.manifest.model_copy(update={"embedder": record and record.found_from(snapshot.path)})
+        return cls(manifest, snapshot, embedder, device)
+
+    @classmethod
+    def from_embeddings(
+        cls,
+        embeddings: Any,
+        *,
+        labels: Any = None,
+        ids: Any = None,
+        metric: str = "cosine",
+        path: PathLike | None = None,
+        device: str | None = None,
+    ) -> "Index":
+        """An index of a matrix with one embedding in each row: in memory, or stored at `path`."""
+        items = from_embeddings(embeddings)
+        if labels is not None:
+            items.set_labels(labels)
+        if ids is not None:
+            items.set_ids(ids)
+        if path is not None:
+            return cls.build(items, path, metric=metric, prune=True, device=device)
+        assert items.embeddings is not None
+        dimensions = items.embeddings.shape[1]
+        manifest = Manifest(metric=check_metric(metric), dimensions=dimensions, integer_labels=items.integer_labels)
+        index = cls(manifest, None, None, device)
+        index.vectors = to_stored(items.embeddings, manifest.metric, items.ids)
+        index._items = store.item_table(len(items), id=items.ids, label=items.labels)
+        return index
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __repr__(self) -> str:
+        return f"Index({len(self):,} x {self.dimensions}, {self.metric}, {self.path or 'in memory'})"
+
+    @property
+    def metric(self) -> Metric:
+        return self.manifest.metric
+
+    @property
+    def dimensions(self) -> int:
+        return self.manifest.dimensions
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return self.manifest.fingerprint or store.fingerprint(self.manifest, self._items, [self.vectors])
+
+    @cached_property
+    def vectors(self) -> Floats:
+        """As stored: for cosine, of unit length in float16."""
+        assert self._snapshot is not None
+        return self._snapshot.vectors()
+
+    @cached_property
+    def _items(self) -> pa.Table:
+        assert self._snapshot is not None
+        return self._snapshot.items()
+
+    def column(self, name: str) -> pa.Array:
+        return self._items[name].chunk(0)
+
+    @property
+    def ids(self) -> Objects:
+        return self.column("id").to_numpy(zero_copy_only=False)
+
+    @cached_property
+    def classes(self) -> list[str]:
+        return sorted(pc.unique(self.column("label")).drop_null().to_pylist())
+
+    @cached_property
+    def class_numbers(self) -> Ints:
+        """Each item's place in `classes`, or -1 if it has no label."""
+        return pc.index_in(self.column("label"), pa.array(self.classes, pa.string())).fill_null(-1).to_numpy()
+
+    def files(self, rows: Ints) -> list[str | None]:
+        """Where these items' images should be now."""
+        roots = [source.root(self.path) for source in self.manifest.sources]
+        found = self._items.select(["source", "path"]).take(rows).to_pylist()
+        return [row["path"] and os.path.join(roots[row["source"]], os.fsdecode(row["path"])) for row in found]
+
+    def info(self) -> dict[str, Any]:
+        return {
+            "items": len(self),
+            "dimensions": self.dimensions,
+            "classes": len(self.classes),
+            "embedder": self.manifest.embedder and self.manifest.embedder.title,
+            "metric": self.metric,
+            "sources": [str(source.find(self.path) or source.name) for source in self.manifest.sources],
+            "fingerprint": self.fingerprint,
+            "format": self.manifest.format,
+        }
+
+    def search(self, queries: Any, k: int = DEFAULT_NEIGHBORS) -> Neighbors:
+        """The exact `k` nearest base items for each embedding. Ties go to the earlier row."""
+        items = from_embeddings(np.atleast_2d(as_floats(queries, "queries")))
+        self._check_dimensions(items)
+        assert items.embeddings is not None
+        return self.search_prepared(prepare(items.embeddings, self.metric, items.ids), k)
+
+    def search_prepared(self, vectors: Floats, k: int) -> Neighbors:
+        self.check_neighbors(k)
+        return Neighbors(*self._search.search(vectors, k), self.column("id"))
+
+    def check_neighbors(self, k: int) -> None:
+        check_positive("The number of neighbors", k)
+        if k > len(self):
+            raise InputError(
+                f"{k:,} neighbors were asked for, but the base set has only {len(self):,} items. "
+                "Ask for fewer, or index more."
+            )
+
+    @cached_property
+    def _search(self) -> "ExactSearch":
+        from ..search.exact import ExactSearch  # imports torch, which `info` does without
+
+        return ExactSearch(self.vectors, self.metric, self.device)
+
+    def score(self, source: Any, *, neighbors: int | None = None) -> Scores:
+        """How far each item lies from the base set, by its 10 nearest `neighbors` unless told otherwise."""
+        neighbors = min(DEFAULT_NEIGHBORS, len(self)) if neighbors is None else neighbors
+        self.check_neighbors(neighbors)
+        items = self.read(source)
+        listed = min(LISTED_NEIGHBORS, len(self))
+        distance, densities = np.full(len(items), np.nan, np.float32), np.full(len(items), np.nan)
+        nearest, problems = self.blank_nearest(len(items)), np.full(len(items), None, object)
+        for chunk in self.embed(items):
+            found = self.search_prepared(chunk.vectors, max(neighbors, listed))
+            at = chunk.positions
+            distance[at] = found.distances[:, neighbors - 1]
+            densities[at] = density(found.distances, neighbors, self.metric)
+            nearest.rows[at], nearest.distances[at] = found.rows[:, :listed], found.distances[:, :listed]
+            problems[list(chunk.problems)] = list(chunk.problems.values())
+        if neighbors not in self._references:
+            self._references[neighbors] = reference_densities(self, neighbors)
+        p_values = np.where(np.isnan(densities), np.nan, familiarity(densities, self._references[neighbors]))
+        return Scores(np.array(items.ids, object), problems, nearest, distance, densities, p_values)
+
+    def blank_nearest(self, items: int) -> NearestItems:
+        shape = (items, min(LISTED_NEIGHBORS, len(self)))
+        labels = self.column("label")
+        labels = labels.cast(pa.int64()) if self.has_integer_labels else labels
+        return NearestItems(np.full(shape, -1), np.full(shape, np.nan, np.float32), self.column("id"), labels)
+
+    @cached_property
+    def has_integer_labels(self) -> bool:
+        return self.manifest.integer_labels and all(name.lstrip("-").isdecimal() for name in self.classes)
+
+    def read(self, source: Any) -> Items:
+        """Any SOURCE, checked to be comparable with this index."""
+        if other := _as_index(source):
+            other._check_usable_as(self.metric)
+            ours, theirs = self.manifest.embedder, other.manifest.embedder
+            if ours and theirs and not ours.is_same_model(theirs):
+                raise InputError(
+                    f"{other.path} was embedded with {theirs.title}, but the base set with {ours.title}. "
+                    "Give the images themselves, or index them with the same embedder."
+                )
+        items = other.as_items() if other else _read(source)
+        self._check_dimensions(items)
+        return items
+
+    def _check_usable_as(self, metric: Metric) -> None:
+        if (self.metric, metric) == ("cosine", "euclidean"):
+            raise InputError(
+                f"{self.path or 'That index'} keeps only directions, so it cannot give Euclidean distances. "
+                "Index its source with --metric euclidean."
+            )
+
+    def _check_dimensions(self, items: Items) -> None:
+        if items.embeddings is not None and items.embeddings.shape[1] != self.dimensions:
+            raise InputError(
+                f"The embeddings in {items.name} have {items.embeddings.shape[1]} dimensions, but the index has "
+                f"{self.dimensions}. Use embeddings of the model that made the index."
+            )
+
+    def as_items(self) -> Items:
+        has_files = self.column("path").null_count < len(self)
+        return Items(
+            ids=self.column("id").to_pylist(),
+            labels=self.column("label").to_pylist() if self.classes else None,
+            integer_labels=self.has_integer_labels,
+            pictures=self.files(np.arange(len(self))) if has_files else None,
+            embeddings=self.vectors,
+            digests=None if self.column("digest").null_count else self.column("digest").to_pylist(),
+            origin=self.path,
+        )
+
+    def embed(self, items: Items, classifier: Model | None = None) -> Iterator[Chunk]:
+        """The items' vectors, ready for `search_prepared`, with the classifier's outputs if one is given."""
+        return in_chunks(items, self.metric, self._embedder if items.embeddings is None else None, classifier)
+
+    @cached_property
+    def _embedder(self) -> Model:
+        if self.manifest.embedder is None:
+            raise InputError(
+                "This index was built from bare embeddings, so it cannot embed images. "
+                "Give embeddings, or build the index with --embedder."
+            )
+        return load_again(self.manifest.embedder, self._given_embedder, "embedder", self.device)[0]
+
+
+def _as_index(source: Any) -> Index | None:
+    if isinstance(source, str | os.PathLike) and store.is_index(Path(source)):
+        return Index.open(source)
+    return source if isinstance(source, Index) else None
+
+
+def _read(source: Any) -> Items:
+    return source if isinstance(source, Items) else read_source(source)

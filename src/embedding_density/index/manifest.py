@@ -1,0 +1,44 @@
+"""What an index records about itself."""
+
+import os
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from ..models.records import ModelRecord
+from ..scores.density import Metric
+
+FORMAT = 1
+
+
+class Source(BaseModel, frozen=True):
+    """A remembered source. One that was passed in Python has no location, only a `name`."""
+
+    name: str
+    id_prefix: str = ""
+    location: str | None = None
+    relative_location: str | None = None
+
+    def find(self, index: Path | None) -> Path | None:
+        """Where it is now: beside the index if the two moved together, or else where it was."""
+        if index and self.relative_location and (index / self.relative_location).exists():
+            return (index / self.relative_location).resolve()
+        return Path(self.location) if self.location else None
+
+    def root(self, index: Path | None) -> str:
+        """The folder that its items' paths count from."""
+        found = self.find(index)
+        return os.fspath(found.parent if found.is_file() else found) if found else ""
+
+
+class Manifest(BaseModel, frozen=True):
+    """`fingerprint` is that of the last whole state. While `complete` is false, the rows differ from it."""
+
+    format: int = FORMAT
+    metric: Metric
+    dimensions: int
+    embedder: ModelRecord | None = None
+    integer_labels: bool = False
+    sources: tuple[Source, ...] = ()
+    complete: bool = False
+    fingerprint: str | None = None

@@ -1,0 +1,80 @@
+"""Telling whether a source is one that an index already remembers."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..data.files import relative_to
+from ..data.images import digest_of, picture_digest
+from ..data.items import Items, printable
+from ..errors import InputError, some
+from .manifest import Source
+
+_SAMPLED_ITEMS = 16
+
+
+def place_source(
+    items: Items, known: tuple[Source, ...], stored: pa.Table, index: Path, *, add: bool
+) -> tuple[tuple[Source, ...], int]:
+    """The index's sources with this one among them, and its number."""
+    source = _describe(items, index)
+    for number, earlier in enumerate(known):
+        if _is_same(source, earlier, index) or _has_moved(items, earlier, number, stored, index):
+            source = source.model_copy(update={"id_prefix": earlier.id_prefix})
+            return (*known[:number], source, *known[number + 1 :]), number
+    if not known:
+        return (source,), 0
+    if not add:
+        raise InputError(
+            f"{index} was built from {some(earlier.location or earlier.name for earlier in known)}. "
+            f"To add {items.name} to it, pass --add. To start anew, choose another path."
+        )
+    prefix = f"{source.name}::"
+    while any(earlier.id_prefix == prefix for earlier in known) or pc.any(pc.starts_with(stored["id"], prefix)).as_py():
+        prefix = f"{len(known) + 1}-{prefix}"
+    return (*known, source.model_copy(update={"id_prefix": prefix})), len(known)
+
+
+def _describe(items: Items, index: Path) -> Source:
+    if items.origin:
+        location = items.origin.resolve()
+        return Source(
+            name=printable(location.name),
+            location=printable(str(location)),
+            relative_location=printable(relative_to(location, index)),
+        )
+    if isinstance(items.pictures, list) and all(isinstance(picture, str) for picture in items.pictures):
+        return Source(name="files")
+    # Items in memory are numbered from 0 every time, so only their content tells two sources apart.
+    sample = _sample(len(items))
+    if items.embeddings is not None:
+        content = np.asarray(items.embeddings[sample], np.float32).tobytes()
+    else:
+        assert items.pictures is not None
+        content = b"".join(picture_digest(picture) for at in sample if (picture := items.pictures[at]) is not None)
+    return Source(name=f"python-{digest_of(content).hex()[:8]}")
+
+
+def _sample(length: int) -> list[int]:
+    return np.unique(np.linspace(0, length - 1, _SAMPLED_ITEMS).astype(int)).tolist()
+
+
+def _is_same(source: Source, earlier: Source, index: Path) -> bool:
+    if source.location is None:
+        return earlier.location is None and earlier.name == source.name
+    return source.location in (earlier.location, printable(str(earlier.find(index))))
+
+
+def _has_moved(items: Items, earlier: Source, number: int, stored: pa.Table, index: Path) -> bool:
+    """Whether the earlier source is gone, and most of its files are here under the same ids."""
+    was_at = earlier.find(index)
+    if was_at is None or was_at.exists() or items.origin is None or items.pictures is None:
+        return False
+    own = stored.filter(pc.equal(stored["source"], number))
+    sample = own.take(_sample(len(own))).to_pylist() if len(own) else []
+    files = dict(zip(items.ids, items.pictures, strict=True))
+    found = [(files.get(row["id"].removeprefix(earlier.id_prefix)), row["digest"]) for row in sample]
+    same = sum(isinstance(file, str) and Path(file).is_file() and picture_digest(file) == digest for file, digest in found)
+    return 2 * same > len(sample)

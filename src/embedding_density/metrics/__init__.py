@@ -1,0 +1,5 @@
+"""Plain functions on arrays that say how good a score is."""
+
+from .selective import augrc, aurc, curve, excess_aurc, ncg, ncg_ceiling
+
+__all__ = ["augrc", "aurc", "curve", "excess_aurc", "ncg", "ncg_ceiling"]

@@ -1,0 +1,1 @@
+"""Loading and running embedders and classifiers."""

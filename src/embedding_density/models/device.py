@@ -1,0 +1,27 @@
+"""Choosing the device, and the precision that is fastest on it."""
+
+import os
+
+import torch
+
+from ..errors import InputError, first_line
+
+
+def pick_device(name: str | None) -> torch.device:
+    if name in (None, "auto"):
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    try:
+        device = torch.device(str(name))
+        torch.zeros(1, device=device).cpu()
+    except Exception as error:  # the type depends on how torch was built
+        raise InputError(f"Cannot use the device {name!r}: {first_line(error)}. Try cpu, cuda or mps.") from error
+    return device
+
+
+def fastest_dtype(device: torch.device) -> torch.dtype:
+    if device.type != "cpu":
+        return torch.float16
+    # oneDNN also accepts bfloat16 on processors where it only emulates it, which is slower.
+    held_back = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper() in ("SSE41", "AVX", "AVX2", "AVX512_CORE")
+    native = torch.cpu._is_avx512_bf16_supported() and torch.backends.mkldnn.is_available()
+    return torch.bfloat16 if native and not held_back else torch.float32

@@ -1,0 +1,140 @@
+"""From a MODEL, as the user names it, to something that runs."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..arrays import Floats, as_floats
+from ..errors import InputError, first_line
+from . import faster, hub
+from .device import fastest_dtype, pick_device
+from .model import Model, Network, Role
+from .probe import differs, probe_image
+
+# A cosine of 0.998 between two unit vectors.
+_REDUCED_PRECISION_TOLERANCE = 0.063
+_TOKENS_AN_IMAGE = 257
+
+
+def load_model(model: Any, role: Role, device: str | None) -> tuple[Model, Floats]:
+    """The model, and its output for the probe image at full precision.
+
+    `model` is a name, a (torch module, transform) pair, or a function from a list of images to a matrix.
+    """
+    place = pick_device(device)
+    with _blaming(model, role):
+        if isinstance(model, str) and not model.lower().endswith(".onnx"):
+            network = _load_network(model, role)
+            loaded = _place(network, place)
+            probe = _probe(loaded)
+            return _sped_up(network, place, probe) if role == "embedder" else loaded, probe
+        loaded = _load_other(model, role, place)
+        return loaded, _probe(loaded)
+
+
+@contextmanager
+def _blaming(model: Any, role: Role) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # each library fails in its own way on a wrong or damaged model
+        if isinstance(error, InputError) and str(error)[0].isupper():
+            raise
+        name = f" {model}" if isinstance(model, str) else ""
+        cause = str(error) if isinstance(error, InputError) else first_line(error)
+        raise InputError(f"Cannot use the {role}{name}: {cause}.") from error
+
+
+def _probe(model: Model) -> Floats:
+    output = model.run([model.prepare(probe_image())])
+    if len(output) != 1:
+        raise InputError(f"it must give one row for each image, but gave shape {output.shape} for one image")
+    return output.reshape(-1)
+
+
+def _load_network(name: str, role: Role) -> Network:
+    if name.startswith("torchvision/"):
+        from . import from_torchvision
+
+        return from_torchvision.load(name, role)
+    folder = hub.model_folder(name)
+    if hub.is_timm_folder(folder):
+        from . import from_timm
+
+        return from_timm.load(folder, role)
+    from . import from_transformers
+
+    return from_transformers.load(folder, role)
+
+
+def _load_other(model: Any, role: Role, device: torch.device) -> Model:
+    if isinstance(model, str):
+        from . import from_onnx
+
+        return from_onnx.load(Path(model), on_cuda=device.type == "cuda")
+    if isinstance(model, tuple) and len(model) == 2:
+        # A copy, so that the caller's module keeps its device and its training mode.
+        network = Network(copy.deepcopy(model[0]), model[1], "the caller's transform")
+        return replace(_place(network, device), streams=False)
+    if isinstance(model, torch.nn.Module):
+        raise InputError(f"a torch module needs its own preprocessing: pass {role}=(module, transform)")
+    if not callable(model):
+        raise InputError("it must be a name, a (module, transform) pair, or a function of a list of images")
+    return Model(lambda image: image, _batched(model), "the caller's function")
+
+
+def _batched(function: Callable[[list[Any]], Any]) -> Callable[[Sequence[Any]], Floats]:
+    def run(images: Sequence[Any]) -> Floats:
+        with torch.no_grad():
+            return np.atleast_1d(as_floats(function(list(images)), "The function's result"))
+
+    return run
+
+
+def _place(network: Network, device: torch.device) -> Model:
+    module = network.module.eval().to(device)
+    dtype = next((weight.dtype for weight in module.parameters() if weight.is_floating_point()), torch.float32)
+
+    def run(inputs: Sequence[Any]) -> Floats:
+        if len({pixels.shape for pixels in inputs}) > 1:
+            return np.concatenate([run([pixels]) for pixels in inputs])
+        with torch.inference_mode():
+            output = network.forward(module, torch.stack(list(inputs)).to(device, dtype))
+            return getattr(output, "logits", output).float().reshape(len(inputs), -1).cpu().numpy().copy()
+
+    on_cpu = device.type == "cpu"
+    return Model(
+        network.transform,
+        run,
+        network.preprocessing,
+        network.pooling,
+        network.resizes_to,
+        network.class_names,
+        streams=on_cpu,
+        batch_size=_cpu_batch_size(dtype) if on_cpu else 64,
+    )
+
+
+def _cpu_batch_size(dtype: torch.dtype) -> int:
+    """Small, so that a layer's activations stay in the core's cache."""
+    return 8 // dtype.itemsize if dtype.itemsize <= 4 else 1
+
+
+def _sped_up(network: Network, device: torch.device, probe: Floats) -> Model:
+    """The embedder at the fastest precision that leaves its embeddings as they are."""
+    dtype = fastest_dtype(device)
+    if dtype != torch.float32:
+        reduced = replace(network, module=copy.deepcopy(network.module).to(dtype))
+        if device.type == "cpu":
+            faster.pack_linear_layers(reduced.module, _cpu_batch_size(dtype) * _TOKENS_AN_IMAGE)
+        faster.skip_unused_work(reduced.module)
+        model = _place(reduced, device)
+        if not differs(probe, _probe(model), _REDUCED_PRECISION_TOLERANCE):
+            return model
+    faster.skip_unused_work(network.module)
+    return _place(network, device)

@@ -1,0 +1,39 @@
+"""What every kind of model becomes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from PIL import Image
+
+from ..arrays import Floats
+
+Role = Literal["embedder", "classifier"]
+
+
+@dataclass
+class Model:
+    """`prepare` turns one image into the model's input, and `run` a batch of those into a matrix."""
+
+    prepare: Callable[[Image.Image], Any]
+    run: Callable[[Sequence[Any]], Floats]
+    preprocessing: str
+    pooling: str | None = None
+    resizes_to: int | None = None
+    class_names: list[str] | None = None
+    # Whether several threads may each call `run`, on one core each.
+    streams: bool = False
+    batch_size: int = 16
+
+
+@dataclass
+class Network:
+    """A torch module as its library gives it, before it is placed on a device."""
+
+    module: Any
+    transform: Callable[[Image.Image], Any]
+    preprocessing: str
+    forward: Callable[[Any, Any], Any] = lambda module, pixels: module(pixels)  # noqa: E731
+    pooling: str | None = None
+    resizes_to: int | None = None
+    class_names: list[str] | None = None

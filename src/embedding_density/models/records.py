@@ -1,0 +1,79 @@
+"""What an index or a gate remembers of a model, and finding that model again."""
+
+import os
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel
+
+from ..data.files import relative_to
+from ..errors import InputError
+from .model import Model, Role
+from .probe import differs
+
+DEFAULT_EMBEDDER = "facebook/dinov2-base"
+
+
+class ModelRecord(BaseModel, frozen=True):
+    """`name` is None for a model that was passed in Python. A name's local path is absolute."""
+
+    name: str | None
+    relative_name: str | None = None
+    preprocessing: str
+    pooling: str | None = None
+    probe: list[float]
+
+    @property
+    def title(self) -> str:
+        return self.name or "a model passed in Python"
+
+    def seen_from(self, folder: Path) -> Self:
+        """With a second name, which holds when the model moves together with `folder`."""
+        prefix, path = _split_local(self.name or "")
+        return self.model_copy(update={"relative_name": prefix + relative_to(path, folder) if path else None})
+
+    def found_from(self, folder: Path) -> Self:
+        prefix, path = _split_local(self.relative_name or "", must_exist=False)
+        if path and (folder / path).exists():
+            return self.model_copy(update={"name": prefix + str((folder / path).resolve())})
+        return self
+
+    def is_same_model(self, other: "ModelRecord") -> bool:
+        return not differs(self.probe, other.probe)
+
+
+def _split_local(name: str, must_exist: bool = True) -> tuple[str, str]:
+    """A name's local path, if it has one, and what stands before it."""
+    if name.startswith("torchvision/"):
+        prefix, colon, path = name.partition(":")
+        return prefix + colon, path
+    return ("", name) if not must_exist or os.path.exists(name) else (name, "")
+
+
+def load_recorded(model: Any, role: Role, device: str | None) -> tuple[Model, ModelRecord]:
+    from .loading import load_model  # imports torch, which `info` does without
+
+    name = None
+    if isinstance(model, str | os.PathLike):
+        model = os.fspath(model)
+        prefix, path = _split_local(model)
+        name = prefix + (os.path.abspath(path) if path else "")
+    loaded, probe = load_model(model, role, device)
+    record = ModelRecord(name=name, preprocessing=loaded.preprocessing, pooling=loaded.pooling, probe=probe.tolist())
+    return loaded, record
+
+
+def load_again(record: ModelRecord, model: Any, role: Role, device: str | None) -> tuple[Model, ModelRecord]:
+    """The recorded model, or `model` in its place, provided that it gives the same output."""
+    if model is None and record.name is None:
+        raise InputError(f"The {role} was passed in Python, so it cannot be loaded by name. Pass {role}= again.")
+    loaded, current = load_recorded(record.name if model is None else model, role, device)
+    if not record.is_same_model(current):
+        owner, remedy = ("index", "build a new index") if role == "embedder" else ("gate", "calibrate again")
+        cause = (
+            f"The weights or the preprocessing of {record.title} have changed since this {owner} was made"
+            if current.name == record.name
+            else f"This {owner} was made with the {role} {record.title}, and {current.title} gives other outputs"
+        )
+        raise InputError(f"{cause}. Use the original {role}, or {remedy}.")
+    return loaded, current

@@ -1,0 +1,1 @@
+"""Scores as pure functions on NumPy arrays: no torch, no files."""

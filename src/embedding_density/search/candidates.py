@@ -1,0 +1,84 @@
+"""The base rows that may still be among each query's k nearest."""
+
+import numpy as np
+
+from ..arrays import Floats, Ints
+
+
+class Candidates:
+    """Holds (query, row, score). Each score may be off by its query's `bound`."""
+
+    def __init__(self, k: int, bound: Floats) -> None:
+        self.k = k
+        self.crowded = False
+        self._bound = bound
+        self._floors = np.full(len(bound), -np.inf)
+        self._parts: list[tuple[Ints, Ints, Floats]] = []
+        self._held = 0
+        self._prune_at = 2 * k * len(bound)
+
+    def floors_as(self, dtype: type[np.floating]) -> Floats:
+        """The score that a row needs to be worth adding, rounded down."""
+        return np.nextafter(self._floors.astype(dtype), dtype(-np.inf))
+
+    def raise_floors(self, reached_by_k_rows: Floats) -> None:
+        self._floors = np.maximum(self._floors, reached_by_k_rows - 2 * self._bound)
+
+    def add(self, query: Ints, row: Ints, score: Floats) -> None:
+        self._parts.append((query, row, score))
+        self._held += len(query)
+        if self._held > self._prune_at:
+            self.prune()
+
+    def prune(self) -> None:
+        query, _, score = self._merged()
+        if self._held > self.k * len(self._bound):
+            # Rounding the scores down for the sort keeps the floors on the safe side.
+            lowered = np.nextafter(score.astype(np.float32), np.float32(-np.inf))
+            keys = np.sort(_sort_keys(query, -lowered))
+            self.raise_floors(-_values_of(keys[self._starts(query) + self.k - 1]).astype(np.float64))
+            self._keep(np.flatnonzero(score >= self._floors[query]))
+        self._prune_at = self._held + self.k * len(self._bound)
+        self.crowded = self._held > (8 * self.k + 512) * len(self._bound) + 4096
+
+    def pairs(self) -> tuple[Ints, Ints]:
+        query, row, _ = self._merged()
+        return query, row
+
+    def settle(self, distances: Floats) -> tuple[Floats, Ints]:
+        """Keep each query's k nearest by their true `distances`, and give those with their rows."""
+        query, row, _ = self._merged()
+        keys = _sort_keys(query, distances)
+        order = np.argsort(keys)
+        if (np.diff(keys[order]) == 0).any():
+            ranks = np.append(0, np.cumsum(np.diff(keys[order]) != 0))
+            order = order[np.argsort(ranks * (int(row.max()) + 1) + row[order], kind="stable")]
+        nearest = order[self._starts(query)[:, None] + np.arange(self.k)]
+        self._keep(nearest.ravel())
+        self.prune()
+        return distances[nearest], row[nearest]
+
+    def _merged(self) -> tuple[Ints, Ints, Floats]:
+        if len(self._parts) > 1:
+            query, row, score = map(np.concatenate, zip(*self._parts, strict=True))
+            self._parts = [(query, row, score)]
+        return self._parts[0]
+
+    def _keep(self, kept: Ints) -> None:
+        query, row, score = self._merged()
+        self._parts, self._held = [(query[kept], row[kept], score[kept])], len(kept)
+
+    def _starts(self, query: Ints) -> Ints:
+        counts = np.bincount(query, minlength=len(self._bound))
+        return np.cumsum(counts) - counts
+
+
+def _sort_keys(query: Ints, values: Floats) -> Ints:
+    """Integers that sort by query, then by float32 value: several times faster than `lexsort`."""
+    bits = values.view(np.int32).astype(np.int64)
+    return (query << 32) + np.where(bits < 0, ~bits, bits + (1 << 31))
+
+
+def _values_of(keys: Ints) -> Floats:
+    low = keys & 0xFFFFFFFF
+    return np.where(low < 1 << 31, ~low, low - (1 << 31)).astype(np.int32).view(np.float32)
