@@ -122,8 +122,9 @@ def fashion_images(name):
 
 
 def fashion_logits(images):
+    network = _fashion_classifier()
     with torch.no_grad():
-        return _fashion_classifier()(torch.tensor(images)[:, None] / 255).numpy()
+        return network(torch.tensor(images)[:, None] / 255).numpy()
 
 
 def _fashion(name):

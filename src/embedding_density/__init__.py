@@ -9,10 +9,11 @@ if TYPE_CHECKING:
     from . import metrics
     from .gate.gate import Gate
     from .index.index import Index
+    from .report.page import write_report
 
-__all__ = ["Gate", "Index", "InputError", "InputWarning", "metrics"]
+__all__ = ["Gate", "Index", "InputError", "InputWarning", "metrics", "write_report"]
 
-_HOMES = {"Gate": ".gate.gate", "Index": ".index.index"}
+_HOMES = {"Gate": ".gate.gate", "Index": ".index.index", "write_report": ".report.page"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,27 +1,60 @@
-"""The commands and their options. Each imports what it needs when it runs, so `--help` is quick."""
+"""The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from ..errors import count
-from .console import say
+from ..errors import InputError, count, some, warn
+from .console import say, say_json, say_table
+from .options import (
+    Device,
+    GatePath,
+    IndexPath,
+    Json,
+    MovedClassifier,
+    MovedIndex,
+    Predictions,
+    Report,
+    Source,
+    TableOutput,
+)
+
+if TYPE_CHECKING:
+    from ..data.items import Items
+    from ..data.rows import Rows
+    from ..gate.evaluation import Evaluation
+    from ..gate.gate import Gate
+
+ALARM = 3
+_LISTED_CLASSES = 20
 
 app = typer.Typer(
-    help="May I trust this classifier's prediction?",
+    help="May I trust this classifier's prediction? Start with demo, or with index, calibrate and predict.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
 
-Source = Annotated[
-    Path,
-    Argument(metavar="SOURCE", help="A folder, an image, a table with a path column, an .npy or .npz, or an index."),
-]
-Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1 or mps.  [default: the fastest here]")]
+
+@app.command()
+def demo(
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to put it all.")] = Path("demo"),
+    device: Device = None,
+) -> None:
+    """Run the whole job on handwritten digits."""
+    import shlex
+
+    from ..demo import prepare
+
+    say(f"Writing the images to {output}, and training a small classifier on them.")
+    for arguments in prepare(output):
+        arguments += ["--device", device] if device else []
+        say(f"\n$ embedding-density {shlex.join(arguments)}")
+        app(arguments, standalone_mode=False)
+    say(f"\nOpen {output / 'report.html'} in a browser.")
 
 
 @app.command()
@@ -36,7 +69,7 @@ def index(
     prune: Annotated[bool, Option("--prune", help="Remove items that this source no longer has.")] = False,
     device: Device = None,
 ) -> None:
-    """Embed the base set. Run it again to resume, or to pick up changes."""
+    """Embed the base set, or bring its index up to date."""
     from ..index.index import Index
 
     built = Index.build(source, output, embedder=embedder, metric=metric, add=add, prune=prune, device=device)
@@ -48,3 +81,259 @@ def index(
         f"{changes.gone * changes.pruned:,} removed, {len(changes.unreadable):,} unreadable, "
         f"{changes.passed_over:,} passed over."
     )
+
+
+@app.command()
+def info(
+    path: Annotated[Path, Argument(metavar="INDEX|GATE")],
+    index: MovedIndex = None,
+    classifier: MovedClassifier = None,
+    as_json: Json = False,
+) -> None:
+    """Describe an index or a gate."""
+    if path.is_file():
+        from ..gate.spec import read_spec
+        from ..report import words
+
+        spec = read_spec(path)
+        facts, sentences = spec.info(), ["", *words.rule(spec)]
+    else:
+        from ..index.index import Index
+
+        facts, sentences = Index.open(path).info(), []
+    if as_json:
+        return say_json(facts)
+    for name, value in facts.items():
+        say(f"{name}: {', '.join(value) or '-' if isinstance(value, list) else '-' if value is None else value}")
+    for sentence in sentences:
+        say(sentence)
+
+
+@app.command()
+def score(
+    index: IndexPath,
+    source: Source,
+    output: TableOutput,
+    neighbors: Annotated[int | None, Option(metavar="N", help="How many to measure by.  [default: 10]")] = None,
+    device: Device = None,
+) -> None:
+    """Measure how far items lie from the base set."""
+    from ..index.index import Index, Scores
+
+    Scores.check_output(output)
+    _check_distinct(output, source)
+    base = Index.open(index, device=device)
+    items = base.read(source)
+    scores = base.score(items, neighbors=neighbors)
+    scores.save(output)
+    _warn_of_unread(items, scores)
+    say(f"Scored {count(len(scores), 'item')}; {(scores.familiarity < 0.01).sum():,} have a familiarity under 0.01.")
+    say(f"Wrote {output}.")
+
+
+@app.command()
+def calibrate(
+    index: IndexPath,
+    source: Source,
+    output: Annotated[Path, Option("--output", "-o", metavar="GATE", help="The JSON file to write.")],
+    classifier: Annotated[str | None, Option(metavar="MODEL", help="The classifier to run.")] = None,
+    predictions: Predictions = None,
+    max_error: Annotated[
+        float | None, Option(metavar="E", help="The error to certify among accepted items.  [default: 0.05]")
+    ] = None,
+    coverage: Annotated[float | None, Option(metavar="C", help="Accept this share instead, with no guarantee.")] = None,
+    confidence_level: Annotated[float, Option(metavar="P", help="How sure the certificate is.")] = 0.95,
+    method: Annotated[str, Option("--method", metavar="METHOD", help="auto, fused, softmax, margin or density.")] = "auto",
+    always_review: Annotated[
+        list[str] | None, Option(metavar="CLASS", help="Never accept this prediction. May be repeated.")
+    ] = None,
+    only_base_classes: Annotated[
+        bool, Option("--only-base-classes", help="Ignore the outputs for classes that the base set lacks.")
+    ] = False,
+    class_names: Annotated[
+        Path | None, Option(metavar="FILE", help="The names of the classifier's outputs, in their order.")
+    ] = None,
+    max_neighbors: Annotated[
+        int | None, Option(metavar="K", help="The largest N to try for density.  [default: 100]")
+    ] = None,
+    device: Device = None,
+) -> None:
+    """Make a gate from labeled, held-out items."""
+    from ..gate.gate import Gate
+    from ..gate.spec import check_gate_output
+    from ..index.index import Index
+    from ..report import words
+
+    check_gate_output(output)
+    gate = Gate.calibrate(
+        Index.open(index, device=device),
+        source,
+        classifier=classifier,
+        predictions=predictions,
+        method=method,
+        max_error=max_error,
+        coverage=coverage,
+        confidence_level=confidence_level,
+        always_review=always_review or (),
+        class_names=class_names,
+        only_base_classes=only_base_classes,
+        max_neighbors=max_neighbors,
+    )
+    gate.save(output)
+    say_table(words.methods(gate.spec))
+    _say_classes(gate, gate.calibration, "predict --report lists them all")
+    for sentence in (words.outcome(gate.calibration, "calibration items"), *words.rule(gate.spec)):
+        say(sentence)
+    say(f"Wrote {output} (gate {gate.id}).")
+
+
+@app.command()
+def predict(
+    gate: GatePath,
+    source: Source,
+    output: TableOutput,
+    predictions: Predictions = None,
+    audit_rate: Annotated[float, Option(metavar="R", help="Mark this share of the accepted rows for audit.")] = 0.0,
+    report: Report = None,
+    index: MovedIndex = None,
+    classifier: MovedClassifier = None,
+    device: Device = None,
+) -> None:
+    """Accept or abstain on each item, with the reason."""
+    from ..gate.decisions import Decisions
+    from ..report import words
+
+    Decisions.check_output(output)
+    _check_distinct(output, source, predictions, report)
+    loaded = _load(gate, index, classifier, device, report)
+    items = loaded.index.read(source)
+    decisions = loaded.predict(items, predictions=predictions, audit_rate=audit_rate)
+    decisions.save(output)
+    _warn_of_unread(items, decisions)
+    say(words.decisions(decisions))
+    say(f"Wrote {output}.")
+    _write_report(loaded, decisions, report)
+
+
+@app.command()
+def evaluate(
+    gate: GatePath,
+    source: Source,
+    predictions: Predictions = None,
+    report: Report = None,
+    as_json: Json = False,
+    index: MovedIndex = None,
+    classifier: MovedClassifier = None,
+    device: Device = None,
+) -> None:
+    """Measure a gate on labeled items."""
+    from ..report import words
+
+    loaded = _load(gate, index, classifier, device, report)
+    evaluation = loaded.evaluate(source, predictions=predictions)
+    _write_report(loaded, evaluation, report)
+    if as_json:
+        return say_json(evaluation.to_dict())
+    say_table(words.baselines(loaded.spec, evaluation))
+    _say_classes(loaded, evaluation, "--json and --report list them all")
+    say(words.outcome(evaluation))
+    if loaded.certificate:
+        say(f"The certificate: {loaded.certificate.statement}")
+
+
+@app.command()
+def drift(
+    gate: GatePath,
+    source: Source,
+    predictions: Predictions = None,
+    alpha: Annotated[float, Option(metavar="A", help="The chance of a false alarm.")] = 0.01,
+    state: Annotated[
+        Path | None, Option(metavar="FILE", help="Watch a stream: add these items to the earlier ones.")
+    ] = None,
+    reset: Annotated[bool, Option("--reset", help="First clear the stream's alarm and its evidence.")] = False,
+    report: Report = None,
+    as_json: Json = False,
+    index: MovedIndex = None,
+    classifier: MovedClassifier = None,
+    device: Device = None,
+) -> None:
+    """Test new items for drift; exit 3 if there is some."""
+    from ..report import words
+
+    if reset and state is None:
+        raise InputError("--reset clears a stream's state. Name its file with --state.")
+    _check_distinct(state, report)
+    loaded = _load(gate, index, classifier, device, report)
+    if state is None:
+        result = loaded.drift(source, predictions=predictions, alpha=alpha)
+    else:
+        result = loaded.monitor(alpha=alpha, state=state).update(source, predictions=predictions, reset=reset)
+    _write_report(loaded, result, report)
+    _conclude(result.to_dict() if as_json else words.drift(result), alarm=result.drifted)
+
+
+@app.command()
+def audit(
+    gate: GatePath,
+    table: Annotated[Path, Argument(metavar="TABLE", help="From predict --audit-rate, with a label column added.")],
+    as_json: Json = False,
+    index: MovedIndex = None,
+    classifier: MovedClassifier = None,
+) -> None:
+    """Check the certificate with labels; exit 3 if violated."""
+    from ..gate.audit import audit
+    from ..gate.spec import read_spec
+    from ..report import words
+
+    result = audit(read_spec(gate), table, None)
+    _conclude(result.to_dict() if as_json else words.audit(result), alarm=result.verdict == "violated")
+
+
+def _load(gate: Path, index: Path | None, classifier: str | None, device: str | None, report: Path | None) -> "Gate":
+    from ..gate.gate import Gate
+
+    if report:
+        from ..report.page import check_report_output
+
+        check_report_output(report)
+    return Gate.load(gate, index=index, classifier=classifier, device=device)
+
+
+def _check_distinct(output: Path | None, *others: Path | None) -> None:
+    if output and any(other and other.resolve() == output.resolve() for other in others):
+        raise InputError(f"{output} is named twice, so one use would overwrite the other. Choose another output path.")
+
+
+def _write_report(gate: "Gate", result: Any, report: Path | None) -> None:
+    if report:
+        from ..report.page import write_report
+
+        write_report(gate, result, report)
+
+
+def _warn_of_unread(items: "Items", rows: "Rows") -> None:
+    if unreadable := [name for name, problem in zip(rows.id, rows.problem, strict=True) if problem]:
+        warn(f"Could not read {count(len(unreadable), 'image')}: {some(unreadable)}. See the problem column.")
+    if items.passed_over:
+        say(f"Passed over {count(items.passed_over, 'file')} that {items.name} holds besides its images.")
+
+
+def _say_classes(gate: "Gate", evaluation: "Evaluation", where_the_rest_is: str) -> None:
+    from ..report import words
+
+    say()
+    say_table(words.classes(evaluation.classes[:_LISTED_CLASSES]))
+    if len(evaluation.classes) > _LISTED_CLASSES:
+        say(f"  The {_LISTED_CLASSES} most doubtful of {len(evaluation.classes):,} classes; {where_the_rest_is}.")
+    say()
+    if doubtful := words.doubtful_classes(gate.spec, evaluation.classes):
+        say(doubtful)
+
+
+def _conclude(result: dict[str, Any] | list[str], *, alarm: bool) -> None:
+    if isinstance(result, dict):
+        say_json(result)
+    else:
+        say("\n".join(result))
+    if alarm:
+        raise typer.Exit(ALARM)

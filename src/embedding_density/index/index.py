@@ -126,6 +126,20 @@ class Index:
         index._items = store.item_table(len(items), id=items.ids, label=items.labels)
         return index
 
+    def earlier_state(self, fingerprint: str) -> "Index":
+        if self.path is None:
+            raise InputError("This index does not hold the vectors that the gate was calibrated on. Pass the original.")
+        return Index.open(self.path, embedder=self._given_embedder, device=self.device, fingerprint=fingerprint)
+
+    def store_at(self, path: Path) -> None:
+        """Write an in-memory index, bit for bit, unless `path` holds it already."""
+        with store.writing(path) as writer:
+            if writer.before is None:
+                writer.write(store.with_vectors(self._items, self.vectors), self.manifest, replacing=False)
+            elif writer.before.manifest.fingerprint not in (None, self.fingerprint):
+                raise InputError(f"{path} holds another index, so it will not be replaced. Choose another name.")
+            writer.finish(self.manifest)
+
     def __len__(self) -> int:
         return len(self._items)
 

@@ -1,6 +1,8 @@
 """Exact intervals for a share."""
 
-from scipy.special import betaincinv
+import math
+
+from scipy.special import betaincinv, betaln, xlog1py, xlogy
 
 
 def upper_bound(hits: int, total: int, risk: float) -> float:
@@ -15,3 +17,27 @@ def lower_bound(hits: int, total: int, risk: float) -> float:
 def interval(hits: int, total: int, level: float = 0.95) -> tuple[float, float]:
     tail = (1 - level) / 2
     return lower_bound(hits, total, tail), upper_bound(hits, total, tail)
+
+
+def anytime_interval(hits: int, total: int, level: float, expected: float) -> tuple[float, float]:
+    """An interval that holds at all sample sizes at once, so one may look again after every new item.
+
+    It is Robbins's beta-binomial confidence sequence. `expected` is the mean of the beta prior: it
+    must be fixed in advance, and only moves where the interval is tightest.
+    """
+    if not total:
+        return 0.0, 1.0
+    misses, other = total - hits, 1 / expected - 1
+    floor = betaln(1 + hits, other + misses) - betaln(1, other) + math.log(1 - level)
+
+    def end(outside: float) -> float:
+        inside = hits / total
+        for _ in range(50):
+            middle = (inside + outside) / 2
+            if xlogy(hits, middle) + xlog1py(misses, -middle) >= floor:
+                inside = middle
+            else:
+                outside = middle
+        return outside
+
+    return end(0.0), end(1.0)

@@ -18,7 +18,7 @@ _LOCAL = {"local_files_only": True, "trust_remote_code": False}
 
 def load(folder: Path, role: Role) -> Network:
     kind = transformers.AutoModel if role == "embedder" else transformers.AutoModelForImageClassification
-    with _quiet():
+    with quiet():
         dtype = torch.float32 if role == "embedder" else "auto"
         module, report = kind.from_pretrained(folder, dtype=dtype, output_loading_info=True, **_LOCAL)
     # transformers fills missing weights with random numbers and goes on.
@@ -40,7 +40,7 @@ def load_processor(folder: Path) -> tuple[Callable[[Image.Image], torch.Tensor],
     if not config.exists() and not (folder / "processor_config.json").exists():
         raise InputError(f"{config} is missing, and preprocessing is never guessed. Save the model's own there")
     names_its_class = not config.exists() or any(key.endswith("_type") for key in read_json(config))
-    with _quiet():
+    with quiet():
         if names_its_class or (folder / "config.json").exists() and "model_type" in read_json(folder / "config.json"):
             processor = transformers.AutoImageProcessor.from_pretrained(folder, **_LOCAL)
         else:
@@ -80,7 +80,7 @@ def _pooling(module: Any, has_pooler: bool) -> tuple[str, Callable[[Any, torch.T
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """Without the load report and its progress bar: what matters in them is checked here."""
     logging = transformers.logging
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()

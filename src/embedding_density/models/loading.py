@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,11 @@ def load_model(model: Any, role: Role, device: str | None) -> tuple[Model, Float
             probe = _probe(loaded)
             return _sped_up(network, place, probe) if role == "embedder" else loaded, probe
         loaded = _load_other(model, role, place)
+        if role == "classifier" and not isinstance(model, str):
+            # The caller's code may take only images like the caller's own. If it is broken, those will show it.
+            with suppress(Exception):
+                return loaded, _probe(loaded)
+            return loaded, np.empty(0)
         return loaded, _probe(loaded)
 
 

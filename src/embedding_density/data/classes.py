@@ -1,0 +1,198 @@
+"""Matching labels to a classifier's classes: by name, by WordNet id or by number."""
+
+import json
+import os
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from ..arrays import Ints
+from ..errors import InputError, first_line, some
+from .items import Label, as_text
+from .tables import TABLE_SUFFIXES, find_header, read_table, read_text
+
+_WHOLE_NUMBER = re.compile(r"-?[0-9]+(?=([.,]0*)?$)")
+_WORDNET_ID = re.compile(r"n[0-9]{8}(?![0-9a-z])")
+_NAME_COLUMNS = ("name", "label", "class", "class_name")
+_NUMBER_COLUMNS = ("index", "id", "number", "class_id")
+
+
+class Classes(BaseModel, frozen=True):
+    """The classes that a gate can predict, in the order of its codes.
+
+    `columns` says which of the classifier's `width` outputs each is. Both are empty when only the
+    predicted classes are known.
+    """
+
+    names: list[str]
+    spelled: list[str]
+    columns: list[int] = []
+    width: int = 0
+    named_by_user: bool = False
+    wordnet_ids: list[str] = []
+    synonyms: list[str] = []
+    integer: bool = False
+
+    @classmethod
+    def of_outputs(cls, width: int, names: list[str] | None, labels: Iterable[str], *, named_by_user: bool) -> Self:
+        numbers = [str(number) for number in range(width)]
+        classes = cls(
+            names=names or numbers,
+            spelled=names or numbers,
+            columns=list(range(width)),
+            width=width,
+            named_by_user=named_by_user,
+        )
+        is_imagenet = width == 1000 and (not names or names[0].startswith(("tench", "n01440764")))
+        if not is_imagenet or all(_WHOLE_NUMBER.match(label) for label in labels):
+            return classes
+        from timm.data import ImageNetInfo  # slow to import
+
+        known = ImageNetInfo()
+        return classes._with(wordnet_ids=known.label_names(), synonyms=known.label_descriptions())
+
+    @classmethod
+    def of_predictions(cls, predictions: Iterable[str], base_labels: Iterable[str]) -> Self:
+        names = sorted(set(predictions))
+        taken = set(map(_loose, names))
+        names += [label for label in base_labels if _loose(label) not in taken]
+        return cls(names=names, spelled=names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def _with(self, **changes: Any) -> Self:
+        return type(self)(**{**self.model_dump(), **changes})
+
+    def only(self, codes: Sequence[int]) -> Self:
+        lists = {name: getattr(self, name) for name in ("names", "spelled", "columns", "wordnet_ids", "synonyms")}
+        return self._with(**{name: [values[code] for code in codes] for name, values in lists.items() if values})
+
+    def spelled_as(self, labels: list[str], others: list[str], *, integer: bool) -> Self:
+        """Each class written as in `labels`; one that is not there, in their style."""
+        first_synonyms = [synonym.partition(",")[0] for synonym in self.synonyms]
+        styles = [self.names, self.wordnet_ids, first_synonyms, list(map(str, self.columns))]
+        loose_labels = set(map(_loose, labels))
+        style = max(styles, key=lambda names: len(loose_labels.intersection(map(_loose, names))))
+        # A spelling that two classes share could not be read back.
+        uses = Counter(style)
+        spelled = [name if uses[name] == 1 else str(self.columns[code]) for code, name in enumerate(style)]
+        for label in [*(other for other in others if _loose(other) in set(map(_loose, style))), *labels[::-1]]:
+            if (code := self.code(label)) >= 0:
+                spelled[code] = label
+        return self._with(spelled=spelled, integer=integer and all(re.fullmatch("-?[0-9]+", name) for name in spelled))
+
+    @cached_property
+    def _lookups(self) -> list[tuple[Callable[[str], str], dict[str, set[int]]]]:
+        """Ways to read a label, strictest first."""
+
+        def lookup(spell: Callable[[str], str], *columns: Sequence[str], split: int = 0) -> Any:
+            codes = defaultdict(set)
+            for column in columns:
+                for code, name in enumerate(column):
+                    for part in name.split(",")[:split] if split else [name]:
+                        codes[spell(part)].add(code)
+            return spell, codes
+
+        names = (self.names, self.synonyms)
+        has_number_names = any(_WHOLE_NUMBER.match(name) for name in self.names)
+        return [
+            lookup(str, self.names if self.named_by_user else []),
+            lookup(str, *names),
+            lookup(_loose, *names),
+            lookup(_wordnet_id, self.wordnet_ids, [name if _WORDNET_ID.match(name) else "" for name in self.names]),
+            lookup(_loose, *names, split=1),
+            lookup(_loose, *names, split=100),
+            lookup(_loose, [] if has_number_names else list(map(str, self.columns))),
+        ]
+
+    def code(self, label: str) -> int:
+        """The class that a label means, or -1."""
+        for spell, codes in self._lookups:
+            found = sorted(codes.get(spell(label), ()))
+            if len(found) > 1:
+                meanings = [f"output {self.columns[code]}" if self.columns else self.names[code] for code in found]
+                raise InputError(
+                    f"The label {label!r} could mean {' or '.join(meanings)}. "
+                    "Give each class a name of its own with --class-names."
+                )
+            if found:
+                return found[0]
+        return -1
+
+    def codes(self, labels: Iterable[Label]) -> Ints:
+        listed = list(labels)
+        known = {label: self.code(label) if label else -1 for label in set(listed)}
+        return np.fromiter(map(known.__getitem__, listed), np.int64, len(listed))
+
+    def agree(self, predictions: Sequence[str], labels: Sequence[str]) -> Any:
+        """Which predictions are right. Names that the gate does not know are compared as text."""
+        predicted, true = self.codes(predictions), self.codes(labels)
+        right = predicted == true
+        for row in np.flatnonzero(right & (true < 0)):
+            right[row] = _loose(predictions[row]) == _loose(labels[row])
+        return right
+
+
+def _loose(label: str) -> str:
+    """The same for "Golden_Retriever" and "golden retriever", and for "007", "7" and "7.0"."""
+    if number := _WHOLE_NUMBER.match(label.strip()):
+        return str(int(number[0]))
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFC", label).casefold()).strip()
+
+
+def _wordnet_id(label: str) -> str:
+    found = _WORDNET_ID.match(label)
+    return found[0] if found else label
+
+
+def read_class_names(given: Any) -> list[str]:
+    """Names in the order of the classifier's outputs, from a file, a list, or a mapping to or from numbers."""
+    where = str(given) if isinstance(given, str | os.PathLike) else "class_names"
+    if isinstance(given, str | os.PathLike):
+        given = _read_names_file(Path(given))
+    if isinstance(given, dict):
+        given = _in_number_order(given.get("id2label", given), where)
+    # In ImageNet's class index each entry is [WordNet id, name].
+    names = as_text(np.array([name[0] if isinstance(name, list) else name for name in given], dtype=object))
+    if not names or not all(names):
+        raise InputError(f"{where} must give a name for each of the classifier's outputs, and has none or a gap.")
+    return [str(name).strip() for name in names]
+
+
+def _in_number_order(mapping: dict[Any, Any], where: str) -> list[Any]:
+    numbers = [str(number) for number in range(len(mapping))]
+    directions = [list(mapping.items()), [(value, key) for key, value in mapping.items()]]
+    # {"10": 2} is ImageFolder's class_to_idx, whose names only look like numbers.
+    directions.sort(key=lambda pairs: not all(isinstance(number, int) for number, _ in pairs))
+    for pairs in directions:
+        by_number = {_loose(str(number)): name for number, name in pairs}
+        if set(by_number) == set(numbers):
+            return [by_number[number] for number in numbers]
+    raise InputError(f"{where} must number its classes from 0 with no gaps, but has {some(mapping)}.")
+
+
+def _read_names_file(path: Path) -> Any:
+    suffix = path.suffix.lower()
+    if suffix == ".json":
+        try:
+            loaded = json.loads(read_text(path))
+        except json.JSONDecodeError as error:
+            raise InputError(f"{path} is not valid JSON: {first_line(error)}. Fix it.") from error
+        return loaded if isinstance(loaded, dict | list) else []
+    if suffix in (".parquet", ".jsonl") or (suffix in TABLE_SUFFIXES and find_header(read_text(path), _NAME_COLUMNS)):
+        table = read_table(path, key=_NAME_COLUMNS)
+        names = table.text(next((name for name in _NAME_COLUMNS if name in table), "name"))
+        numbering = next((name for name in _NUMBER_COLUMNS if name in table), None)
+        if numbering is None:
+            return names
+        numbers = table.keys(numbering)
+        return _in_number_order(dict(zip(numbers, names, strict=True)), str(path))
+    return [line for line in read_text(path).splitlines() if line.strip()]

@@ -1,0 +1,79 @@
+"""The demo's inputs: folders of scikit-learn's handwritten digits, and a classifier trained on the spot."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+from PIL import Image
+from sklearn.datasets import load_digits
+
+from .errors import InputError
+from .models.from_transformers import quiet
+
+_KNOWN_DIGITS = 7
+# Images of each known digit. As few as still certify something, because embedding them is the wait.
+_SIZES = {"train": 40, "val": 25, "new": 8}
+_NEW_OF_EACH_UNKNOWN = 5
+_MARKER = ".embedding-density-demo"
+
+
+def prepare(folder: Path) -> list[list[str]]:
+    """Write the inputs, and give the commands to run on them."""
+    if folder.exists() and not (folder / _MARKER).exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} exists and is not an earlier demo. Choose another folder with -o.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / _MARKER).touch()
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another folder with -o.") from error
+    _train_classifier(*_write_images(folder), folder / "classifier")
+
+    def at(name: str) -> str:
+        return str(folder / name)
+
+    return [
+        ["index", at("train"), "-o", at("train.index"), "--embedder", "facebook/dinov2-small"],
+        ["calibrate", at("train.index"), at("val"), "-o", at("gate.json"), "--classifier", at("classifier")],
+        ["predict", at("gate.json"), at("new"), "-o", at("decisions.csv"), "--report", at("report.html")],
+    ]
+
+
+def _write_images(folder: Path) -> tuple[list[Image.Image], list[int]]:
+    """Gives the training images and their digits. Some digits appear only among the new images."""
+    digits, random = load_digits(), np.random.default_rng(0)
+    training: list[Image.Image] = []
+    labels: list[int] = []
+    for digit in range(10):
+        numbers = iter(random.permutation(np.flatnonzero(digits.target == digit)))
+        sizes = _SIZES if digit < _KNOWN_DIGITS else {"new": _NEW_OF_EACH_UNKNOWN}
+        for part, size in sizes.items():
+            (folder / part / str(digit)).mkdir(parents=True, exist_ok=True)
+            for _, number in zip(range(size), numbers, strict=False):
+                ink = np.pad(digits.images[number], 1) * 255 / 16
+                image = Image.fromarray(255 - ink.astype(np.uint8)).resize((64, 64), Image.Resampling.BICUBIC)
+                image.save(folder / part / str(digit) / f"{number:04}.png")
+                if part == "train":
+                    training.append(image.convert("RGB"))
+                    labels.append(digit)
+    return training, labels
+
+
+def _train_classifier(images: list[Image.Image], labels: list[int], folder: Path) -> None:
+    torch.manual_seed(0)
+    processor = transformers.ViTImageProcessor(size={"height": 32, "width": 32})
+    names = {digit: str(digit) for digit in range(_KNOWN_DIGITS)}
+    config = transformers.ResNetConfig(
+        embedding_size=16, hidden_sizes=[16, 32], depths=[1, 1], layer_type="basic", id2label=names
+    )
+    model = transformers.ResNetForImageClassification(config)
+    pixels, targets = processor(images, return_tensors="pt")["pixel_values"], torch.tensor(labels)
+    optimizer = torch.optim.Adam(model.parameters(), 3e-3)
+    for _ in range(12):
+        for batch in torch.randperm(len(targets)).split(35):
+            optimizer.zero_grad()
+            model(pixel_values=pixels[batch], labels=targets[batch]).loss.backward()
+            optimizer.step()
+    with quiet():
+        model.save_pretrained(folder)
+        processor.save_pretrained(folder)

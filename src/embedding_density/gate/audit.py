@@ -1,0 +1,136 @@
+"""Checking the certificate against labels for a random share of the accepted items."""
+
+import math
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from ..arrays import Bools
+from ..data.items import Items, Label, as_text, check_unique
+from ..data.tables import Table, read_table
+from ..errors import InputError, count, some, warn
+from ..metrics.intervals import anytime_interval
+from .decisions import Decisions
+from .naming import warn_of_unknown_labels
+from .spec import GateSpec
+
+Verdict = Literal["holds", "violated", "too few labels"]
+_MOST_LABELS = 10_000_000
+# As spreadsheets save them in English, German, French, Spanish and Italian.
+_TRUE = {"true", "1", "1.0", "yes", "wahr", "vrai", "verdadero", "vero"}
+_FALSE = {"false", "0", "0.0", "no", "falsch", "faux", "falso", ""}
+
+
+@dataclass(frozen=True)
+class Audit:
+    """`verdict` is None for a gate with no certificate. `more_labels` is an estimate, or None if out of reach."""
+
+    verdict: Verdict | None
+    error: float
+    interval: tuple[float, float]
+    confidence_level: float
+    max_error: float | None
+    labeled: int
+    wrong: int
+    more_labels: int | None
+    marked_without_label: int
+    labeled_without_mark: int
+    gate: str
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass(frozen=True)
+class _Sheet:
+    name: str
+    gates: list[Label]
+    ids: list[str]
+    marked: Bools
+    predictions: list[Label]
+    labels: list[Label]
+
+
+def audit(spec: GateSpec, table: Any, labels: Any) -> Audit:
+    sheet = _read(table, labels)
+    foreign = sorted({gate or "(none)" for gate in sheet.gates} - {spec.id})
+    if foreign:
+        raise InputError(
+            f"{sheet.name} has rows of the gate {some(foreign)}, but this gate is {spec.id}. "
+            "Audit each gate with its own rows."
+        )
+    if not sheet.marked.any():
+        raise InputError(f"No row of {sheet.name} is marked for audit. Mark some with: predict --audit-rate 0.05")
+    labeled = np.array(list(map(bool, sheet.labels)))
+    rows = np.flatnonzero(sheet.marked & labeled)
+    check_unique([sheet.ids[row] for row in rows], sheet.name)
+    true = [sheet.labels[row] or "" for row in rows]
+    correct = spec.classes.agree([sheet.predictions[row] or "" for row in rows], true)
+    warn_of_unknown_labels(spec.classes, [label for label, right in zip(true, correct, strict=True) if not right])
+    lacking, unmarked = int((sheet.marked & ~labeled).sum()), int((labeled & ~sheet.marked).sum())
+    if lacking:
+        warn(f"There is no label on {count(lacking, 'marked row')}. Skipping the hard ones would flatter the gate.")
+    if unmarked:
+        warn(f"The labels on {count(unmarked, 'row')} with no audit mark do not count: only marked rows are a random sample.")
+    return _judge(spec, int((~correct).sum()), len(rows), lacking, unmarked)
+
+
+def _judge(spec: GateSpec, wrong: int, total: int, lacking: int, unmarked: int) -> Audit:
+    certificate = spec.certificate
+    level, target = (certificate.confidence_level, certificate.max_error) if certificate else (0.95, None)
+    bounds = anytime_interval(wrong, total, level, target or 0.1)
+    verdict = None if target is None else _verdict(bounds, target)
+    more = None
+    if target is not None and verdict == "too few labels":
+        accepted = spec.reference.signals["accepted"]
+        # A few labels say little about the error, so the calibration set's own counts for ten more.
+        expected = (wrong + 10 * float((~spec.reference.correct[accepted]).mean())) / (total + 10)
+        more = _labels_to_decide(wrong, total, expected, level, target)
+    error = wrong / total if total else math.nan
+    return Audit(verdict, error, bounds, level, target, total, wrong, more, lacking, unmarked, spec.id)
+
+
+def _verdict(bounds: tuple[float, float], target: float) -> Verdict:
+    return "holds" if bounds[1] <= target else "violated" if bounds[0] > target else "too few labels"
+
+
+def _labels_to_decide(wrong: int, total: int, expected: float, level: float, target: float) -> int | None:
+    more = 1
+    while more < _MOST_LABELS:
+        bounds = anytime_interval(wrong + round(expected * more), total + more, level, target)
+        if _verdict(bounds, target) != "too few labels":
+            return more
+        more = math.ceil(more * 1.05)
+    return None
+
+
+def _read(table: Any, labels: Any) -> _Sheet:
+    if isinstance(table, str | os.PathLike) and labels is None:
+        return _from_table(read_table(Path(table), key=("id",)))
+    if not isinstance(table, Decisions) or labels is None:
+        raise InputError("Give the path of a table that has a label column, or decisions together with labels=.")
+    items = Items(ids=table.id.tolist())
+    items.set_labels(labels)
+    assert items.labels is not None
+    return _Sheet("The decisions", table.gate.tolist(), items.ids, table.audit, as_text(table.prediction), items.labels)
+
+
+def _from_table(table: Table) -> _Sheet:
+    gates, marked = table.text("gate"), _flags(table, "audit")
+    if "accepted" in table:
+        marked &= _flags(table, "accepted")
+    ids = table.keys("id")
+    if "distance" in table:
+        # Tables of several runs may be joined, and their ids may repeat for items that differ.
+        ids = [f"{name} (distance {distance:.6g})" for name, distance in zip(ids, table.numbers("distance"), strict=True)]
+    return _Sheet(str(table.path), gates, ids, marked, table.text("prediction"), table.text("label"))
+
+
+def _flags(table: Table, name: str) -> Bools:
+    cells = [(cell or "").lower() for cell in table.text(name)]
+    if strange := sorted(set(cells) - _TRUE - _FALSE):
+        raise InputError(f"The {name} column of {table.path} holds {some(strange)}. Write true or false there.")
+    return np.array([cell in _TRUE for cell in cells])

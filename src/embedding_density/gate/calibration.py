@@ -1,0 +1,154 @@
+"""From a labeled set to a gate's specification."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..arrays import Bools, Floats
+from ..data.classes import Classes
+from ..data.items import as_text
+from ..errors import InputError, count, some, warn
+from ..index.index import Index
+from ..models.records import ModelRecord
+from ..scores.density import DEFAULT_NEIGHBORS
+from ..scores.paper_rule import ncg_by_neighbors
+from ..scores.vote import VOTERS
+from .choosing import Choice, Goal, choose
+from .class_order import check_class_order
+from .grouping import first_of_groups, in_base_set
+from .naming import warn_of_unknown_labels
+from .observing import Interpreter, Observed, Observer
+from .signals import signals_of
+from .spec import Certificate, GateSpec, IndexPin, Reference, Rule
+
+UNFAMILIAR_BELOW = 0.01
+
+
+def calibrate(
+    observer: Observer,
+    classes: Classes,
+    classifier: ModelRecord | None,
+    goal: Goal,
+    max_neighbors: int,
+    always_review: Sequence[object],
+) -> GateSpec:
+    index, items = observer.index, observer.items
+    assert items.labels is not None
+    reviewed = _reviewed_codes(classes, always_review)
+    goal.check_enough(sum(map(bool, items.labels)))
+    notes: list[str] = []
+    observed = _usable(observer, observer.whole(min(len(index), max(max_neighbors, VOTERS))), notes)
+    goal.check_enough(len(observed))
+    interpreter = Interpreter(index, classes)
+    evidence = interpreter.evidence(observed)
+    assert evidence.predicted is not None
+    assert observed.outputs is not None
+    labels = [items.labels[position] or "" for position in observed.positions]
+    true = classes.codes(labels)
+    check_class_order(classes, evidence.predicted, true)
+    warn_of_unknown_labels(classes, labels)
+    correct = (evidence.predicted == true) & (true >= 0)
+
+    lowest_density = None if goal.method == "density" else _lowest_familiar(evidence.density, notes)
+    allowed = ~np.isin(evidence.predicted, reviewed)
+    if lowest_density is not None:
+        allowed &= evidence.density >= lowest_density
+    choice = choose(goal, evidence, correct, allowed, max_neighbors)
+    neighbors = _distance_neighbors(choice, index, max_neighbors, notes)
+    accepted = allowed & (choice.confidence >= choice.threshold)
+    certificate = None
+    if goal.max_error is not None:
+        certificate = Certificate(
+            max_error=goal.max_error, confidence_level=goal.confidence_level, items=choice.certifying_items
+        )
+    return GateSpec(
+        index=IndexPin(**{name: value for name, value in index.info().items() if name in IndexPin.model_fields}),
+        classifier=classifier,
+        outputs=observed.outputs.kind,
+        certificate=certificate,
+        comparison=choice.comparison,
+        notes=notes,
+        rule=Rule(
+            method=choice.method,
+            parameters=choice.parameters[choice.method],
+            distance_neighbors=neighbors,
+            threshold=choice.threshold,
+            lowest_density=lowest_density,
+            always_review=reviewed,
+        ),
+        classes=classes,
+        ncg_by_neighbors=_gains(choice, evidence.distances[:, :max_neighbors], correct),
+        reference=Reference(
+            signals=signals_of(evidence, observed.outputs.kind, choice.confidence, accepted),
+            correct=correct,
+            usual_distance=float(np.median(observed.distances[:, 0])),
+        ),
+    )
+
+
+def _gains(choice: Choice, distances: Floats, correct: Bools) -> Floats:
+    """NCG against N for the report: as it was tuned or, if no label was spared for that, on all items."""
+    tuned = choice.parameters["density"]["ncg_by_neighbors"]
+    return tuned if len(tuned) else ncg_by_neighbors(distances, correct)
+
+
+def _note(notes: list[str], message: str) -> None:
+    notes.append(message)
+    warn(message)
+
+
+def _reviewed_codes(classes: Classes, always_review: Sequence[object]) -> list[int]:
+    names = as_text(np.array(always_review, dtype=object).reshape(-1))
+    codes = classes.codes(names)
+    if (codes < 0).any():
+        unknown = some(name for name, code in zip(names, codes, strict=True) if code < 0)
+        raise InputError(f"--always-review names {unknown}, but the classes are {some(classes.spelled, 10)}.")
+    return sorted(set(codes.tolist()))
+
+
+def _usable(observer: Observer, observed: Observed, notes: list[str]) -> Observed:
+    index, items = observer.index, observer.items
+    assert items.labels is not None
+    if observer.problems:
+        names = some(items.ids[position] for position in observer.problems)
+        _note(notes, f"Left out {count(len(observer.problems), 'unreadable image')}: {names}.")
+
+    def leave_out(dropped: Bools, why: str) -> Observed:
+        if dropped.all():
+            raise InputError(
+                f"Every item of {items.name} {why}. Calibrate on labeled items that the classifier was not trained on."
+            )
+        if dropped.any():
+            names = some((items.ids[position] for position in observed.positions[dropped]), 3)
+            _note(notes, f"Left out {count(int(dropped.sum()), 'item')}, each of which {why}: {names}.")
+        return observed.take(~dropped)
+
+    observed = leave_out(np.array([not items.labels[position] for position in observed.positions]), "has no label")
+    observed = leave_out(in_base_set(index, observed), "is also in the base set")
+    usual = float(np.median(observed.distances[:, 0]))
+    return leave_out(~first_of_groups(index, observed, usual), "repeats an earlier one, exactly or nearly")
+
+
+def _lowest_familiar(densities: Floats, notes: list[str]) -> float:
+    """Below this density the familiarity is under 0.01 or, with few items, as low as it can be."""
+    beyond = math.ceil(round(UNFAMILIAR_BELOW * (len(densities) + 1), 9)) - 1
+    if beyond < 1:
+        _note(
+            notes,
+            f"With {count(len(densities), 'calibration item')} no familiarity can fall under {UNFAMILIAR_BELOW}, so "
+            f"what lies beyond them all is unfamiliar. That costs about {1 / (len(densities) + 1):.1%} of ordinary items.",
+        )
+    return float(np.sort(densities)[max(beyond, 1) - 1])
+
+
+def _distance_neighbors(choice: Choice, index: Index, max_neighbors: int, notes: list[str]) -> int:
+    if choice.method != "density":
+        return min(DEFAULT_NEIGHBORS, len(index))
+    parameters = choice.parameters["density"]
+    best = int(parameters["neighbors"])
+    if not len(parameters["ncg_by_neighbors"]):
+        _note(notes, f"N is {best} by default: tuning it takes mistakes among labels that the certificate can spare.")
+    elif 1 < max_neighbors < len(index) and best >= 0.9 * max_neighbors:
+        _note(notes, f"N* = {best} lies near the largest N tried, {max_neighbors}. Try a larger --max-neighbors.")
+    return best

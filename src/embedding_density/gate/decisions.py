@@ -1,0 +1,135 @@
+"""Accept or abstain, with the reason."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Bools, Floats, Objects
+from ..data.rows import Rows
+from ..scores.density import familiarity
+from ..scores.evidence import Evidence
+from ..scores.methods import METHODS
+from ..scores.vote import VOTERS
+from .observing import Interpreter, Observed, Observer
+from .spec import GateSpec, Rule
+
+REASONS = ("unreadable", "unfamiliar", "uncertain", "accepted")
+_CLEAR_MAJORITY = 2 / 3
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Decisions(Rows):
+    COLUMNS = (
+        *("id", "prediction", "accepted", "reason", "confidence", "distance", "familiarity", "vote"),
+        *("suggested_label", "nearest", "neighbors", "audit", "gate", "problem"),
+    )
+
+    prediction: Objects
+    accepted: Bools
+    reason: Objects
+    confidence: Floats
+    distance: Floats
+    familiarity: Floats
+    vote: Floats
+    suggested_label: Objects
+    audit: Bools
+    gate: Objects
+    # Not columns. Reports rank by the first, and `evaluate` takes its baseline from the second.
+    density: Floats
+    top_probability: Floats
+    # Where each item's picture can be found again, if it has one.
+    pictures: Any
+
+    def reasons(self) -> dict[str, int]:
+        return {reason: int((self.reason == reason).sum()) for reason in REASONS}
+
+
+def neighbors_needed(spec: GateSpec) -> int:
+    return min(spec.index.items, max(spec.rule.distance_neighbors, VOTERS))
+
+
+def judge(rule: Rule, evidence: Evidence) -> tuple[Floats, Objects]:
+    """Each item's confidence and reason."""
+    assert evidence.predicted is not None
+    confidence = METHODS[rule.method].confidence(evidence, rule.parameters)
+    reasons = np.full(len(evidence), "accepted", dtype=object)
+    reasons[np.isin(evidence.predicted, rule.always_review)] = "uncertain"
+    reasons[~(confidence >= rule.threshold)] = "unfamiliar" if rule.method == "density" else "uncertain"
+    if rule.lowest_density is not None:
+        reasons[evidence.density < rule.lowest_density] = "unfamiliar"
+    return confidence, reasons
+
+
+def decide(spec: GateSpec, interpreter: Interpreter, observer: Observer, audit_rate: float) -> Decisions:
+    items = observer.items
+    size = len(items)
+    numbers = ("confidence", "familiarity", "vote", "density", "top_probability")
+    columns: dict[str, Any] = {name: np.full(size, np.nan) for name in numbers}
+    columns |= {name: np.full(size, None, object) for name in ("prediction", "suggested_label", "problem")}
+    columns |= {"distance": np.full(size, np.nan, np.float32), "audit": np.zeros(size, bool)}
+    columns["reason"] = np.full(size, "unreadable", object)
+    nearest = observer.index.blank_nearest(size)
+    listed = nearest.rows.shape[1]
+    reference = np.sort(spec.reference.signals["density"])
+    for observed in observer.chunks(neighbors_needed(spec)):
+        at = observed.positions
+        found = _columns(spec, interpreter, observed, reference)
+        if audit_rate:
+            found["audit"] = (found["reason"] == "accepted") & (_draws(spec.id, items.ids, observed) < audit_rate)
+        for name, values in found.items():
+            columns[name][at] = values
+        nearest.rows[at], nearest.distances[at] = observed.rows[:, :listed], observed.distances[:, :listed]
+    columns["problem"][list(observer.problems)] = list(observer.problems.values())
+    if spec.classes.integer:
+        columns["prediction"] = _as_integers(columns["prediction"])
+        columns["suggested_label"] = _as_integers(columns["suggested_label"]).astype(object)
+    return Decisions(
+        id=np.array(items.ids, object),
+        nearest_items=nearest,
+        accepted=columns["reason"] == "accepted",
+        gate=np.full(size, spec.id, object),
+        pictures=items.pictures,
+        **columns,
+    )
+
+
+def _columns(spec: GateSpec, interpreter: Interpreter, observed: Observed, reference: Floats) -> dict[str, Any]:
+    evidence = interpreter.evidence(observed)
+    assert evidence.predicted is not None
+    confidence, reasons = judge(spec.rule, evidence)
+    columns = {
+        "prediction": interpreter.predictions(observed, evidence),
+        "reason": reasons,
+        "confidence": confidence,
+        "distance": evidence.distances[:, spec.rule.distance_neighbors - 1],
+        "density": evidence.density,
+        "familiarity": familiarity(evidence.density, reference),
+    }
+    if evidence.top_probability is not None:
+        columns["top_probability"] = evidence.top_probability
+    if evidence.vote is not None:
+        favorite, share = evidence.vote.favorite()
+        disagrees = (favorite != evidence.predicted) & (share >= _CLEAR_MAJORITY)
+        columns["vote"] = evidence.vote.share(evidence.predicted)
+        columns["suggested_label"] = np.where(disagrees, interpreter.spelled[favorite], None)  # type: ignore[call-overload]
+    return columns
+
+
+def _draws(gate: str, ids: list[str], observed: Observed) -> Floats:
+    """A uniform number for each item that depends on nothing but the gate, its id and its content."""
+    hashes = [
+        hashlib.sha256(f"{gate} {ids[position]} ".encode() + content).digest()[:4]
+        for position, content in zip(observed.positions, observed.contents(), strict=True)
+    ]
+    return np.frombuffer(b"".join(hashes), "<u4") / 2**32
+
+
+def _as_integers(names: Objects) -> Objects:
+    """Integer labels come back as integers, so that `prediction == labels` works."""
+    distinct = set(names.tolist())
+    if not all(name is None or name.removeprefix("-").isdecimal() for name in distinct):
+        return names
+    numbers = {name: name and int(name) for name in distinct}
+    return np.array([numbers[name] for name in names.tolist()], dtype=object if None in distinct else np.int64)

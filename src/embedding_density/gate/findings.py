@@ -1,0 +1,75 @@
+"""Saying in plain words what has moved."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arrays import Ints
+from ..errors import some
+from ..scores.density import familiarity
+from .signals import Signals
+
+_FAR_OUT = 0.05
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One watched signal. `p_value` allows for all the others; `before` is the calibration set's figure."""
+
+    signal: str
+    moved: bool
+    p_value: float
+    direction: str
+    before: float
+    after: float
+    description: str
+
+
+def finding(signal: str, p_value: float, alpha: float, reference: Signals, batch: Signals, classes: list[str]) -> Finding:
+    if signal == "class_mix":
+        before, after, text = _class_mix(reference["predicted"], batch["predicted"], classes)
+    elif signal == "familiarity":
+        before, after, text = _familiarity(reference, batch)
+    elif signal == "acceptance":
+        before, after = float(reference["accepted"].mean()), float(batch["accepted"].mean())
+        text = f"The acceptance rate {_verb(before, after)} from {before:.1%} to {after:.1%}."
+    else:
+        subject = "The gate's confidence" if signal == "confidence" else "The classifier's own top probability"
+        before, after = float(np.median(reference[signal])), float(np.median(batch[signal]))
+        digits = next((digits for digits in range(3, 9) if f"{before:.{digits}g}" != f"{after:.{digits}g}"), 3)
+        text = f"{subject} {_verb(before, after)} from a median of {before:.{digits}g} to {after:.{digits}g}."
+    direction = "up" if after > before else "down" if after < before else "level"
+    return Finding(signal, p_value <= alpha, p_value, direction, before, after, text)
+
+
+def _verb(before: float, after: float) -> str:
+    return "rose" if after > before else "fell" if after < before else "went"
+
+
+def _familiarity(reference: Signals, batch: Signals) -> tuple[float, float, str]:
+    known = np.sort(reference["density"])
+    old, new = (familiarity(signals["density"], known) for signals in (reference, batch))
+    before, after = float(old.mean()), float(new.mean())
+    text = (
+        f"Familiarity {_verb(before, after)} from a mean of {before:.2f} to {after:.2f}, and "
+        f"{(new <= _FAR_OUT).mean():.1%} of the items lie as far out as {(old <= _FAR_OUT).mean():.1%} did."
+    )
+    if "energy" in reference and "energy" in batch:
+        old_energy, new_energy = reference["energy"].mean(), batch["energy"].mean()
+        text += f" The logits' level (log-sum-exp) {_verb(old_energy, new_energy)} from {old_energy:.2f} to {new_energy:.2f}."
+    return before, after, text
+
+
+def _class_mix(reference: Ints, batch: Ints, classes: list[str]) -> tuple[float, float, str]:
+    """The classes that stand out most, and the joint share of all those that gained."""
+    names = ["(no class)", *classes]
+    old, new = (np.bincount(codes + 1, minlength=len(names)) / len(codes) for codes in (reference, batch))
+    surprise = (new - old) / np.sqrt(old + new + 1e-12)
+    up, down = int(surprise.argmax()), int(surprise.argmin())
+    gained = new > old
+    text = (
+        f"Among the predictions, {some([names[up]])} went from {old[up]:.1%} to {new[up]:.1%}, and "
+        f"{some([names[down]])} from {old[down]:.1%} to {new[down]:.1%}. "
+        f"The classes that gained went from {old[gained].sum():.0%} to {new[gained].sum():.0%}."
+    )
+    return float(old[gained].sum()), float(new[gained].sum()), text

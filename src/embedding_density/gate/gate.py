@@ -1,0 +1,241 @@
+"""A calibrated accept-or-abstain rule."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+import numpy as np
+
+from ..data.files import PathLike, relative_to
+from ..data.items import Items
+from ..data.outputs import Outputs, from_scores, read_outputs
+from ..errors import InputError, check_share
+from ..index.index import Index
+from ..models.model import Model
+from ..models.records import ModelRecord, load_again, load_recorded
+from ..scores.paper_rule import DEFAULT_MAX_NEIGHBORS
+from . import calibration
+from .audit import Audit, audit
+from .choosing import Goal
+from .decisions import Decisions, decide
+from .evaluation import Evaluation, evaluate, on_calibration_set
+from .naming import require_labels, settle_classes
+from .observing import Interpreter, Observer
+from .spec import Certificate, GateSpec, check_gate_output, read_spec, write_spec
+
+if TYPE_CHECKING:
+    from .monitor import Monitor
+    from .watching import Drift
+
+_GIVE_OUTPUTS = "Pass --classifier or --predictions (in Python also logits= or probabilities=), or an .npz with logits."
+_DESCRIBED = {
+    "logits": "a score for every class",
+    "probabilities": "a score for every class",
+    "confidence": "predictions with one confidence each",
+    "predictions": "predicted classes alone",
+}
+
+
+class GivenOutputs(TypedDict, total=False):
+    """Ways to give the classifier's outputs instead of running it. `predictions` may be a table's path."""
+
+    logits: Any
+    probabilities: Any
+    predictions: Any
+    confidence: Any
+
+
+class Gate:
+    """Make one with `calibrate` or `load`."""
+
+    def __init__(self, spec: GateSpec, index: Index, classifier: Any = None) -> None:
+        self.spec, self.index = spec, index
+        self._given_classifier = classifier
+        self.interpreter = Interpreter(index, spec.classes)
+
+    @classmethod
+    def calibrate(
+        cls,
+        index: Index | PathLike,
+        source: Any,
+        *,
+        labels: Any = None,
+        classifier: Any = None,
+        method: str = "auto",
+        max_error: float | None = None,
+        coverage: float | None = None,
+        confidence_level: float = 0.95,
+        always_review: Sequence[object] = (),
+        class_names: Any = None,
+        only_base_classes: bool = False,
+        max_neighbors: int | None = None,
+        **outputs: Unpack[GivenOutputs],
+    ) -> "Gate":
+        """Calibrate on labeled items that the classifier was not trained on.
+
+        The gate accepts as much as it can while certifying `max_error` (0.05 by default), or
+        else accepts the share `coverage`, with no guarantee.
+        """
+        goal = Goal.checked(method, max_error, coverage, confidence_level)
+        index = index if isinstance(index, Index) else Index.open(index)
+        max_neighbors = min(DEFAULT_MAX_NEIGHBORS, len(index)) if max_neighbors is None else max_neighbors
+        index.check_neighbors(max_neighbors)
+        items = _labeled(index, source, labels)
+        if classifier is not None and any(value is not None for value in outputs.values()):
+            raise InputError("Give either a classifier or its outputs, not both.")
+        given, model, record = None, None, None
+        if classifier is not None and (items.pictures is not None or items.logits is None):
+            model, record = load_recorded(classifier, "classifier", index.device)
+            form = _form_of(model, record, index, items)
+        elif given := read_outputs(items, **outputs):
+            form = given
+        else:
+            raise InputError(f"Calibration needs the classifier's predictions. {_GIVE_OUTPUTS}")
+        observer = Observer(index, items, given, model)
+        classes = settle_classes(index, items, form, class_names, only_base_classes=only_base_classes)
+        gate = cls(calibration.calibrate(observer, classes, record, goal, max_neighbors, always_review), index)
+        if model:
+            gate._classifier = model
+        return gate
+
+    @classmethod
+    def load(
+        cls, path: PathLike, *, index: Index | PathLike | None = None, classifier: Any = None, device: str | None = None
+    ) -> "Gate":
+        """Pass `index` or `classifier` if they have moved. Each must be the one that was calibrated with."""
+        spec, folder = read_spec(Path(path)), Path(path).resolve().parent
+        pinned = spec.index.fingerprint
+        if index is None:
+            index = os.path.normpath(folder / (spec.index.path or ""))
+            if not os.path.exists(index):
+                raise InputError(f"The gate's index is no longer at {index}. Point --index at it.")
+        if not isinstance(index, Index):
+            index = Index.open(index, device=device, fingerprint=pinned)
+        elif index.fingerprint != pinned:
+            index = index.earlier_state(pinned)
+        record = spec.classifier and spec.classifier.found_from(folder)
+        return cls(spec.model_copy(update={"classifier": record}), index, classifier)
+
+    def save(self, path: PathLike) -> None:
+        """Write one JSON file. An in-memory index is stored beside it."""
+        path = Path(path)
+        check_gate_output(path)
+        folder, home = path.resolve().parent, self.index.path
+        if home is None:
+            home = folder / f"{path.stem}-{self.index.fingerprint[:8]}.index"
+            self.index.store_at(home)
+        pin = self.spec.index.model_copy(update={"path": relative_to(home, folder)})
+        record = self.spec.classifier and self.spec.classifier.seen_from(folder)
+        write_spec(self.spec.model_copy(update={"index": pin, "classifier": record}), path)
+
+    def __repr__(self) -> str:
+        return f"Gate({self.id}, method={self.method!r}, threshold={self.threshold:.4g})"
+
+    @property
+    def id(self) -> str:
+        return self.spec.id
+
+    @property
+    def method(self) -> str:
+        return self.spec.rule.method
+
+    @property
+    def threshold(self) -> float:
+        """The lowest confidence that is accepted; for `density`, minus L*."""
+        return self.spec.rule.threshold
+
+    @property
+    def neighbors(self) -> int:
+        """Which neighbor `distance` is measured to; for `density`, N*."""
+        return self.spec.rule.distance_neighbors
+
+    @property
+    def certificate(self) -> Certificate | None:
+        return self.spec.certificate
+
+    @cached_property
+    def calibration(self) -> Evaluation:
+        """The gate's figures on its own calibration items."""
+        return on_calibration_set(self.spec)
+
+    def predict(self, source: Any, *, audit_rate: float = 0.0, **outputs: Unpack[GivenOutputs]) -> Decisions:
+        """One decision for each item, in input order. `audit_rate` marks that share of the accepted ones."""
+        check_share("The audit rate", audit_rate, zero=True, one=True)
+        return decide(self.spec, self.interpreter, self.observer(source, outputs), audit_rate)
+
+    def evaluate(self, source: Any, *, labels: Any = None, **outputs: Unpack[GivenOutputs]) -> Evaluation:
+        """Coverage, error and ranking on labeled items, beside the softmax and a perfect ranking."""
+        items = _labeled(self.index, source, labels)
+        assert items.labels is not None
+        return evaluate(self.spec, self.predict(items, **outputs), items.labels)
+
+    def drift(self, source: Any, *, alpha: float = 0.01, **outputs: Unpack[GivenOutputs]) -> "Drift":
+        """Test one batch against the calibration set. It needs no labels, and the outputs are optional."""
+        from .drift import check_alpha, drift_of_batch  # SciPy's statistics are slow to import
+
+        check_alpha(alpha)
+        return drift_of_batch(self.spec, self.interpreter, self.observer(source, outputs, optional=True), alpha)
+
+    def monitor(self, *, alpha: float = 0.01, state: PathLike | None = None) -> "Monitor":
+        """A drift test for a stream. With `state`, it is kept in that file from one run to the next."""
+        from .monitor import Monitor
+
+        return Monitor(self, alpha, state)
+
+    def audit(self, table: PathLike | Decisions, *, labels: Any = None) -> Audit:
+        """The error among accepted items, from a `predict` table in which a person labeled the marked rows.
+
+        In Python, `table` may be the decisions themselves, with one entry of `labels` for each.
+        """
+        return audit(self.spec, table, labels)
+
+    def observer(self, source: Any, outputs: Any, *, optional: bool = False) -> Observer:
+        """The first step of every use of the gate: the items, and where their outputs come from."""
+        items, expected = self.index.read(source), self.spec.outputs
+        given = read_outputs(items, expected=expected, **outputs)
+        has_classifier = self._given_classifier is not None or self.spec.classifier is not None
+        model = self._classifier if given is None and has_classifier and items.pictures is not None else None
+        if given is None and model is None and not optional:
+            raise InputError(f"The gate needs the classifier's predictions for {items.name}. {_GIVE_OUTPUTS}")
+        if given or model:
+            self._check_kind(given.kind if given else "logits")
+        return Observer(self.index, items, given, model, expected)
+
+    def _check_kind(self, kind: str) -> None:
+        needed, given = _DESCRIBED[self.spec.outputs], _DESCRIBED[kind]
+        # The paper's rule reads no scores, so it can do with less.
+        does_without = self.method == "density" and kind in ("confidence", "predictions")
+        if given != needed and not does_without:
+            raise InputError(
+                f"The gate was calibrated on {needed}, but is now given {given}. "
+                "Give the same kind of outputs, or calibrate again."
+            )
+
+    @cached_property
+    def _classifier(self) -> Model:
+        if self.spec.classifier is None:
+            return load_recorded(self._given_classifier, "classifier", self.index.device)[0]
+        return load_again(self.spec.classifier, self._given_classifier, "classifier", self.index.device)[0]
+
+
+def _labeled(index: Index, source: Any, labels: Any) -> Items:
+    items = index.read(source)
+    if labels is not None:
+        items.set_labels(labels)
+    require_labels(items)
+    return items
+
+
+def _form_of(model: Model, record: ModelRecord, index: Index, items: Items) -> Outputs:
+    """Outputs of the right width, to match the labels with before the long run."""
+    sample = np.array([record.probe])
+    if not record.probe:
+        first = replace(items, ids=items.ids[:16])
+        sample = Observer(index, first, None, model).whole(1).outputs.scores[:1]  # type: ignore[union-attr,index]
+    outputs = from_scores(sample, "logits", ["the probe image"])
+    assert outputs.scores is not None
+    names = model.class_names if len(model.class_names or []) == outputs.scores.shape[1] else None
+    return replace(outputs, class_names=names)

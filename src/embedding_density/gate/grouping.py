@@ -1,0 +1,38 @@
+"""Leaving out the items that would be counted twice."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..arrays import Bools, Floats
+from ..index.index import Index
+from ..scores.density import squared
+from ..scores.duplicates import closeness_ratio, copies_of_base, group_leaders
+from .observing import Observed
+
+# Beyond float16 rounding of a stored unit vector, as a share of the squared length.
+_ROUNDING = 1e-7
+
+
+def in_base_set(index: Index, observed: Observed) -> Bools:
+    distances = squared(observed.distances, index.metric)
+    found = copies_of_base(distances, observed.vectors)
+    found |= distances[:, 0] <= (4 * _ROUNDING if index.metric == "cosine" else 0)
+    if observed.digests:
+        found |= pc.is_in(pa.array(observed.digests), index.column("digest")).to_numpy(zero_copy_only=False)
+    return found
+
+
+def radii(index: Index, observed: Observed, usual_distance: float, compared: int) -> Floats:
+    """Within what squared distance another item is a near-duplicate of each.
+
+    Unrelated items are about as far from each other as from the base set. The cap at the
+    calibration set's `usual_distance` keeps a new, tight class from passing as copies of one item.
+    """
+    nearest = squared(np.minimum(observed.distances[:, 0], usual_distance), index.metric)
+    return closeness_ratio(index.dimensions, compared / len(index)) * nearest
+
+
+def first_of_groups(index: Index, observed: Observed, usual_distance: float) -> Bools:
+    leaders = group_leaders(observed.vectors, radii(index, observed, usual_distance, len(observed)))
+    return leaders == np.arange(len(observed))

@@ -1,0 +1,73 @@
+"""Settling a gate's classes from the classifier's outputs and the labels, before any long work."""
+
+from typing import Any
+
+import numpy as np
+
+from ..data.classes import Classes, read_class_names
+from ..data.items import Items
+from ..data.outputs import Outputs
+from ..errors import InputError, count, some, warn
+from ..index.index import Index
+
+_REMEDY = "Name the classifier's outputs in order with --class-names (class_names= in Python)."
+
+
+def settle_classes(
+    index: Index, items: Items, outputs: Outputs, class_names: Any, *, only_base_classes: bool
+) -> Classes:
+    """`outputs` need only show their form: their columns, or else all their predictions."""
+    assert items.labels is not None
+    labels = sorted(filter(None, set(items.labels)))
+    given = None if class_names is None else read_class_names(class_names)
+    if outputs.scores is not None:
+        width = outputs.scores.shape[1]
+        if given and len(given) != width:
+            raise InputError(f"There are {len(given):,} class names for {width:,} outputs. Give one name for each.")
+        names = given or outputs.class_names
+        classes = Classes.of_outputs(width, names, [*labels, *index.classes], named_by_user=bool(given))
+    elif given:
+        classes = Classes.of_outputs(len(given), given, [*labels, *index.classes], named_by_user=True)
+    else:
+        assert outputs.predictions is not None
+        classes = Classes.of_predictions(outputs.predictions, index.classes)
+    predictable = range(len(classes)) if outputs.scores is not None else classes.codes(set(outputs.predictions))  # type: ignore[arg-type]
+    if not np.isin(classes.codes(labels), [code for code in predictable if code >= 0]).any():
+        shown = classes.names if outputs.scores is not None else sorted(set(outputs.predictions))  # type: ignore[arg-type]
+        raise InputError(
+            f"None of the labels ({some(labels)}) matches a class of the classifier ({some(shown)}). {_REMEDY}"
+        )
+    base_codes = classes.codes(index.classes)
+    if only_base_classes:
+        classes = _restricted(classes, sorted(set(base_codes[base_codes >= 0].tolist())), outputs)
+    elif index.classes and (base_codes < 0).all():
+        warn(f"No label of the base set ({some(index.classes)}) matches a class, so its items cannot vote. {_REMEDY}")
+    return classes.spelled_as(labels, index.classes, integer=items.integer_labels)
+
+
+def _restricted(classes: Classes, kept: list[int], outputs: Outputs) -> Classes:
+    if outputs.scores is None:
+        raise InputError("--only-base-classes needs a score for every class. Give logits or probabilities.")
+    if len(kept) < 2:
+        raise InputError(
+            f"--only-base-classes needs base labels that match at least 2 classes, but they match {len(kept)}. "
+            "Index a folder with one subfolder for each class."
+        )
+    return classes.only(kept)
+
+
+def require_labels(items: Items) -> None:
+    if not items.labels or not any(items.labels):
+        raise InputError(
+            f"{items.name} has no labels. Give a folder with one subfolder for each class, "
+            "a table with a label column, or labels with the embeddings."
+        )
+
+
+def warn_of_unknown_labels(classes: Classes, labels: list[str]) -> None:
+    unknown = [label for label, code in zip(labels, classes.codes(labels), strict=True) if code < 0]
+    if unknown:
+        warn(
+            f"No class of the classifier matches the labels {some(sorted(set(unknown)), 10)}, "
+            f"so they count as errors ({count(len(unknown), 'item')})."
+        )

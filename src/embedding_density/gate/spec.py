@@ -1,0 +1,163 @@
+"""The gate file: everything that a decision depends on, apart from the index and the models."""
+
+import base64
+import hashlib
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, PlainSerializer, PlainValidator, ValidationError
+
+from ..data.classes import Classes
+from ..data.files import begins_with, check_output, replacing
+from ..data.outputs import Kind
+from ..errors import InputError
+from ..models.records import ModelRecord
+
+FORMAT = 1
+_KIND = "embedding-density gate"
+_LONGEST_LIST = 16
+
+
+def _pack(array: Any) -> Any:
+    if array.size <= _LONGEST_LIST and array.dtype == np.float64:
+        return array.tolist()
+    return {"type": array.dtype.str, "shape": array.shape, "base64": base64.b64encode(array.tobytes()).decode()}
+
+
+def _unpack(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value
+    if isinstance(value, dict):
+        return np.frombuffer(base64.b64decode(value["base64"]), value["type"]).reshape(value["shape"]).copy()
+    return np.array(value, np.float64)
+
+
+Array = Annotated[Any, PlainValidator(_unpack), PlainSerializer(_pack)]
+
+
+class Record(BaseModel, frozen=True, extra="forbid"):
+    pass
+
+
+class IndexPin(Record, frozen=True):
+    """`path` counts from the gate file's folder."""
+
+    path: str | None = None
+    fingerprint: str
+    items: int
+    dimensions: int
+    classes: int
+    embedder: str | None
+    metric: str
+
+
+class Rule(Record, frozen=True):
+    """Accept when the method's confidence reaches `threshold`, unless the item is unfamiliar or always reviewed."""
+
+    method: str
+    parameters: dict[str, Array]
+    distance_neighbors: int
+    threshold: float
+    lowest_density: float | None
+    always_review: list[int]
+
+
+class Certificate(Record, frozen=True):
+    max_error: float
+    confidence_level: float
+    items: int
+
+    @property
+    def statement(self) -> str:
+        return (
+            f"With {self.confidence_level * 100:.6g}% confidence, at most {self.max_error * 100:.6g}% of the accepted "
+            "items are wrong. This covers all accepted items together, not each class or each item, "
+            "and only data drawn like the calibration set."
+        )
+
+
+class Reference(Record, frozen=True):
+    """The calibration items: what familiarity, drift and the report compare with."""
+
+    signals: dict[str, Array]
+    correct: Array
+    usual_distance: float
+
+
+class MethodResult(Record, frozen=True):
+    """One method on the calibration items. `coverage` is what it would certify if asked for by name."""
+
+    method: str
+    ncg: float | None
+    aurc: float
+    coverage: float | None
+
+
+class GateSpec(Record, frozen=True):
+    kind: Literal["embedding-density gate"] = "embedding-density gate"
+    format: int = FORMAT
+    index: IndexPin
+    classifier: ModelRecord | None
+    outputs: Kind
+    certificate: Certificate | None
+    comparison: list[MethodResult]
+    notes: list[str]
+    rule: Rule
+    classes: Classes
+    ncg_by_neighbors: Array
+    reference: Reference
+
+    @cached_property
+    def id(self) -> str:
+        """The same wherever the gate is kept. It begins with a letter so that spreadsheets leave it alone."""
+        content = self.model_dump_json(include={"certificate", "rule", "classes", "reference"})
+        return "g" + hashlib.sha256((self.index.fingerprint + content).encode()).hexdigest()[:12]
+
+    def info(self) -> dict[str, Any]:
+        """The index's figures first, as `info` gives them for an index."""
+        index, rule, certificate = self.index, self.rule, self.certificate
+        return {
+            **index.model_dump(include={"items", "dimensions", "classes", "embedder", "metric"}),
+            "index": index.path,
+            "gate": self.id,
+            "classifier": self.classifier and self.classifier.title,
+            "method": rule.method,
+            "neighbors": rule.distance_neighbors,
+            "threshold": rule.threshold,
+            "max_error": certificate and certificate.max_error,
+            "confidence_level": certificate and certificate.confidence_level,
+            "always_review": [self.classes.spelled[code] for code in rule.always_review],
+            "calibration_items": len(self.reference.correct),
+            "coverage": float(self.reference.signals["accepted"].mean()),
+            "format": self.format,
+        }
+
+
+def check_gate_output(path: Path) -> None:
+    check_output(path, "a gate", lambda existing: begins_with(existing, _KIND.encode(), 100))
+
+
+def write_spec(spec: GateSpec, path: Path) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(spec.model_dump_json(indent=1), encoding="utf-8")
+
+
+def read_spec(path: Path) -> GateSpec:
+    remedy = "Make one with: embedding-density calibrate INDEX SOURCE -o GATE"
+    if not path.is_file():
+        raise InputError(f"{path} {'is not a gate file' if path.exists() else 'does not exist'}. {remedy}")
+    try:
+        recorded = json.loads(path.read_bytes())
+        if recorded["kind"] == _KIND and recorded["format"] > FORMAT:
+            raise InputError(
+                f"{path} has gate format {recorded['format']}, and this version reads up to {FORMAT}. "
+                "Upgrade embedding-density."
+            )
+        return GateSpec.model_validate(recorded)
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, ValidationError) as error:
+        raise InputError(f"{path} is not a gate, or is damaged. {remedy}") from error

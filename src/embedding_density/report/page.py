@@ -1,0 +1,149 @@
+"""One HTML file that works offline."""
+
+import base64
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from ..data.files import PathLike, begins_with, check_output, replacing
+from ..gate.decisions import Decisions
+from ..gate.evaluation import Evaluation
+from ..gate.gate import Gate
+from ..gate.watching import Drift
+from . import galleries, plots, words
+
+_LISTED_ROWS = 200
+_LISTED_CLASSES = 1000
+_DISTRIBUTIONS = {
+    "density": "density (lower is less familiar)",
+    "top_probability": "the classifier's top probability",
+    "confidence": "the gate's confidence",
+}
+
+
+@dataclass
+class Section:
+    title: str
+    sentences: list[str] = field(default_factory=list)
+    warning: str | None = None
+    table: words.Table | None = None
+    plots: dict[str, bytes] = field(default_factory=dict)
+    cards: list[galleries.Card] = field(default_factory=list)
+    # The table's cells are prose, not figures.
+    wordy: bool = False
+
+
+def check_report_output(path: Path) -> None:
+    check_output(path, "a report", lambda existing: begins_with(existing, b'content="embedding-density"'))
+
+
+def write_report(gate: Gate, result: Decisions | Evaluation | Drift, path: PathLike) -> None:
+    """The page for what `gate.predict`, `gate.evaluate`, `gate.drift` or a monitor gave."""
+    path = Path(path)
+    check_report_output(path)
+    if isinstance(result, Drift):
+        title, sections = "Has the data drifted?", _drift(gate, result)
+    elif isinstance(result, Evaluation):
+        title, sections = "How the gate does on labeled items", _evaluation(gate, result)
+    else:
+        title, sections = "What the gate decided", _decisions(gate, result)
+    pages = Environment(
+        loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    pages.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    with replacing(path) as scratch:
+        scratch.write_text(pages.get_template("page.html").render(title=title, gate=gate.spec, sections=sections), "utf-8")
+
+
+def _about(gate: Gate) -> Section:
+    return Section("What the gate does", [*words.rule(gate.spec), *gate.spec.notes])
+
+
+def _ranking(gate: Gate, evaluation: Evaluation, title: str) -> Section:
+    spec = gate.spec
+    drawn = {"Accuracy against coverage": plots.accuracy_against_coverage(evaluation, spec.certificate and spec.certificate.max_error)}
+    if gate.method == "fused":
+        outcomes = evaluation.outcomes
+        drawn["Reliability: does the confidence mean what it says?"] = plots.reliability(outcomes.confidence, outcomes.correct)
+    if len(spec.ncg_by_neighbors):
+        drawn["The paper's rule alone: NCG against N, at calibration"] = plots.ncg_against_neighbors(spec.ncg_by_neighbors)
+    legend = "Higher NCG and lower AURC and AUGRC mean that mistakes rank lower."
+    return Section(title, [legend], table=words.baselines(spec, evaluation), plots=drawn)
+
+
+def _classes(gate: Gate, evaluation: Evaluation, title: str) -> Section:
+    results = evaluation.classes
+    return Section(
+        title,
+        [f"The most doubtful come first.{_cut(len(results), _LISTED_CLASSES)}"],
+        words.doubtful_classes(gate.spec, results),
+        words.classes(results[:_LISTED_CLASSES]),
+    )
+
+
+def _cut(rows: int, limit: int) -> str:
+    return f" These are the first {limit:,} of {rows:,}." if rows > limit else ""
+
+
+def _pictures(shown: list[galleries.Gallery]) -> list[Section]:
+    return [Section(gallery.title, cards=gallery.cards) for gallery in shown]
+
+
+def _unreadable(decided: Decisions) -> list[Section]:
+    rows = np.flatnonzero(decided.reason == "unreadable")
+    table = [["item", "problem"], *([decided.id[row], decided.problem[row]] for row in rows[:_LISTED_ROWS])]
+    sentence = f"These are never accepted.{_cut(len(rows), _LISTED_ROWS)}"
+    return [Section("Unreadable items", [sentence], table=table, wordy=True)] if len(rows) else []
+
+
+def _decisions(gate: Gate, decided: Decisions) -> list[Section]:
+    return [
+        Section("", [words.decisions(decided)]),
+        _about(gate),
+        _ranking(gate, gate.calibration, "On the calibration set"),
+        *_pictures(galleries.of_decisions(gate.index, decided, None, None)),
+        *_unreadable(decided),
+        _classes(gate, gate.calibration, "Each predicted class, on the calibration set"),
+    ]
+
+
+def _evaluation(gate: Gate, evaluation: Evaluation) -> list[Section]:
+    decided, labels, mistakes = evaluation.decisions, evaluation.labels, evaluation.accepted_mistakes
+    sections = [Section("", [words.outcome(evaluation)]), _about(gate), _ranking(gate, evaluation, "Ranking the mistakes")]
+    if decided is not None and labels is not None:
+        sections += _pictures(galleries.of_decisions(gate.index, decided, labels, mistakes))
+        listed = [
+            [decided.id[row], str(decided.prediction[row]), labels[row] or "", f"{decided.confidence[row]:.3f}"]
+            for row in mistakes[np.argsort(-decided.confidence[mistakes])[:_LISTED_ROWS]]
+        ]
+        if listed:
+            sentence = f"The most confident come first.{_cut(len(mistakes), _LISTED_ROWS)}"
+            table = [["item", "predicted", "labeled", "confidence"], *listed]
+            sections.append(Section("Accepted mistakes", [sentence], table=table, wordy=True))
+        sections += _unreadable(decided)
+    return [*sections, _classes(gate, evaluation, "Each predicted class")]
+
+
+def _drift(gate: Gate, result: Drift) -> list[Section]:
+    verdict, *details = words.drift(result)
+    reference = gate.spec.reference.signals
+    drawn = {
+        label.capitalize(): plots.distributions(label, reference[name], result.signals[name])
+        for name, label in _DISTRIBUTIONS.items()
+        if name in reference and name in result.signals
+    }
+    table = [
+        ["signal", "moved", "p", "before and after"],
+        *(
+            [found.signal.replace("_", " "), "yes" if found.moved else "no", f"{found.p_value:.2g}", found.description]
+            for found in result.findings
+        ),
+    ]
+    return [
+        Section("", details, verdict) if result.drifted else Section("", [verdict, *details]),
+        Section("What was watched", ["Each p-value allows for all the signals together."], None, table, drawn, wordy=True),
+        *_pictures([galleries.of_unfamiliar(gate.index, result.most_unfamiliar)] if result.most_unfamiliar else []),
+        _about(gate),
+    ]

@@ -1,0 +1,151 @@
+"""Results as sentences and small tables, for the terminal and the page alike."""
+
+import math
+
+from ..errors import count, some
+from ..gate.audit import Audit
+from ..gate.decisions import Decisions
+from ..gate.evaluation import Evaluation
+from ..gate.per_class import ClassResult
+from ..gate.spec import GateSpec
+from ..gate.watching import Drift
+from ..scores.methods import METHODS
+
+Table = list[list[str]]
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None or math.isnan(share) else f"{share:.1%}"
+
+
+def figure(value: float | None, digits: int = 3) -> str:
+    return "-" if value is None or math.isnan(value) else f"{value:.{digits}f}"
+
+
+def between(bounds: tuple[float, float]) -> str:
+    return f"{percent(bounds[0])} to {percent(bounds[1])}"
+
+
+def rule(spec: GateSpec) -> list[str]:
+    """What the gate does, and what it promises."""
+    own = spec.rule
+    if own.method == "density":
+        sentences = [
+            f"The gate accepts a prediction when at least {count(own.distance_neighbors, 'base item')} (N*) "
+            f"{'lies' if own.distance_neighbors == 1 else 'lie'} within a {spec.index.metric} distance of "
+            f"{-own.threshold:.4g} (L*)."
+        ]
+    else:
+        sentences = [
+            f"The gate accepts a prediction when its confidence is at least {own.threshold:.4g}. "
+            f"The method is {own.method}: confidence is {METHODS[own.method].description}."
+        ]
+    if own.lowest_density is not None:
+        refused = (spec.reference.signals["density"] < own.lowest_density).mean()
+        beyond = f"all but {percent(refused)} of the calibration items" if refused else "every calibration item"
+        sentences.append(f"However sure the classifier is, it refuses what lies further from the base set than {beyond}.")
+    if own.always_review:
+        sentences.append(f"It never accepts {some((spec.classes.spelled[code] for code in own.always_review), 20)}.")
+    promise = spec.certificate.statement if spec.certificate else "It was set by coverage, and promises no error rate."
+    return [*sentences, promise]
+
+
+def outcome(evaluation: Evaluation, items: str = "items") -> str:
+    accepted = f"The gate accepts {percent(evaluation.coverage)}"
+    if evaluation.coverage:
+        accepted += f", and {percent(evaluation.error)} of those are wrong (95% interval {between(evaluation.error_interval)})"
+    return f"The classifier is right on {percent(evaluation.accuracy)} of {evaluation.items:,} {items}. {accepted}."
+
+
+def methods(spec: GateSpec) -> Table:
+    certified = ["certified coverage"] if spec.certificate else []
+    rows = [
+        [
+            result.method + (" (taken)" if result.method == spec.rule.method else ""),
+            figure(result.ncg),
+            figure(result.aurc, 4),
+            *([percent(result.coverage)] if certified else []),
+        ]
+        for result in spec.comparison
+    ]
+    return [["method", "NCG", "AURC", *certified], *rows]
+
+
+def baselines(spec: GateSpec, evaluation: Evaluation) -> Table:
+    rankings = {
+        f"gate ({spec.rule.method})": evaluation,
+        "softmax": evaluation.softmax,
+        "perfect ranking": evaluation.perfect,
+    }
+    rows = [
+        [name, figure(ranking.ncg), figure(ranking.aurc, 4), figure(ranking.augrc, 4), percent(ranking.error)]
+        for name, ranking in rankings.items()
+        if ranking
+    ]
+    return [["", "NCG", "AURC", "AUGRC", f"error at {percent(evaluation.coverage)} coverage"], *rows]
+
+
+def classes(results: list[ClassResult]) -> Table:
+    header = ["predicted class", "items", "coverage", "95% interval", "error", "95% interval"]
+    rows = [
+        [
+            result.name,
+            f"{result.items:,}",
+            percent(result.coverage),
+            between(result.coverage_interval),
+            percent(result.error),
+            between(result.error_interval) if result.accepted else "-",
+        ]
+        for result in results
+    ]
+    return [header, *rows]
+
+
+def doubtful_classes(spec: GateSpec, results: list[ClassResult]) -> str | None:
+    names = [result.name for result in results if result.far_above_target]
+    if not names:
+        return None
+    usual = "the target" if spec.certificate else "that of all accepted items"
+    return f"The error is far above {usual} for {some(names, 20)}. Consider calibrating with --always-review CLASS."
+
+
+def decisions(decided: Decisions) -> str:
+    reasons = decided.reasons()
+    accepted = reasons.pop("accepted")
+    others = ", ".join(f"{number:,} {reason}" for reason, number in reversed(reasons.items()))
+    marked = f" {decided.audit.sum():,} marked for audit." if decided.audit.any() else ""
+    return f"{accepted:,} of {count(len(decided), 'item')} accepted ({percent(accepted / len(decided))}); {others}.{marked}"
+
+
+def drift(result: Drift) -> list[str]:
+    """The verdict first, then what moved."""
+    test = f"p = {result.p_value:.2g}, alpha = {result.alpha:g}"
+    verdict = f"Drift found ({test})." if result.drifted else f"No drift found ({test})."
+    counted = f"Counted {result.counted:,} of {count(result.items, 'item')}: {result.repeated:,} repeated, {result.unreadable:,} unreadable."
+    if result.stream_items is not None:
+        counted += f" The stream now has {result.stream_items:,}."
+    if result.alarm_at is not None:
+        verdict += f" The alarm rose by item {result.alarm_at:,} of the stream, and stays until --reset."
+    sentences = [verdict, *(found.description for found in result.findings if found.moved), counted]
+    if "predicted" not in result.signals and result.signals:
+        sentences.append("Only familiarity was watched, because the classifier's outputs were not given.")
+    if result.drifted:
+        sentences.append("What the gate was calibrated to may no longer hold. Audit it, or calibrate it again.")
+    return sentences
+
+
+def audit(result: Audit) -> list[str]:
+    level = f"{result.confidence_level * 100:.6g}%"
+    measured = (
+        f"{result.wrong:,} of {count(result.labeled, 'audited item')} wrong: an error of {percent(result.error)}, "
+        f"with a {level} interval of {between(result.interval)} that stays valid as labels are added."
+    )
+    if result.verdict is None:
+        return [measured, "This gate has no certificate, so there is no verdict."]
+    target = percent(result.max_error)
+    if result.verdict == "holds":
+        return [measured, f"The certificate holds: the error is at most {target}."]
+    if result.verdict == "violated":
+        return [measured, f"The certificate is violated: the error is above {target}. Calibrate again on recent items."]
+    more = f"About {result.more_labels:,} more should settle it." if result.more_labels else "The error lies too near it for more to help."
+    return [measured, f"Too few labels to tell whether the error is above or below {target}. {more}"]

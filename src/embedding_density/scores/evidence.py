@@ -1,0 +1,54 @@
+"""All that is known of some items when their predictions are judged."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit
+
+from ..arrays import Floats, Ints
+from . import logits as from_logits
+from .density import DEFAULT_NEIGHBORS, Metric, density, squared
+from .vote import Vote, vote
+
+Parameters = dict[str, Floats]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """`distances` and `neighbor_classes` are (items, k), nearest first. What is not known is None."""
+
+    metric: Metric
+    distances: Floats
+    neighbor_classes: Ints | None = None
+    predicted: Ints | None = None
+    logits: Floats | None = None
+    stated_confidence: Floats | None = None
+
+    def __len__(self) -> int:
+        return len(self.distances)
+
+    @cached_property
+    def density(self) -> Floats:
+        return density(self.distances, DEFAULT_NEIGHBORS, self.metric)
+
+    @cached_property
+    def squared_distances(self) -> Floats:
+        return squared(self.distances, self.metric)
+
+    @cached_property
+    def vote(self) -> Vote | None:
+        return None if self.neighbor_classes is None else vote(self.squared_distances, self.neighbor_classes)
+
+    @cached_property
+    def top_probability(self) -> Floats | None:
+        """The classifier's own confidence in its prediction."""
+        if self.logits is None or self.predicted is None:
+            return self.stated_confidence
+        return np.asarray(expit(from_logits.log_odds(self.logits, self.predicted)))
+
+    @cached_property
+    def margin(self) -> Floats | None:
+        if self.logits is None or self.predicted is None:
+            return None
+        return from_logits.margin(self.logits, self.predicted)

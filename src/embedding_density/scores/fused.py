@@ -1,0 +1,115 @@
+"""The neighbors' vote joined with the classifier's own scores: the chance that a prediction is right.
+
+The score is a weighted sum of log-odds. Its weights are fixed in advance, so that it works with
+no labels at all and every label can go to the certificate. Labels that are spared refine them.
+"""
+
+import numpy as np
+from scipy.special import expit, logit
+
+from ..arrays import Bools, Floats, Ints
+from . import logits as from_logits
+from .density import DEFAULT_NEIGHBORS
+from .evidence import Evidence, Parameters
+from .logistic import fit_logistic
+
+# Chosen on the validation splits of the three suites in benchmarks/.
+_WEIGHTS = {"vote": 0.6, "classifier": 0.35, "margin": 0.0, "normalized_logit": 0.0, "nearness": 0.0}
+# Median leads over the runner-up that are taken at face value. Others are rescaled into this range.
+_USUAL_MARGINS = (2.0, 6.0)
+_STIFFNESS = 4.0
+
+
+def lacks(evidence: Evidence) -> str | None:
+    if evidence.vote is None and evidence.top_probability is None:
+        return "labels in the base set, or the classifier's scores"
+    return None
+
+
+def _features(evidence: Evidence, parameters: Parameters) -> dict[str, Floats]:
+    assert evidence.predicted is not None
+    spread = evidence.squared_distances[:, :DEFAULT_NEIGHBORS].mean(axis=1, dtype=np.float64)
+    features = {"nearness": -np.log(spread / parameters["usual_distance"] + 1e-3)}
+    if evidence.vote is not None:
+        features["vote"] = evidence.vote.log_odds(evidence.predicted)
+    if evidence.logits is not None and evidence.margin is not None:
+        scale = float(parameters["scale"])
+        features["classifier"] = _softened(from_logits.log_odds(evidence.logits, evidence.predicted, scale))
+        features["margin"] = _softened(evidence.margin * scale)
+        features["normalized_logit"] = from_logits.normalized_logit(evidence.logits, evidence.predicted)
+    elif evidence.stated_confidence is not None:
+        features["classifier"] = _softened(_stated(evidence.stated_confidence, parameters))
+    return features
+
+
+def _softened(log_odds: Floats) -> Floats:
+    """No classifier is as sure as extreme log-odds say, and a rounded probability of 1 says infinity."""
+    return np.asarray(8 * np.arcsinh(log_odds / 8))
+
+
+def _stated(confidence: Floats, parameters: Parameters) -> Floats:
+    if "full_confidence" in parameters:
+        return np.asarray(logit(np.clip(confidence / parameters["full_confidence"], 1e-7, 1 - 1e-7)))
+    return (confidence - parameters["center"]) * parameters["scale"]
+
+
+def _scales(evidence: Evidence) -> Parameters:
+    """What puts the features on their usual scales. No label is read."""
+    usual = np.median(evidence.squared_distances[:, :DEFAULT_NEIGHBORS].mean(axis=1))
+    scales = {"usual_distance": max(float(usual), 1e-30)}
+    if evidence.margin is not None:
+        lead = float(np.median(np.abs(evidence.margin)))
+        scales["scale"] = float(np.clip(lead, *_USUAL_MARGINS)) / lead if lead else 1.0
+    elif (stated := evidence.stated_confidence) is not None:
+        if stated.min() >= 0 and (stated.max() <= 1 or 50 < stated.max() <= 100):
+            scales["full_confidence"] = 1.0 if stated.max() <= 1 else 100.0
+        else:
+            scales |= {"center": float(np.median(stated)), "scale": 3 / (float(stated.std()) or 1.0)}
+    return {name: np.array(value) for name, value in scales.items()}
+
+
+def _trust_in_vote(evidence: Evidence) -> float:
+    """From 0 to 1: how far above chance the neighbors agree where the classifier is surest (Cohen's kappa).
+
+    An embedder that knows nothing of the classes then adds no noise.
+    """
+    if evidence.vote is None or evidence.predicted is None or evidence.top_probability is None:
+        return 1.0
+    sure = evidence.top_probability >= np.median(evidence.top_probability)
+    favorite, predicted = evidence.vote.favorite()[0][sure] + 1, evidence.predicted[sure] + 1
+    size = max(favorite.max(), predicted.max()) + 1
+    chance = np.bincount(favorite, minlength=size) @ np.bincount(predicted, minlength=size) / len(favorite) ** 2
+    return float(np.clip(((favorite == predicted).mean() - chance + 0.01) / (1 - chance + 0.01), 0, 1))
+
+
+def fit(evidence: Evidence, rows: Ints, correct: Bools, max_neighbors: int) -> Parameters:
+    parameters = _scales(evidence)
+    features = _features(evidence, parameters)
+    matrix = np.column_stack([*features.values(), np.ones(len(evidence))])
+    weights = np.array([*(_WEIGHTS[name] * (_trust_in_vote(evidence) if name == "vote" else 1) for name in features), 0])
+    if len(rows):
+        stiffness = np.append(_STIFFNESS * (matrix[:, :-1].var(axis=0) + 1e-6), 0.01)
+        weights = fit_logistic(matrix[rows], correct.astype(float), weights, stiffness)
+    return parameters | {f"weight_{name}": np.array(weight) for name, weight in zip([*features, "constant"], weights, strict=True)}
+
+
+def _log_odds(evidence: Evidence, parameters: Parameters) -> Floats:
+    terms = [parameters[f"weight_{name}"] * values for name, values in _features(evidence, parameters).items()]
+    return np.asarray(sum(terms) + parameters["weight_constant"])
+
+
+def score(evidence: Evidence, parameters: Parameters) -> Floats:
+    slope, offset = parameters.get("probability_map", (1.0, 0.0))
+    return np.asarray(expit(slope * _log_odds(evidence, parameters) + offset))
+
+
+def as_probability(evidence: Evidence, parameters: Parameters, correct: Bools) -> Parameters:
+    """Platt scaling on all labels. It keeps the order of the scores, so it costs the certificate nothing."""
+    scores = _log_odds(evidence, parameters)
+    right, wrong = correct.sum(), (~correct).sum()
+    targets = np.where(correct, (right + 1) / (right + 2), 1 / (wrong + 2))
+    matrix = np.column_stack([scores, np.ones_like(scores)])
+    slope, offset = fit_logistic(matrix, targets, np.array([1.0, 0.0]), np.array([2.0, 0.01]))
+    if slope < 1e-3:
+        slope, offset = 1e-3, logit(targets.mean()) - 1e-3 * scores.mean()
+    return parameters | {"probability_map": np.array([slope, offset])}

@@ -1,0 +1,26 @@
+"""Logistic regression that starts from weights fixed in advance, and leaves them only on evidence."""
+
+import numpy as np
+from scipy.special import expit
+
+from ..arrays import Floats
+
+
+def fit_logistic(features: Floats, targets: Floats, prior: Floats, stiffness: Floats) -> Floats:
+    """Minimizes log loss + sum(stiffness * (weights - prior)^2) / 2, by damped Newton steps."""
+
+    def loss(weights: Floats) -> float:
+        scores = features @ weights
+        return float((np.logaddexp(0, scores) - targets * scores).sum() + stiffness @ (weights - prior) ** 2 / 2)
+
+    weights, current = prior, loss(prior)
+    for _ in range(50):
+        chances = expit(features @ weights)
+        gradient = features.T @ (chances - targets) + stiffness * (weights - prior)
+        step = np.linalg.solve((features.T * (chances * (1 - chances))) @ features + np.diag(stiffness), gradient)
+        while (lower := loss(weights - step)) > current and np.abs(step).max() > 1e-9:
+            step /= 2
+        weights, gain, current = weights - step, current - lower, lower
+        if gain < 1e-7:
+            break
+    return weights

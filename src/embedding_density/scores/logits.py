@@ -1,0 +1,40 @@
+"""Scores from a classifier's logits, for the class in `predicted`. Higher is more confident."""
+
+import numpy as np
+
+from ..arrays import Floats, Ints
+
+
+def _gaps(logits: Floats, predicted: Ints) -> Floats:
+    """How far each other class's logit lies above the predicted one's."""
+    rows = np.arange(len(logits))
+    gaps = logits - logits[rows, predicted, None]
+    gaps[rows, predicted] = -np.inf
+    return gaps
+
+
+def _log_sum_exp(values: Floats) -> Floats:
+    top = values.max(axis=1)
+    # Far below the top, exp would only make slow denormal numbers.
+    return top + np.log(np.exp(np.maximum(values - top[:, None], -80)).sum(axis=1, dtype=np.float64))
+
+
+def log_odds(logits: Floats, predicted: Ints, scale: float = 1.0) -> Floats:
+    """Of the softmax probability. Unlike that probability, it does not round to a tie near 1."""
+    return -_log_sum_exp(_gaps(logits, predicted) * scale)
+
+
+def margin(logits: Floats, predicted: Ints) -> Floats:
+    """The lead over the runner-up."""
+    return -_gaps(logits, predicted).max(axis=1).astype(np.float64)
+
+
+def normalized_logit(logits: Floats, predicted: Ints) -> Floats:
+    """MaxLogit-pNorm (Cattelan and Silva) with p = 2: the centered logit, in standard deviations."""
+    lead = logits[np.arange(len(logits)), predicted] - logits.mean(axis=1)
+    return (lead / (logits.std(axis=1) + 1e-12)).astype(np.float64)
+
+
+def energy(logits: Floats) -> Floats:
+    """Minus the energy of Liu et al.: log sum exp of the logits."""
+    return _log_sum_exp(logits)
