@@ -41,7 +41,9 @@ app = typer.Typer(
 
 @app.command()
 def demo(
-    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to put it all.")] = Path("demo"),
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to put it all.")] = Path(
+        "demo"
+    ),
     device: Device = None,
 ) -> None:
     """Run the whole job on handwritten digits."""
@@ -104,7 +106,9 @@ def info(
     if as_json:
         return say_json(facts)
     for name, value in facts.items():
-        say(f"{name}: {', '.join(value) or '-' if isinstance(value, list) else '-' if value is None else value}")
+        say(
+            f"{name}: {', '.join(value) or '-' if isinstance(value, list) else '-' if value is None else value}"
+        )
     for sentence in sentences:
         say(sentence)
 
@@ -114,7 +118,9 @@ def score(
     index: IndexPath,
     source: Source,
     output: TableOutput,
-    neighbors: Annotated[int | None, Option(metavar="N", help="How many to measure by.  [default: 10]")] = None,
+    neighbors: Annotated[
+        int | None, Option(metavar="N", help="How many to measure by.  [default: 10]")
+    ] = None,
     device: Device = None,
 ) -> None:
     """Measure how far items lie from the base set."""
@@ -127,7 +133,9 @@ def score(
     scores = base.score(items, neighbors=neighbors)
     scores.save(output)
     _warn_of_unread(items, scores)
-    say(f"Scored {count(len(scores), 'item')}; {(scores.familiarity < 0.01).sum():,} have a familiarity under 0.01.")
+    say(
+        f"Scored {count(len(scores), 'item')}; {(scores.familiarity < 0.01).sum():,} have a familiarity under 0.01."
+    )
     say(f"Wrote {output}.")
 
 
@@ -141,9 +149,13 @@ def calibrate(
     max_error: Annotated[
         float | None, Option(metavar="E", help="The error to certify among accepted items.  [default: 0.05]")
     ] = None,
-    coverage: Annotated[float | None, Option(metavar="C", help="Accept this share instead, with no guarantee.")] = None,
+    coverage: Annotated[
+        float | None, Option(metavar="C", help="Accept this share instead, with no guarantee.")
+    ] = None,
     confidence_level: Annotated[float, Option(metavar="P", help="How sure the certificate is.")] = 0.95,
-    method: Annotated[str, Option("--method", metavar="METHOD", help="auto, fused, softmax, margin or density.")] = "auto",
+    method: Annotated[
+        str, Option("--method", metavar="METHOD", help="auto, fused, softmax, margin or density.")
+    ] = "auto",
     always_review: Annotated[
         list[str] | None, Option(metavar="CLASS", help="Never accept this prediction. May be repeated.")
     ] = None,
@@ -193,7 +205,9 @@ def predict(
     source: Source,
     output: TableOutput,
     predictions: Predictions = None,
-    audit_rate: Annotated[float, Option(metavar="R", help="Mark this share of the accepted rows for audit.")] = 0.0,
+    audit_rate: Annotated[
+        float, Option(metavar="R", help="Mark this share of the accepted rows for audit.")
+    ] = 0.0,
     report: Report = None,
     index: MovedIndex = None,
     classifier: MovedClassifier = None,
@@ -250,7 +264,9 @@ def drift(
     state: Annotated[
         Path | None, Option(metavar="FILE", help="Watch a stream: add these items to the earlier ones.")
     ] = None,
-    reset: Annotated[bool, Option("--reset", help="First clear the stream's alarm and its evidence.")] = False,
+    reset: Annotated[
+        bool, Option("--reset", help="First clear the stream's alarm and its evidence.")
+    ] = False,
     report: Report = None,
     as_json: Json = False,
     index: MovedIndex = None,
@@ -275,7 +291,9 @@ def drift(
 @app.command()
 def audit(
     gate: GatePath,
-    table: Annotated[Path, Argument(metavar="TABLE", help="From predict --audit-rate, with a label column added.")],
+    table: Annotated[
+        Path, Argument(metavar="TABLE", help="From predict --audit-rate, with a label column added.")
+    ],
     as_json: Json = False,
     index: MovedIndex = None,
     classifier: MovedClassifier = None,
@@ -289,7 +307,9 @@ def audit(
     _conclude(result.to_dict() if as_json else words.audit(result), alarm=result.verdict == "violated")
 
 
-def _load(gate: Path, index: Path | None, classifier: str | None, device: str | None, report: Path | None) -> "Gate":
+def _load(
+    gate: Path, index: Path | None, classifier: str | None, device: str | None, report: Path | None
+) -> "Gate":
     from ..gate.gate import Gate
 
     if report:
@@ -301,7 +321,9 @@ def _load(gate: Path, index: Path | None, classifier: str | None, device: str | 
 
 def _check_distinct(output: Path | None, *others: Path | None) -> None:
     if output and any(other and other.resolve() == output.resolve() for other in others):
-        raise InputError(f"{output} is named twice, so one use would overwrite the other. Choose another output path.")
+        raise InputError(
+            f"{output} is named twice, so one use would overwrite the other. Choose another output path."
+        )
 
 
 def _write_report(gate: "Gate", result: Any, report: Path | None) -> None:
@@ -324,7 +346,9 @@ def _say_classes(gate: "Gate", evaluation: "Evaluation", where_the_rest_is: str)
     say()
     say_table(words.classes(evaluation.classes[:_LISTED_CLASSES]))
     if len(evaluation.classes) > _LISTED_CLASSES:
-        say(f"  The {_LISTED_CLASSES} most doubtful of {len(evaluation.classes):,} classes; {where_the_rest_is}.")
+        say(
+            f"  The {_LISTED_CLASSES} most doubtful of {len(evaluation.classes):,} classes; {where_the_rest_is}."
+        )
     say()
     if doubtful := words.doubtful_classes(gate.spec, evaluation.classes):
         say(doubtful)

@@ -74,7 +74,9 @@ def _are_probabilities(scores: Floats, expected: Kind | None) -> bool:
     """For scores between 0 and 1, which a few rows of logits may be by chance."""
     if expected != "logits":
         return True
-    return scores.shape[1] > 1 and bool(np.allclose(scores.sum(axis=1), 1, atol=1e-5 if len(scores) < 4 else 0.02))
+    return scores.shape[1] > 1 and bool(
+        np.allclose(scores.sum(axis=1), 1, atol=1e-5 if len(scores) < 4 else 0.02)
+    )
 
 
 def read_outputs(
@@ -118,13 +120,17 @@ def _combine(
 
 def _one_each(values: Objects, name: str, ids: list[str]) -> Objects:
     if values.shape != (len(ids),):
-        raise InputError(f"{name} has shape {values.shape}, but there are {count(len(ids), 'item')}. Give one each.")
+        raise InputError(
+            f"{name} has shape {values.shape}, but there are {count(len(ids), 'item')}. Give one each."
+        )
     return values
 
 
 def _refuse_gaps(missing: Objects, name: str, ids: list[str]) -> None:
     if missing.any():
-        raise InputError(f"The {name} of {some(ids[row] for row in np.flatnonzero(missing))} is missing. Fill it in.")
+        raise InputError(
+            f"The {name} of {some(ids[row] for row in np.flatnonzero(missing))} is missing. Fill it in."
+        )
 
 
 def _from_table(table: Table, items: Items, expected: Kind | None) -> Outputs:
@@ -144,12 +150,16 @@ def _from_table(table: Table, items: Items, expected: Kind | None) -> Outputs:
     rows = _rows_of_items(table, items, has_output)
     picked = [None if column is None else column[rows] for column in (scores, predictions, confidence)]
     as_logits = bool(columns("logit_"))
-    outputs = _combine(items.ids, *((picked[0], None) if as_logits else (None, picked[0])), *picked[1:], expected)
+    outputs = _combine(
+        items.ids, *((picked[0], None) if as_logits else (None, picked[0])), *picked[1:], expected
+    )
     assert outputs
     names = [header.partition("_")[2] for header in score_columns]
     if len(names) == 1:
         if names != ["1"]:
-            raise InputError(f"{table.path} has scores only for the class {names[0]!r}. Add a column for each class.")
+            raise InputError(
+                f"{table.path} has scores only for the class {names[0]!r}. Add a column for each class."
+            )
         names = ["0", "1"]
     return replace(outputs, class_names=names or None)
 
@@ -162,7 +172,9 @@ def _rows_of_items(table: Table, items: Items, has_output: Objects) -> Ints:
         readings += [(name, str, items.ids), (name, _tidy, items.ids)]
         if isinstance(items.pictures, list):
             for root in (table.path.parent, Path()):
-                readings.append((name, lambda path, root=root: os.path.abspath(root / _tidy(path)), items.pictures))  # type: ignore[misc]
+                readings.append(
+                    (name, lambda path, root=root: os.path.abspath(root / _tidy(path)), items.pictures)
+                )  # type: ignore[misc]
     best: tuple[list[str], Ints] | None = None
     for name, spell, wanted in readings:
         keys = table.keys(name)
@@ -195,7 +207,11 @@ def _tidy(key: str) -> str:
 
 
 def _is_readable(items: Items, position: int) -> bool:
-    if items.embeddings is not None or items.pictures is None or (picture := items.pictures[position]) is None:
+    if (
+        items.embeddings is not None
+        or items.pictures is None
+        or (picture := items.pictures[position]) is None
+    ):
         return True
     try:
         decode(picture)

@@ -26,7 +26,10 @@ _BLOCK = 2048
 def _tilts() -> Floats:
     """(bins, bets): each bets that a share of the items now crowds toward one end."""
     edges = np.linspace(0, 1, _BINS + 1)
-    low = [1 - share + share * _BINS * np.diff(edges**power) for share, power in ((0.12, 0.25), (0.5, 0.35), (1, 0.65), (1, 0.85))]
+    low = [
+        1 - share + share * _BINS * np.diff(edges**power)
+        for share, power in ((0.12, 0.25), (0.5, 0.35), (1, 0.65), (1, 0.85))
+    ]
     return np.column_stack([*low, *(tilt[::-1] for tilt in low[1:])])
 
 
@@ -46,7 +49,11 @@ class Ranker:
         self._keys = np.sort(self._keys_of(self._ordered, np.random.default_rng(1).random(len(reference))))
 
     def _keys_of(self, values: Floats, noise: Floats) -> Floats:
-        return np.searchsorted(self._ordered, values, "left") + np.searchsorted(self._ordered, values, "right") + noise
+        return (
+            np.searchsorted(self._ordered, values, "left")
+            + np.searchsorted(self._ordered, values, "right")
+            + noise
+        )
 
     def bins(self, values: Floats, noise: Floats) -> Ints:
         """`noise`, uniform in [0, 1), breaks ties, which makes the odds exact for classes and flags too."""

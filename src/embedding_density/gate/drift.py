@@ -18,7 +18,14 @@ _SMALL_BATCH = 20
 # Two samples of this size already show a shift of a fraction of a percent.
 _LARGEST_SAMPLE = 10_000
 # How the false alarms are divided. A few unseen items are the hardest thing to notice.
-_SHARES = {"unseen": 0.65, "familiarity": 0.05, "top_probability": 0.1, "confidence": 0.05, "acceptance": 0.05, "class_mix": 0.1}
+_SHARES = {
+    "unseen": 0.65,
+    "familiarity": 0.05,
+    "top_probability": 0.1,
+    "confidence": 0.05,
+    "acceptance": 0.05,
+    "class_mix": 0.1,
+}
 
 
 def check_alpha(alpha: float) -> None:
@@ -34,7 +41,9 @@ def drift_of_batch(spec: GateSpec, interpreter: Interpreter, observer: Observer,
     signals, reference = read_signals(spec, interpreter, observed), spec.reference.signals
     _check_size(len(observed), readable, len(spec.reference.correct), alpha)
     p_values = compare(reference, signals, alpha)
-    findings = [finding(name, p, alpha, reference, signals, spec.classes.spelled) for name, p in p_values.items()]
+    findings = [
+        finding(name, p, alpha, reference, signals, spec.classes.spelled) for name, p in p_values.items()
+    ]
     p_value = min(p_values.values())
     return Drift(
         drifted=p_value <= alpha,
@@ -74,7 +83,9 @@ def compare(reference: Signals, batch: Signals, alpha: float) -> dict[str, float
     random = np.random.default_rng(0)
     sizes = [len(signals["density"]) for signals in (reference, batch)]
     samples = [
-        rows_of(signals, random.choice(size, _LARGEST_SAMPLE, replace=False)) if size > _LARGEST_SAMPLE else signals
+        rows_of(signals, random.choice(size, _LARGEST_SAMPLE, replace=False))
+        if size > _LARGEST_SAMPLE
+        else signals
         for signals, size in zip((reference, batch), sizes, strict=True)
     ]
     pooled, boundary = joined(*samples), len(samples[0]["density"])
@@ -83,7 +94,13 @@ def compare(reference: Signals, batch: Signals, alpha: float) -> dict[str, float
     sample = np.arange(boundary, total) if batch_is_smaller else np.arange(boundary)
     statistics = _statistics(pooled, sign=1 if batch_is_smaller else -1)
     shares = np.array([_SHARES[name] for name in statistics])
-    p_values = dict(zip(statistics, adjusted_p_values(list(statistics.values()), shares, sample, total, alpha).tolist(), strict=True))
+    p_values = dict(
+        zip(
+            statistics,
+            adjusted_p_values(list(statistics.values()), shares, sample, total, alpha).tolist(),
+            strict=True,
+        )
+    )
     p_values["familiarity"] = min(p_values["familiarity"], p_values.pop("unseen"))
     return p_values
 
@@ -95,7 +112,12 @@ def _statistics(pooled: Signals, sign: int) -> dict[str, Statistic]:
     strangeness = -np.log(rankdata(typicality(pooled, pooled, with_logits=True)) / total)
     strangeness -= strangeness.mean()
     statistics: dict[str, Statistic] = {"unseen": lambda draws: sign * strangeness[draws].sum(axis=1)}
-    shifts = {"familiarity": "density", "top_probability": "top_probability", "confidence": "confidence", "acceptance": "accepted"}
+    shifts = {
+        "familiarity": "density",
+        "top_probability": "top_probability",
+        "confidence": "confidence",
+        "acceptance": "accepted",
+    }
     statistics |= {name: _rank_shift(pooled[signal]) for name, signal in shifts.items() if signal in pooled}
     if "predicted" in pooled:
         statistics["class_mix"] = _chi_square(pooled["predicted"])

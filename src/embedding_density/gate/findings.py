@@ -25,7 +25,9 @@ class Finding:
     description: str
 
 
-def finding(signal: str, p_value: float, alpha: float, reference: Signals, batch: Signals, classes: list[str]) -> Finding:
+def finding(
+    signal: str, p_value: float, alpha: float, reference: Signals, batch: Signals, classes: list[str]
+) -> Finding:
     if signal == "class_mix":
         before, after, text = _class_mix(reference["predicted"], batch["predicted"], classes)
     elif signal == "familiarity":
@@ -34,9 +36,13 @@ def finding(signal: str, p_value: float, alpha: float, reference: Signals, batch
         before, after = float(reference["accepted"].mean()), float(batch["accepted"].mean())
         text = f"The acceptance rate {_verb(before, after)} from {before:.1%} to {after:.1%}."
     else:
-        subject = "The gate's confidence" if signal == "confidence" else "The classifier's own top probability"
+        subject = (
+            "The gate's confidence" if signal == "confidence" else "The classifier's own top probability"
+        )
         before, after = float(np.median(reference[signal])), float(np.median(batch[signal]))
-        digits = next((digits for digits in range(3, 9) if f"{before:.{digits}g}" != f"{after:.{digits}g}"), 3)
+        digits = next(
+            (digits for digits in range(3, 9) if f"{before:.{digits}g}" != f"{after:.{digits}g}"), 3
+        )
         text = f"{subject} {_verb(before, after)} from a median of {before:.{digits}g} to {after:.{digits}g}."
     direction = "up" if after > before else "down" if after < before else "level"
     return Finding(signal, p_value <= alpha, p_value, direction, before, after, text)

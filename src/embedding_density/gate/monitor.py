@@ -48,7 +48,9 @@ class Monitor:
         check_share("alpha", alpha)
         self._gate, self.alpha = gate, alpha
         self._path = None if state is None else Path(state)
-        self._rankers = {name: Ranker(values) for name, values in self._watched(gate.spec.reference.signals).items()}
+        self._rankers = {
+            name: Ranker(values) for name, values in self._watched(gate.spec.reference.signals).items()
+        }
         self._state = MonitorState(
             gate=gate.id,
             seen=np.empty(0, np.uint64),
@@ -140,7 +142,9 @@ class Monitor:
             reaches = np.concatenate([state.radii, reach[rows]])
             leads = group_leaders(vectors, reaches, settled) == np.arange(len(vectors))
             is_new[rows] = leads[settled:]
-            state.vectors, state.radii = (array[leads][-NEAR_DUPLICATE_WINDOW:] for array in (vectors, reaches))
+            state.vectors, state.radii = (
+                array[leads][-NEAR_DUPLICATE_WINDOW:] for array in (vectors, reaches)
+            )
         return is_new
 
     def _watched(self, signals: Signals) -> Signals:
@@ -161,7 +165,11 @@ class Monitor:
                 state.bettors[name] = Bettor.fresh(len(self._gate.spec.reference.correct))
             state.bettors[name].update(self._rankers[name].bins(values, random.random(size)))
         state.counted += size
-        earlier = state.recent_signals if state.recent_signals.keys() == signals.keys() else rows_of(signals, slice(0))
+        earlier = (
+            state.recent_signals
+            if state.recent_signals.keys() == signals.keys()
+            else rows_of(signals, slice(0))
+        )
         state.recent_signals = rows_of(joined(earlier, signals), slice(-_DESCRIBED_ITEMS, None))
         if state.alarm is None and min(self._p_values(state).values()) <= self.alpha:
             state.alarm = Alarm(at=state.counted, findings=self._findings(state))

@@ -23,7 +23,9 @@ def settle_classes(
     if outputs.scores is not None:
         width = outputs.scores.shape[1]
         if given and len(given) != width:
-            raise InputError(f"There are {len(given):,} class names for {width:,} outputs. Give one name for each.")
+            raise InputError(
+                f"There are {len(given):,} class names for {width:,} outputs. Give one name for each."
+            )
         names = given or outputs.class_names
         classes = Classes.of_outputs(width, names, [*labels, *index.classes], named_by_user=bool(given))
     elif given:
@@ -31,7 +33,9 @@ def settle_classes(
     else:
         assert outputs.predictions is not None
         classes = Classes.of_predictions(outputs.predictions, index.classes)
-    predictable = range(len(classes)) if outputs.scores is not None else classes.codes(set(outputs.predictions))  # type: ignore[arg-type]
+    predictable = (
+        range(len(classes)) if outputs.scores is not None else classes.codes(set(outputs.predictions))
+    )  # type: ignore[arg-type]
     if not np.isin(classes.codes(labels), [code for code in predictable if code >= 0]).any():
         shown = classes.names if outputs.scores is not None else sorted(set(outputs.predictions))  # type: ignore[arg-type]
         raise InputError(
@@ -41,7 +45,9 @@ def settle_classes(
     if only_base_classes:
         classes = _restricted(classes, sorted(set(base_codes[base_codes >= 0].tolist())), outputs)
     elif index.classes and (base_codes < 0).all():
-        warn(f"No label of the base set ({some(index.classes)}) matches a class, so its items cannot vote. {_REMEDY}")
+        warn(
+            f"No label of the base set ({some(index.classes)}) matches a class, so its items cannot vote. {_REMEDY}"
+        )
     return classes.spelled_as(labels, index.classes, integer=items.integer_labels)
 
 

@@ -41,7 +41,9 @@ class Observed:
             return self
         digests = self.digests and [self.digests[row] for row in at]
         outputs = self.outputs and self.outputs.take(at)
-        return Observed(self.positions[at], self.vectors[at], digests, self.rows[at], self.distances[at], outputs)
+        return Observed(
+            self.positions[at], self.vectors[at], digests, self.rows[at], self.distances[at], outputs
+        )
 
 
 @dataclass
@@ -69,10 +71,14 @@ class Observer:
                 continue
             outputs = self.given and self.given.take(chunk.positions)
             if chunk.logits is not None:
-                outputs = from_scores(chunk.logits, "logits", [self.items.ids[at] for at in chunk.positions], self.expected)
+                outputs = from_scores(
+                    chunk.logits, "logits", [self.items.ids[at] for at in chunk.positions], self.expected
+                )
                 self.expected = outputs.kind
             found = self.index.search_prepared(chunk.vectors, neighbors)
-            yield Observed(chunk.positions, chunk.vectors, chunk.digests, found.rows, found.distances, outputs)
+            yield Observed(
+                chunk.positions, chunk.vectors, chunk.digests, found.rows, found.distances, outputs
+            )
 
     def whole(self, neighbors: int) -> Observed:
         parts = list(self.chunks(neighbors))
@@ -104,7 +110,9 @@ class Interpreter:
         self.base_has_votes = len(extra) < len(codes)
         codes[extra] = len(classes) + np.arange(len(extra))
         self._base_codes = np.append(codes, -1)[index.class_numbers]
-        self.spelled = np.array([*classes.spelled, *(index.classes[number] for number in extra)], dtype=object)
+        self.spelled = np.array(
+            [*classes.spelled, *(index.classes[number] for number in extra)], dtype=object
+        )
 
     def evidence(self, observed: Observed) -> Evidence:
         voters = self._base_codes[observed.rows] if self.base_has_votes else None
@@ -135,15 +143,21 @@ class Interpreter:
     def _in_class_order(self, outputs: Outputs) -> Floats:
         classes, logits = self._classes, outputs.logits()
         if outputs.class_names:
-            column_of = {code: column for column, code in enumerate(classes.codes(outputs.class_names).tolist())}
+            column_of = {
+                code: column for column, code in enumerate(classes.codes(outputs.class_names).tolist())
+            }
             missing = [name for code, name in enumerate(classes.spelled) if code not in column_of]
             if missing:
-                raise InputError(f"The predictions have no score for the classes {some(missing)}. Add their columns.")
+                raise InputError(
+                    f"The predictions have no score for the classes {some(missing)}. Add their columns."
+                )
         allowed = {classes.width, len(classes)} if outputs.class_names else {classes.width}
         if logits.shape[1] not in allowed:
             raise InputError(
                 f"The classifier has {logits.shape[1]:,} outputs here, but {classes.width:,} classes were expected. "
                 "Use the classifier that the gate was calibrated with, or calibrate again."
             )
-        columns = [column_of[code] for code in range(len(classes))] if outputs.class_names else classes.columns
+        columns = (
+            [column_of[code] for code in range(len(classes))] if outputs.class_names else classes.columns
+        )
         return logits if columns == list(range(logits.shape[1])) else logits[:, columns]

@@ -12,7 +12,9 @@ from ..scores.logits import energy
 Signals = dict[str, Any]
 
 
-def signals_of(evidence: Evidence, kind: Kind | None, confidence: Floats | None, accepted: Bools | None) -> Signals:
+def signals_of(
+    evidence: Evidence, kind: Kind | None, confidence: Floats | None, accepted: Bools | None
+) -> Signals:
     """One array for each signal that the evidence allows."""
     signals = {
         "density": evidence.density,

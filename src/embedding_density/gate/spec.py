@@ -24,7 +24,11 @@ _LONGEST_LIST = 16
 def _pack(array: Any) -> Any:
     if array.size <= _LONGEST_LIST and array.dtype == np.float64:
         return array.tolist()
-    return {"type": array.dtype.str, "shape": array.shape, "base64": base64.b64encode(array.tobytes()).decode()}
+    return {
+        "type": array.dtype.str,
+        "shape": array.shape,
+        "base64": base64.b64encode(array.tobytes()).decode(),
+    }
 
 
 def _unpack(value: Any) -> Any:

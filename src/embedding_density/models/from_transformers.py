@@ -38,10 +38,16 @@ def load_processor(folder: Path) -> tuple[Callable[[Image.Image], torch.Tensor],
     """The folder's own preprocessing, a description of it, and the size that it resizes to."""
     config = folder / "preprocessor_config.json"
     if not config.exists() and not (folder / "processor_config.json").exists():
-        raise InputError(f"{config} is missing, and preprocessing is never guessed. Save the model's own there")
+        raise InputError(
+            f"{config} is missing, and preprocessing is never guessed. Save the model's own there"
+        )
     names_its_class = not config.exists() or any(key.endswith("_type") for key in read_json(config))
     with quiet():
-        if names_its_class or (folder / "config.json").exists() and "model_type" in read_json(folder / "config.json"):
+        if (
+            names_its_class
+            or (folder / "config.json").exists()
+            and "model_type" in read_json(folder / "config.json")
+        ):
             processor = transformers.AutoImageProcessor.from_pretrained(folder, **_LOCAL)
         else:
             processor = _plain_processor(config)

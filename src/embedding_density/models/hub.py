@@ -10,7 +10,9 @@ from ..errors import InputError, first_line
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 _WEIGHT_PATTERNS = ("model*.safetensors", "pytorch_model*.bin")
-_KINDS = "a Hugging Face id such as facebook/dinov2-small, a model's folder, torchvision/NAME or an .onnx file"
+_KINDS = (
+    "a Hugging Face id such as facebook/dinov2-small, a model's folder, torchvision/NAME or an .onnx file"
+)
 
 
 def model_folder(name: str) -> Path:

@@ -50,11 +50,17 @@ def write_report(gate: Gate, result: Decisions | Evaluation | Drift, path: PathL
     else:
         title, sections = "What the gate decided", _decisions(gate, result)
     pages = Environment(
-        loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     pages.filters["base64"] = lambda content: base64.b64encode(content).decode()
     with replacing(path) as scratch:
-        scratch.write_text(pages.get_template("page.html").render(title=title, gate=gate.spec, sections=sections), "utf-8")
+        scratch.write_text(
+            pages.get_template("page.html").render(title=title, gate=gate.spec, sections=sections), "utf-8"
+        )
 
 
 def _about(gate: Gate) -> Section:
@@ -63,12 +69,20 @@ def _about(gate: Gate) -> Section:
 
 def _ranking(gate: Gate, evaluation: Evaluation, title: str) -> Section:
     spec = gate.spec
-    drawn = {"Accuracy against coverage": plots.accuracy_against_coverage(evaluation, spec.certificate and spec.certificate.max_error)}
+    drawn = {
+        "Accuracy against coverage": plots.accuracy_against_coverage(
+            evaluation, spec.certificate and spec.certificate.max_error
+        )
+    }
     if gate.method == "fused":
         outcomes = evaluation.outcomes
-        drawn["Reliability: does the confidence mean what it says?"] = plots.reliability(outcomes.confidence, outcomes.correct)
+        drawn["Reliability: does the confidence mean what it says?"] = plots.reliability(
+            outcomes.confidence, outcomes.correct
+        )
     if len(spec.ncg_by_neighbors):
-        drawn["The paper's rule alone: NCG against N, at calibration"] = plots.ncg_against_neighbors(spec.ncg_by_neighbors)
+        drawn["The paper's rule alone: NCG against N, at calibration"] = plots.ncg_against_neighbors(
+            spec.ncg_by_neighbors
+        )
     legend = "Higher NCG and lower AURC and AUGRC mean that mistakes rank lower."
     return Section(title, [legend], table=words.baselines(spec, evaluation), plots=drawn)
 
@@ -111,11 +125,20 @@ def _decisions(gate: Gate, decided: Decisions) -> list[Section]:
 
 def _evaluation(gate: Gate, evaluation: Evaluation) -> list[Section]:
     decided, labels, mistakes = evaluation.decisions, evaluation.labels, evaluation.accepted_mistakes
-    sections = [Section("", [words.outcome(evaluation)]), _about(gate), _ranking(gate, evaluation, "Ranking the mistakes")]
+    sections = [
+        Section("", [words.outcome(evaluation)]),
+        _about(gate),
+        _ranking(gate, evaluation, "Ranking the mistakes"),
+    ]
     if decided is not None and labels is not None:
         sections += _pictures(galleries.of_decisions(gate.index, decided, labels, mistakes))
         listed = [
-            [decided.id[row], str(decided.prediction[row]), labels[row] or "", f"{decided.confidence[row]:.3f}"]
+            [
+                decided.id[row],
+                str(decided.prediction[row]),
+                labels[row] or "",
+                f"{decided.confidence[row]:.3f}",
+            ]
             for row in mistakes[np.argsort(-decided.confidence[mistakes])[:_LISTED_ROWS]]
         ]
         if listed:
@@ -137,13 +160,27 @@ def _drift(gate: Gate, result: Drift) -> list[Section]:
     table = [
         ["signal", "moved", "p", "before and after"],
         *(
-            [found.signal.replace("_", " "), "yes" if found.moved else "no", f"{found.p_value:.2g}", found.description]
+            [
+                found.signal.replace("_", " "),
+                "yes" if found.moved else "no",
+                f"{found.p_value:.2g}",
+                found.description,
+            ]
             for found in result.findings
         ),
     ]
     return [
         Section("", details, verdict) if result.drifted else Section("", [verdict, *details]),
-        Section("What was watched", ["Each p-value allows for all the signals together."], None, table, drawn, wordy=True),
-        *_pictures([galleries.of_unfamiliar(gate.index, result.most_unfamiliar)] if result.most_unfamiliar else []),
+        Section(
+            "What was watched",
+            ["Each p-value allows for all the signals together."],
+            None,
+            table,
+            drawn,
+            wordy=True,
+        ),
+        *_pictures(
+            [galleries.of_unfamiliar(gate.index, result.most_unfamiliar)] if result.most_unfamiliar else []
+        ),
         _about(gate),
     ]

@@ -42,11 +42,21 @@ def rule(spec: GateSpec) -> list[str]:
         ]
     if own.lowest_density is not None:
         refused = (spec.reference.signals["density"] < own.lowest_density).mean()
-        beyond = f"all but {percent(refused)} of the calibration items" if refused else "every calibration item"
-        sentences.append(f"However sure the classifier is, it refuses what lies further from the base set than {beyond}.")
+        beyond = (
+            f"all but {percent(refused)} of the calibration items" if refused else "every calibration item"
+        )
+        sentences.append(
+            f"However sure the classifier is, it refuses what lies further from the base set than {beyond}."
+        )
     if own.always_review:
-        sentences.append(f"It never accepts {some((spec.classes.spelled[code] for code in own.always_review), 20)}.")
-    promise = spec.certificate.statement if spec.certificate else "It was set by coverage, and promises no error rate."
+        sentences.append(
+            f"It never accepts {some((spec.classes.spelled[code] for code in own.always_review), 20)}."
+        )
+    promise = (
+        spec.certificate.statement
+        if spec.certificate
+        else "It was set by coverage, and promises no error rate."
+    )
     return [*sentences, promise]
 
 
@@ -130,7 +140,9 @@ def drift(result: Drift) -> list[str]:
     if "predicted" not in result.signals and result.signals:
         sentences.append("Only familiarity was watched, because the classifier's outputs were not given.")
     if result.drifted:
-        sentences.append("What the gate was calibrated to may no longer hold. Audit it, or calibrate it again.")
+        sentences.append(
+            "What the gate was calibrated to may no longer hold. Audit it, or calibrate it again."
+        )
     return sentences
 
 
@@ -146,6 +158,13 @@ def audit(result: Audit) -> list[str]:
     if result.verdict == "holds":
         return [measured, f"The certificate holds: the error is at most {target}."]
     if result.verdict == "violated":
-        return [measured, f"The certificate is violated: the error is above {target}. Calibrate again on recent items."]
-    more = f"About {result.more_labels:,} more should settle it." if result.more_labels else "The error lies too near it for more to help."
+        return [
+            measured,
+            f"The certificate is violated: the error is above {target}. Calibrate again on recent items.",
+        ]
+    more = (
+        f"About {result.more_labels:,} more should settle it."
+        if result.more_labels
+        else "The error lies too near it for more to help."
+    )
     return [measured, f"Too few labels to tell whether the error is above or below {target}. {more}"]

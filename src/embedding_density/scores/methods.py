@@ -47,5 +47,7 @@ METHODS = {
         lambda evidence, _: evidence.margin,
         lambda evidence: "logits or probabilities for every class" if evidence.margin is None else None,
     ),
-    "density": Method("minus the distance to the N-th nearest base item", paper_rule.score, fit=paper_rule.fit),
+    "density": Method(
+        "minus the distance to the N-th nearest base item", paper_rule.score, fit=paper_rule.fit
+    ),
 }

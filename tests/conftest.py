@@ -1,0 +1,109 @@
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from worlds import COLORS, paint
+
+from embedding_density.cli import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="Count a skipped test as a failure.")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome = "failed"
+    return report
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "EMBEDDING_DENSITY_DATA" not in os.environ:
+        pytest.skip("EMBEDDING_DENSITY_DATA names no data folder")
+    return Path(os.environ["EMBEDDING_DENSITY_DATA"])
+
+
+@pytest.fixture(scope="session")
+def small_embedder(tmp_path_factory):
+    """DINOv2's architecture with a few random weights: real code, quick to run."""
+    import torch
+    import transformers
+
+    folder = tmp_path_factory.mktemp("embedder")
+    torch.manual_seed(0)
+    config = transformers.Dinov2Config(
+        hidden_size=32, num_hidden_layers=2, num_attention_heads=2, image_size=56, initializer_range=0.1
+    )
+    transformers.Dinov2Model(config).save_pretrained(folder)
+    transformers.BitImageProcessor(size={"shortest_edge": 32}, crop_size=28).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def color_classifier(tmp_path_factory):
+    """A transformers model that has learned to tell the colors apart."""
+    import numpy as np
+    import torch
+    import transformers
+
+    folder = tmp_path_factory.mktemp("classifier")
+    torch.manual_seed(0)
+    config = transformers.ResNetConfig(
+        embedding_size=8, hidden_sizes=[8], depths=[1], layer_type="basic", id2label=dict(enumerate(COLORS))
+    )
+    model = transformers.ResNetForImageClassification(config)
+    processor = transformers.ViTImageProcessor(size={"height": 16, "width": 16})
+    random = np.random.default_rng(0)
+    pixels = processor([paint(color, random) for color in COLORS * 20], return_tensors="pt")["pixel_values"]
+    optimizer = torch.optim.Adam(model.parameters(), 0.02)
+    for _ in range(40):
+        optimizer.zero_grad()
+        model(pixel_values=pixels, labels=torch.arange(60) % 3).loss.backward()
+        optimizer.step()
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return str(folder)
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    def refused(self, *words):
+        """Exit 2, nothing on stdout, and one message that holds these words."""
+        assert (self.code, self.out) == (2, "")
+        assert self.err.count("error: ") == 1
+        assert "Traceback" not in self.err
+        for word in words:
+            assert word in self.err
+        return True
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs a command in this process, from an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main([str(argument) for argument in arguments])
+        return Outcome(ended.value.code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def command():
+    return [sys.executable, "-m", "embedding_density"]

@@ -1,0 +1,115 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
+
+from embedding_density import Index, InputError
+from embedding_density.search import exact
+
+METRICS = ["cosine", "euclidean"]
+
+
+@pytest.fixture(params=[torch.float32, torch.bfloat16, torch.float16], ids=str)
+def precision(request, monkeypatch):
+    """Every processor can run each precision, if slowly."""
+    monkeypatch.setattr(exact, "fastest_dtype", lambda device: request.param)
+
+
+def brute_force(index, queries):
+    return cdist(
+        np.asarray(queries, np.float32).astype(np.float64), index.vectors.astype(np.float64), index.metric
+    )
+
+
+def assert_exact(index, queries, k):
+    found, true = index.search(queries, k), brute_force(index, queries)
+    nearest = np.sort(true, axis=1)[:, :k]
+    tolerance = {"rtol": 2e-6, "atol": 2e-7 * np.sqrt(nearest.max()) + 1e-12}
+    np.testing.assert_allclose(np.take_along_axis(true, found.rows, axis=1), nearest, **tolerance)
+    np.testing.assert_allclose(found.distances, nearest, **tolerance)
+    assert all(len(set(rows)) == k for rows in found.rows.tolist())
+
+
+def layouts(name, random):
+    noise = random.normal(size=(10_040, 24))
+    if name == "tight":
+        return 5 * random.normal(size=24) + 0.02 * noise
+    if name == "sorted by class":
+        return np.sort(random.integers(0, 4, len(noise)))[:, None] * 4 * random.normal(size=24) + noise + 1
+    return noise + (1000 if name == "far from the origin" else 0)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("layout", ["spread", "tight", "sorted by class", "far from the origin"])
+def test_agrees_with_float64_brute_force(metric, layout, precision):
+    random = np.random.default_rng(0)
+    points = layouts(layout, random)
+    is_query = np.arange(len(points)) % 251 == 0
+    index = Index.from_embeddings(points[~is_query], metric=metric)
+    for k in (1, 20, 700):
+        assert_exact(index, points[is_query], k)
+    assert_exact(index, points[:1], 20)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_ties_go_to_the_earlier_row(metric, precision):
+    distinct = np.random.default_rng(0).normal(size=(3, 16))
+    index = Index.from_embeddings(np.tile(distinct, (5000, 1)), metric=metric)
+    assert index.search(distinct, 50).rows.tolist() == [list(range(first, 150, 3)) for first in range(3)]
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_an_answer_does_not_depend_on_the_batch(metric, precision):
+    random = np.random.default_rng(0)
+    index, queries = (
+        Index.from_embeddings(random.normal(size=(600, 48)), metric=metric),
+        random.normal(size=(1100, 48)),
+    )
+    together = index.search(queries, 7)
+    for row in (0, 1050):
+        alone = index.search(queries[row], 7)
+        assert alone.rows[0].tolist() == together.rows[row].tolist()
+        assert alone.distances[0].tolist() == together.distances[row].tolist()
+
+
+@given(st.integers(1, 70), st.integers(1, 5), st.sampled_from(METRICS), st.integers(0, 99))
+def test_small_sets_full_of_ties(size, dimensions, metric, seed):
+    random = np.random.default_rng(seed)
+    base, queries = (random.choice([-1.0, 1.0, 2.0], (rows, dimensions)) for rows in (size, 3))
+    index = Index.from_embeddings(base, metric=metric)
+    assert_exact(index, queries, int(random.integers(1, size + 1)))
+
+
+def test_three_points_worked_on_paper():
+    found = Index.from_embeddings([[1, 0], [0, 2], [-3, 0]], ids=["east", "north", "west"]).search(
+        [[4, 3]], k=3
+    )
+    assert found.ids.tolist() == [["east", "north", "west"]]
+    assert found.distances[0] == pytest.approx([0.2, 0.4, 1.8])
+
+
+def test_the_callers_arrays_are_left_alone():
+    base = np.random.default_rng(0).normal(size=(50, 8)).astype(np.float32)
+    kept = base.copy()
+    for metric in METRICS:
+        index = Index.from_embeddings(base, metric=metric)
+        first = index.search(base, 3).distances
+        assert (index.search(base, 3).distances == first).all()
+    assert (base == kept).all()
+
+
+@pytest.mark.parametrize(
+    ("queries", "k", "cause"),
+    [
+        ([[1, 2, 3]], 1, "3 dimensions"),
+        ([[1, np.nan]], 1, "NaN"),
+        ([[0, 0]], 1, "zeros"),
+        ([[1, 2]], 3, "only 2 items"),
+        ([[1, 2]], 0, "at least 1"),
+    ],
+)
+def test_bad_input(queries, k, cause):
+    with pytest.raises(InputError, match=cause):
+        Index.from_embeddings(np.eye(2)).search(queries, k)

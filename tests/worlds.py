@@ -1,0 +1,92 @@
+"""Made-up data whose truth is known."""
+
+import csv
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from embedding_density import Gate, Index
+
+COLORS = ["blue", "green", "red"]
+_TINTS = {"red": (190, 70, 70), "green": (70, 190, 70), "blue": (70, 70, 190), "grey": (128, 128, 128)}
+
+
+def paint(color, random, size=40):
+    blotches = np.array(_TINTS[color]) + random.normal(0, 50, (5, 5, 3))
+    return Image.fromarray(blotches.clip(0, 255).astype(np.uint8)).resize((size, size), Image.BICUBIC)
+
+
+def paint_folder(folder, each, seed, colors=COLORS):
+    random = np.random.default_rng(seed)
+    for color in colors:
+        (folder / color).mkdir(parents=True, exist_ok=True)
+        for number in range(each):
+            paint(color, random).save(folder / color / f"{seed}-{number:03}.png")
+    return folder
+
+
+def pixels_as_embeddings(images):
+    return np.stack([np.asarray(image.resize((4, 4)), float).ravel() - 128 for image in images])
+
+
+def read_csv(path):
+    with open(path, newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+@dataclass
+class Sample:
+    x: np.ndarray
+    y: np.ndarray
+    z: np.ndarray
+
+    def __getitem__(self, rows):
+        return Sample(self.x[rows], self.y[rows], self.z[rows])
+
+    def __add__(self, other):
+        return Sample(
+            *(np.concatenate(pair) for pair in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
+    @property
+    def correct(self):
+        return self.z.argmax(axis=1) == self.y
+
+    def save(self, path, **more):
+        np.savez(path, embeddings=self.x, labels=self.y, logits=self.z, **more)
+        return path
+
+
+class World:
+    """Gaussian classes. The embedder and the classifier see each item through their own noise."""
+
+    def __init__(self, classes=6, dimensions=32, apart=3.5, skill=2.6, shares=None, seed=0):
+        self.random = np.random.default_rng(seed)
+        self.classes, self.skill, self.shares = classes, skill, shares
+        centers = self.random.normal(size=(classes + 20, dimensions))
+        self.centers = apart * centers / np.linalg.norm(centers, axis=1, keepdims=True)
+
+    def draw(self, size, labels=None):
+        y = (
+            self.random.choice(self.classes, size, p=self.shares)
+            if labels is None
+            else np.resize(labels, size)
+        )
+        x = self.centers[y] + self.random.normal(size=(size, self.centers.shape[1]))
+        z = self.skill * (
+            self.skill * (y[:, None] == np.arange(self.classes))
+            + self.random.normal(size=(size, self.classes))
+        )
+        return Sample(x.astype(np.float32), y, z)
+
+    def unseen(self, size):
+        return self.draw(size, self.classes + np.arange(20))
+
+    def index(self, size=1500, **options):
+        base = self.draw(size)
+        return Index.from_embeddings(base.x, labels=base.y, **options)
+
+    def gate(self, size=600, index=None, **options):
+        val = self.draw(size)
+        return Gate.calibrate(index or self.index(), val.x, labels=val.y, logits=val.z, **options)
