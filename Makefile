@@ -22,5 +22,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -e ".[onnx,dev,benchmarks]"
+	$(BIN)/python -m pip install -e ".[onnx,dev]"
 	touch $@ .venv/.installed

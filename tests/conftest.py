@@ -1,5 +1,4 @@
 import os
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -102,8 +101,3 @@ def cli(capsys, tmp_path, monkeypatch):
         return Outcome(ended.value.code, *capsys.readouterr())
 
     return run
-
-
-@pytest.fixture(scope="session")
-def command():
-    return [sys.executable, "-m", "embedding_density"]

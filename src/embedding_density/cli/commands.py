@@ -51,8 +51,9 @@ def demo(
 
     from ..demo import prepare
 
-    say(f"Writing the images to {output}, and training a small classifier on them.")
-    for arguments in prepare(output):
+    steps = prepare(output)
+    say(f"Wrote images of digits to {output}, and trained a small classifier on 0 to 6. 7, 8 and 9 are new to it.")
+    for arguments in steps:
         arguments += ["--device", device] if device else []
         say(f"\n$ embedding-density {shlex.join(arguments)}")
         app(arguments, standalone_mode=False)

@@ -17,8 +17,9 @@ from ..scores.vote import VOTERS
 from .choosing import Choice, Goal, choose
 from .class_order import check_class_order
 from .grouping import first_of_groups, in_base_set
+from .interpreting import Interpreter
 from .naming import warn_of_unknown_labels
-from .observing import Interpreter, Observed, Observer
+from .observing import Observed, Observer
 from .signals import signals_of
 from .spec import Certificate, GateSpec, IndexPin, Reference, Rule
 
@@ -40,7 +41,8 @@ def calibrate(
     notes: list[str] = []
     observed = _usable(observer, observer.whole(min(len(index), max(max_neighbors, VOTERS))), notes)
     goal.check_enough(len(observed))
-    interpreter = Interpreter(index, classes)
+    interpreter = Interpreter(index, classes, None)
+    interpreter.fit_probe()
     evidence = interpreter.evidence(observed)
     assert evidence.predicted is not None
     assert observed.outputs is not None
@@ -80,6 +82,7 @@ def calibrate(
             always_review=reviewed,
         ),
         classes=classes,
+        probe=interpreter.probe,
         ncg_by_neighbors=_gains(choice, evidence.distances[:, :max_neighbors], correct),
         reference=Reference(
             signals=signals_of(evidence, observed.outputs.kind, choice.confidence, accepted),

@@ -94,10 +94,7 @@ def choose(goal: Goal, evidence: Evidence, correct: Bools, allowed: Bools, max_n
     fitting, judging = _split(goal, len(evidence))
     parameters, scores = {}, {}
     for name in names:
-        method = METHODS[name]
-        fitted = method.fit(evidence, fitting, correct[fitting], max_neighbors) if method.fit else {}
-        parameters[name] = method.rescale(evidence, fitted, correct) if method.rescale else fitted
-        scores[name] = method.confidence(evidence, parameters[name])
+        parameters[name], scores[name] = METHODS[name].prepare(evidence, correct, fitting, max_neighbors)
     contest = _Contest(
         goal, {name: values[judging] for name, values in scores.items()}, correct[judging], allowed[judging]
     )

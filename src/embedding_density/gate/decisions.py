@@ -12,7 +12,8 @@ from ..scores.density import familiarity
 from ..scores.evidence import Evidence
 from ..scores.methods import METHODS
 from ..scores.vote import VOTERS
-from .observing import Interpreter, Observed, Observer
+from .interpreting import Interpreter
+from .observing import Observed, Observer
 from .spec import GateSpec, Rule
 
 REASONS = ("unreadable", "unfamiliar", "uncertain", "accepted")

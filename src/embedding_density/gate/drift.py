@@ -7,7 +7,8 @@ from ..arrays import Floats, Ints
 from ..errors import InputError, check_share, count, warn
 from .findings import finding
 from .grouping import first_of_groups
-from .observing import Interpreter, Observer
+from .interpreting import Interpreter
+from .observing import Observer
 from .permutation import Statistic, adjusted_p_values, smallest_p_value
 from .signals import Signals, joined, rows_of, typicality
 from .spec import GateSpec

@@ -22,8 +22,9 @@ from .audit import Audit, audit
 from .choosing import Goal
 from .decisions import Decisions, decide
 from .evaluation import Evaluation, evaluate, on_calibration_set
+from .interpreting import Interpreter
 from .naming import require_labels, settle_classes
-from .observing import Interpreter, Observer
+from .observing import Observer
 from .spec import Certificate, GateSpec, check_gate_output, read_spec, write_spec
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ class Gate:
     def __init__(self, spec: GateSpec, index: Index, classifier: Any = None) -> None:
         self.spec, self.index = spec, index
         self._given_classifier = classifier
-        self.interpreter = Interpreter(index, spec.classes)
+        self.interpreter = Interpreter(index, spec.classes, spec.probe)
 
     @classmethod
     def calibrate(

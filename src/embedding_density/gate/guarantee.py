@@ -8,6 +8,7 @@ share on (Wiens's fallback procedure), so the last threshold is usually tested w
 The scores must have been fixed without the labels that are passed here.
 """
 
+import functools
 import math
 
 import numpy as np
@@ -17,7 +18,7 @@ from ..arrays import Bools, Floats
 from ..metrics.selective import curve
 
 # (coverage, share of the risk). Placed from the number of items alone, never from their labels.
-_STARTS = ((0.2, 0.15), (0.4, 0.65), (0.7, 0.1), (1.0, 0.1))
+_STARTS = ((0.2, 0.3), (0.4, 0.5), (0.7, 0.1), (1.0, 0.1))
 
 
 def fewest_items(max_error: float, risk: float) -> int:
@@ -25,6 +26,7 @@ def fewest_items(max_error: float, risk: float) -> int:
     return math.ceil(math.log(risk) / math.log1p(-max_error))
 
 
+@functools.lru_cache
 def _starts(items: int, max_error: float, risk: float) -> list[tuple[int, float]]:
     """Where each run begins, as a number of accepted items, and the risk that it may spend."""
     (lowest, share), *planned = _STARTS

@@ -69,6 +69,13 @@ class Rule(Record, frozen=True):
     always_review: list[int]
 
 
+class Probe(Record, frozen=True):
+    """A linear classifier fitted on the base set; `codes` are the classes of its columns."""
+
+    weights: Array
+    codes: Array
+
+
 class Certificate(Record, frozen=True):
     max_error: float
     confidence_level: float
@@ -111,13 +118,14 @@ class GateSpec(Record, frozen=True):
     notes: list[str]
     rule: Rule
     classes: Classes
+    probe: Probe | None
     ncg_by_neighbors: Array
     reference: Reference
 
     @cached_property
     def id(self) -> str:
         """The same wherever the gate is kept. It begins with a letter so that spreadsheets leave it alone."""
-        content = self.model_dump_json(include={"certificate", "rule", "classes", "reference"})
+        content = self.model_dump_json(include={"certificate", "rule", "classes", "probe", "reference"})
         return "g" + hashlib.sha256((self.index.fingerprint + content).encode()).hexdigest()[:12]
 
     def info(self) -> dict[str, Any]:

@@ -10,7 +10,8 @@ from ..data.rows import NearestItems
 from ..errors import count, some, warn
 from .decisions import judge, neighbors_needed
 from .findings import Finding
-from .observing import Interpreter, Observed, Observer
+from .interpreting import Interpreter
+from .observing import Observed, Observer
 from .signals import Signals, signals_of
 from .spec import GateSpec
 

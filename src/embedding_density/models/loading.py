@@ -137,7 +137,7 @@ def _sped_up(network: Network, device: torch.device, probe: Floats) -> Model:
     dtype = fastest_dtype(device)
     if dtype != torch.float32:
         reduced = replace(network, module=copy.deepcopy(network.module).to(dtype))
-        if device.type == "cpu":
+        if device.type == "cpu" and torch.ops.mkldnn._is_mkldnn_bf16_supported():
             faster.pack_linear_layers(reduced.module, _cpu_batch_size(dtype) * _TOKENS_AN_IMAGE)
         faster.skip_unused_work(reduced.module)
         model = _place(reduced, device)

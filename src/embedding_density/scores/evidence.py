@@ -1,6 +1,6 @@
 """All that is known of some items when their predictions are judged."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
@@ -24,9 +24,15 @@ class Evidence:
     predicted: Ints | None = None
     logits: Floats | None = None
     stated_confidence: Floats | None = None
+    # The linear probe's logits. Its first columns are those of `logits`.
+    probe: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.distances)
+
+    def take(self, rows: Ints) -> "Evidence":
+        arrays = (getattr(self, field.name) for field in fields(self)[1:])
+        return Evidence(self.metric, *(None if array is None else array[rows] for array in arrays))  # type: ignore[arg-type]
 
     @cached_property
     def density(self) -> Floats:

@@ -1,11 +1,11 @@
-"""The neighbors' vote joined with the classifier's own scores: the chance that a prediction is right.
+"""The base set's opinion joined with the classifier's: the log-odds that a prediction is right.
 
 The score is a weighted sum of log-odds. Its weights are fixed in advance, so that it works with
 no labels at all and every label can go to the certificate. Labels that are spared refine them.
 """
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import logit
 
 from ..arrays import Bools, Floats, Ints
 from . import logits as from_logits
@@ -13,8 +13,8 @@ from .density import DEFAULT_NEIGHBORS
 from .evidence import Evidence, Parameters
 from .logistic import fit_logistic
 
-# Chosen on the validation splits of the three suites in benchmarks/.
-_WEIGHTS = {"vote": 0.6, "classifier": 0.35, "margin": 0.0, "normalized_logit": 0.0, "nearness": 0.0}
+# These constants were chosen on the validation splits of the three suites in benchmarks/.
+_VOTE_WEIGHT, _JOINT_WEIGHT, _CLASSIFIER_IN_JOINT = 0.4, 0.4, 0.8
 # Median leads over the runner-up that are taken at face value. Others are rescaled into this range.
 _USUAL_MARGINS = (2.0, 6.0)
 _STIFFNESS = 4.0
@@ -32,11 +32,17 @@ def _features(evidence: Evidence, parameters: Parameters) -> dict[str, Floats]:
     features = {"nearness": -np.log(spread / parameters["usual_distance"] + 1e-3)}
     if evidence.vote is not None:
         features["vote"] = evidence.vote.log_odds(evidence.predicted)
+    if evidence.probe is not None:
+        features["probe"] = _softened(from_logits.log_odds(evidence.probe, evidence.predicted))
     if evidence.logits is not None and evidence.margin is not None:
         scale = float(parameters["scale"])
         features["classifier"] = _softened(from_logits.log_odds(evidence.logits, evidence.predicted, scale))
         features["margin"] = _softened(evidence.margin * scale)
-        features["normalized_logit"] = from_logits.normalized_logit(evidence.logits, evidence.predicted)
+        if evidence.probe is not None:
+            # The product of the two opinions, which also sees when they share a runner-up.
+            joint = evidence.logits * (_CLASSIFIER_IN_JOINT * scale)
+            joint += float(parameters["trust"]) * evidence.probe[:, : joint.shape[1]]
+            features["joint"] = _softened(from_logits.log_odds(joint, evidence.predicted))
     elif evidence.stated_confidence is not None:
         features["classifier"] = _softened(_stated(evidence.stated_confidence, parameters))
     return features
@@ -68,7 +74,7 @@ def _scales(evidence: Evidence) -> Parameters:
     return {name: np.array(value) for name, value in scales.items()}
 
 
-def _trust_in_vote(evidence: Evidence) -> float:
+def _trust_in_base_set(evidence: Evidence) -> float:
     """From 0 to 1: how far above chance the neighbors agree where the classifier is surest (Cohen's kappa).
 
     An embedder that knows nothing of the classes then adds no noise.
@@ -84,41 +90,29 @@ def _trust_in_vote(evidence: Evidence) -> float:
     return float(np.clip(((favorite == predicted).mean() - chance + 0.01) / (1 - chance + 0.01), 0, 1))
 
 
+def _fixed_weights(names: list[str], trust: float) -> Floats:
+    weights = {"vote": _VOTE_WEIGHT * trust, "joint": _JOINT_WEIGHT}
+    if "joint" not in names:
+        weights |= {"probe": _JOINT_WEIGHT * trust, "classifier": _JOINT_WEIGHT * _CLASSIFIER_IN_JOINT}
+    return np.array([weights.get(name, 0.0) for name in names])
+
+
 def fit(evidence: Evidence, rows: Ints, correct: Bools, max_neighbors: int) -> Parameters:
-    parameters = _scales(evidence)
-    features = _features(evidence, parameters)
-    matrix = np.column_stack([*features.values(), np.ones(len(evidence))])
-    weights = np.array(
-        [*(_WEIGHTS[name] * (_trust_in_vote(evidence) if name == "vote" else 1) for name in features), 0]
-    )
+    parameters = _scales(evidence) | {"trust": np.array(_trust_in_base_set(evidence))}
+    features = _features(evidence.take(rows), parameters)
+    names = [*features, "constant"]
+    weights = _fixed_weights(names, float(parameters["trust"]))
     if len(rows):
+        matrix = np.column_stack([*features.values(), np.ones(len(rows))])
         stiffness = np.append(_STIFFNESS * (matrix[:, :-1].var(axis=0) + 1e-6), 0.01)
-        weights = fit_logistic(matrix[rows], correct.astype(float), weights, stiffness)
+        weights = fit_logistic(matrix, correct.astype(float), weights, stiffness)
     return parameters | {
-        f"weight_{name}": np.array(weight)
-        for name, weight in zip([*features, "constant"], weights, strict=True)
+        f"weight_{name}": np.array(weight) for name, weight in zip(names, weights, strict=True)
     }
 
 
-def _log_odds(evidence: Evidence, parameters: Parameters) -> Floats:
+def score(evidence: Evidence, parameters: Parameters) -> Floats:
     terms = [
         parameters[f"weight_{name}"] * values for name, values in _features(evidence, parameters).items()
     ]
     return np.asarray(sum(terms) + parameters["weight_constant"])
-
-
-def score(evidence: Evidence, parameters: Parameters) -> Floats:
-    slope, offset = parameters.get("probability_map", (1.0, 0.0))
-    return np.asarray(expit(slope * _log_odds(evidence, parameters) + offset))
-
-
-def as_probability(evidence: Evidence, parameters: Parameters, correct: Bools) -> Parameters:
-    """Platt scaling on all labels. It keeps the order of the scores, so it costs the certificate nothing."""
-    scores = _log_odds(evidence, parameters)
-    right, wrong = correct.sum(), (~correct).sum()
-    targets = np.where(correct, (right + 1) / (right + 2), 1 / (wrong + 2))
-    matrix = np.column_stack([scores, np.ones_like(scores)])
-    slope, offset = fit_logistic(matrix, targets, np.array([1.0, 0.0]), np.array([2.0, 0.01]))
-    if slope < 1e-3:
-        slope, offset = 1e-3, logit(targets.mean()) - 1e-3 * scores.mean()
-    return parameters | {"probability_map": np.array([slope, offset])}

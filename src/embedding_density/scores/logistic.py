@@ -1,9 +1,9 @@
 """Logistic regression that starts from weights fixed in advance, and leaves them only on evidence."""
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
-from ..arrays import Floats
+from ..arrays import Bools, Floats
 
 
 def fit_logistic(features: Floats, targets: Floats, prior: Floats, stiffness: Floats) -> Floats:
@@ -28,3 +28,12 @@ def fit_logistic(features: Floats, targets: Floats, prior: Floats, stiffness: Fl
         if gain < 1e-7:
             break
     return weights
+
+
+def fit_probability_map(log_odds: Floats, correct: Bools) -> Floats:
+    """Platt scaling: a slope and an offset. The slope is positive, so the order of the scores is kept."""
+    right, wrong = correct.sum(), (~correct).sum()
+    targets = np.where(correct, (right + 1) / (right + 2), 1 / (wrong + 2))
+    matrix = np.column_stack([log_odds, np.ones_like(log_odds)])
+    fitted = fit_logistic(matrix, targets, np.array([1.0, 0.0]), np.array([2.0, 0.01]))
+    return fitted if fitted[0] > 1e-3 else np.array([1e-3, logit(targets.mean()) - 1e-3 * log_odds.mean()])

@@ -29,12 +29,6 @@ def margin(logits: Floats, predicted: Ints) -> Floats:
     return -_gaps(logits, predicted).max(axis=1).astype(np.float64)
 
 
-def normalized_logit(logits: Floats, predicted: Ints) -> Floats:
-    """MaxLogit-pNorm (Cattelan and Silva) with p = 2: the centered logit, in standard deviations."""
-    lead = logits[np.arange(len(logits)), predicted] - logits.mean(axis=1)
-    return (lead / (logits.std(axis=1) + 1e-12)).astype(np.float64)
-
-
 def energy(logits: Floats) -> Floats:
     """Minus the energy of Liu et al.: log sum exp of the logits."""
     return _log_sum_exp(logits)

@@ -3,39 +3,62 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+from scipy.special import expit
+
 from ..arrays import Bools, Floats, Ints
 from . import fused, paper_rule
 from .evidence import Evidence, Parameters
+from .logistic import fit_probability_map
 
 
 @dataclass(frozen=True)
 class Method:
-    """
-    `score` gives each item's confidence. `lacks` names what it needs and the evidence does not have.
+    """`score` ranks the items. `lacks` names what it needs and the evidence does not have.
+
     `fit(evidence, rows, correct, max_neighbors)` sees the labels of `rows` alone, which may be none.
-    `rescale` sees all labels, and must keep the order of the scores.
+    A score that `is_log_odds` is turned into the chance of being right.
     """
 
     description: str
     score: Callable[[Evidence, Parameters], Floats | None]
     lacks: Callable[[Evidence], str | None] = lambda evidence: None
     fit: Callable[[Evidence, Ints, Bools, int], Parameters] | None = None
-    rescale: Callable[[Evidence, Parameters, Bools], Parameters] | None = None
+    is_log_odds: bool = False
+
+    def prepare(
+        self, evidence: Evidence, correct: Bools, rows: Ints, max_neighbors: int
+    ) -> tuple[Parameters, Floats]:
+        """The parameters, and the items' confidence. Only the labels of `rows` can affect its order."""
+        parameters = self.fit(evidence, rows, correct[rows], max_neighbors) if self.fit else {}
+        scores = self._scores(evidence, parameters)
+        if self.is_log_odds:
+            parameters["probability_map"] = fit_probability_map(scores, correct)
+        return parameters, self._mapped(scores, parameters)
 
     def confidence(self, evidence: Evidence, parameters: Parameters) -> Floats:
+        return self._mapped(self._scores(evidence, parameters), parameters)
+
+    def _scores(self, evidence: Evidence, parameters: Parameters) -> Floats:
         scores = self.score(evidence, parameters)
         assert scores is not None, self.lacks(evidence)
         return scores
+
+    def _mapped(self, scores: Floats, parameters: Parameters) -> Floats:
+        if not self.is_log_odds:
+            return scores
+        slope, offset = parameters["probability_map"]
+        return np.asarray(expit(slope * scores + offset))
 
 
 # `auto` takes the first that the evidence allows, unless a later one is clearly better.
 METHODS = {
     "fused": Method(
-        "the estimated chance that the prediction is right, from the nearest base items and the classifier together",
+        "the estimated chance that the prediction is right, from the base set and the classifier together",
         fused.score,
         fused.lacks,
         fused.fit,
-        fused.as_probability,
+        is_log_odds=True,
     ),
     "softmax": Method(
         "the classifier's own probability for its prediction",

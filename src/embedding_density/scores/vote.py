@@ -7,7 +7,7 @@ import numpy as np
 from ..arrays import Floats, Ints
 from .density import DEFAULT_NEIGHBORS
 
-VOTERS = 50
+VOTERS = 30
 # As a share of the 10th neighbor's squared distance, so that it suits any embedder and metric.
 _TEMPERATURE = 0.1
 

@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+from scipy.stats import binom
+from worlds import World
+
+from embedding_density import InputError, InputWarning
+from embedding_density.gate.drift import compare
+
+
+@pytest.fixture(scope="module")
+def watched():
+    world = World(apart=5)
+    return world, world.gate(800)
+
+
+def moved(result):
+    return {(found.signal, found.direction) for found in result.findings if found.moved}
+
+
+@pytest.mark.parametrize("sizes", [(150, 40), (40, 150)])
+def test_false_alarms_keep_to_alpha_over_all_signals(watched, sizes):
+    pool, random, draws = watched[1].spec.reference.signals, np.random.default_rng(0), 150
+    p_values = []
+    for _ in range(draws):
+        rows = np.split(random.permutation(800)[: sum(sizes)], sizes[:1])
+        samples = ({name: values[part] for name, values in pool.items()} for part in rows)
+        p_values.append(min(compare(*samples, alpha=0.1).values()))
+    assert binom.ppf(0.001, draws, 0.1) <= (np.array(p_values) <= 0.1).sum() <= binom.ppf(0.99, draws, 0.1)
+
+
+def test_bursts_of_frames_count_once(watched):
+    world, gate = watched
+    results = []
+    for _ in range(20):
+        frames = world.draw(20)[np.repeat(np.arange(20), 10)]
+        results.append(
+            gate.drift(frames.x + world.random.normal(0, 0.1, frames.x.shape), logits=frames.z, alpha=0.02)
+        )
+    assert {(result.counted, result.repeated) for result in results} == {(20, 180)}
+    assert sum(result.drifted for result in results) <= 2
+
+
+def test_it_says_what_moved(watched):
+    world, gate = watched
+    clean, mixed, narrow = world.draw(200), world.draw(170) + world.unseen(30), world.draw(200, [0, 1])
+    assert not gate.drift(clean.x, logits=clean.z).drifted
+    assert ("familiarity", "down") in moved(gate.drift(mixed.x))
+    assert ("top_probability", "up") in moved(gate.drift(clean.x, logits=1.5 * clean.z))
+    assert not gate.drift(clean.x).drifted
+    result = gate.drift(narrow.x, logits=narrow.z)
+    assert result.findings[0].signal == "class_mix"
+    assert result.findings[0].after > 0.85
+
+
+def test_a_tight_new_class_is_not_taken_for_one_item(watched):
+    world, gate = watched
+    new = 2 * world.centers[-1] + world.random.normal(size=(60, 32))
+    result = gate.drift(new)
+    assert (result.drifted, result.counted) == (True, 60)
+
+
+def test_batches_too_small_get_a_message(watched):
+    world, gate = watched
+    with pytest.raises(InputError, match="at least one row"):
+        gate.drift(np.empty((0, 32)))
+    with pytest.raises(InputError, match=r"1 distinct item \(and 49 near-duplicates\) is too small"):
+        gate.drift(np.repeat(world.draw(1).x, 50, axis=0))
+    with pytest.warns(InputWarning, match="gross drift"):
+        gate.drift(world.draw(5).x)
