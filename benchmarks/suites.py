@@ -7,8 +7,6 @@ EMBEDDING_DENSITY_CACHE the cache.
 import functools
 import gzip
 import os
-import platform
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,27 +21,13 @@ from embedding_density.models.running import run_models
 
 EMBEDDER = "facebook/dinov2-small"
 CLASSIFIER = "timm/resnet50.a1_in1k"
-CACHE = Path(
-    os.environ.get("EMBEDDING_DENSITY_CACHE", Path.home() / ".cache" / "embedding-density-benchmarks")
-)
+CACHE = Path(os.environ.get("EMBEDDING_DENSITY_CACHE", Path.home() / ".cache" / "embedding-density-benchmarks"))
 FASHION = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 FRAMES = 10
 
 
 def data_folder():
     return Path(os.environ["EMBEDDING_DENSITY_DATA"])
-
-
-def machine():
-    name = (
-        re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[1]
-        if os.name == "posix" and Path("/proc/cpuinfo").exists()
-        else platform.processor()
-    )
-    features = [
-        name for name in ("avx2", "avx512_bf16", "amx_bf16") if torch.cpu.get_capabilities().get(name)
-    ]
-    return f"{name}, {torch.get_num_threads()} cores, {' '.join(features)}"
 
 
 @dataclass
@@ -117,9 +101,7 @@ def _altered(kind, items):
         return Image.fromarray((lit + random.normal(0, 1.5, lit.shape)).clip(0, 255).astype(np.uint8))
 
     images = [Image.open(items.pictures[row]).convert("RGB") for row in rows]
-    altered = [
-        image.filter(ImageFilter.GaussianBlur(1)) if kind == "blurred" else frame(image) for image in images
-    ]
+    altered = [image.filter(ImageFilter.GaussianBlur(1)) if kind == "blurred" else frame(image) for image in images]
     return altered, [items.labels[row] for row in rows]
 
 
@@ -129,9 +111,7 @@ def fashion_images(name):
     images = np.frombuffer(
         gzip.decompress((FASHION / f"{part}-images-idx3-ubyte.gz").read_bytes()), np.uint8, offset=16
     )
-    labels = np.frombuffer(
-        gzip.decompress((FASHION / f"{part}-labels-idx1-ubyte.gz").read_bytes()), np.uint8, offset=8
-    )
+    labels = np.frombuffer(gzip.decompress((FASHION / f"{part}-labels-idx1-ubyte.gz").read_bytes()), np.uint8, offset=8)
     return images.reshape(-1, 28, 28)[rows], labels[rows].astype(np.int64)
 
 

@@ -25,16 +25,12 @@ def test_marks_are_a_reproducible_share_of_the_accepted(audited):
     gate, new, decisions = audited
     assert not (decisions.audit & ~decisions.accepted).any()
     assert decisions.audit.sum() / decisions.accepted.sum() == pytest.approx(0.1, abs=0.015)
-    assert (
-        gate.predict(new.x[:500], logits=new.z[:500], audit_rate=0.1).audit == decisions.audit[:500]
-    ).all()
+    assert (gate.predict(new.x[:500], logits=new.z[:500], audit_rate=0.1).audit == decisions.audit[:500]).all()
     assert gate.predict(new.x, logits=new.z, audit_rate=0.3).audit[decisions.audit].all()
     assert not gate.predict(new.x, logits=new.z).audit.any()
 
 
-@pytest.mark.parametrize(
-    ("wrong_share", "verdict"), [(0.005, "holds"), (0.2, "violated"), (0.04, "too few labels")]
-)
+@pytest.mark.parametrize(("wrong_share", "verdict"), [(0.005, "holds"), (0.2, "violated"), (0.04, "too few labels")])
 def test_verdicts(audited, wrong_share, verdict):
     gate, _, decisions = audited
     result = gate.audit(decisions, labels=labels_for(decisions, wrong_share))
@@ -69,10 +65,7 @@ def test_a_table_that_came_back_from_a_spreadsheet(audited, tmp_path):
     labels, rows = labels_for(decisions, 0.02), read_csv(tmp_path / "decisions.csv")
     for row, label in zip(rows, labels, strict=True):
         row |= {name: row[name].upper() for name in ("accepted", "audit")}
-        row |= {
-            "distance": row["distance"].replace(".", ","),
-            "Label ": "" if label is None else f"{label}.0",
-        }
+        row |= {"distance": row["distance"].replace(".", ","), "Label ": "" if label is None else f"{label}.0"}
     with open(tmp_path / "decisions.csv", "w", encoding="utf-8-sig", newline="") as file:
         writer = csv.DictWriter(file, rows[0], delimiter=";")
         writer.writeheader()

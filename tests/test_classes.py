@@ -28,7 +28,7 @@ def calibrate(names, columns=None, width=None, world=None, **options):
     ],
 )
 def test_imagenet_labels_in_any_spelling(names):
-    gate, predictions, labels = calibrate(names, [0, 207, 217], 1000)
+    _, predictions, labels = calibrate(names, [0, 207, 217], 1000)
     assert (predictions == labels).mean() > 0.95
 
 

@@ -35,38 +35,21 @@ def test_from_folders_to_decisions(cli, tmp_path, small_embedder, color_classifi
     (job / "new/red/broken.png").write_bytes(b"\x89PNG")
     assert "120 added" in cli("index", job / "train", "-o", job / "index", "--embedder", small_embedder).out
     facts = json.loads(cli("info", job / "index", "--json").out)
-    assert [facts[name] for name in ("items", "dimensions", "classes", "embedder")] == [
-        120,
-        32,
-        3,
-        small_embedder,
-    ]
+    assert [facts[name] for name in ("items", "dimensions", "classes", "embedder")] == [120, 32, 3, small_embedder]
 
-    calibrated = cli(
-        "calibrate", job / "index", job / "val", "-o", job / "gate.json", "--classifier", color_classifier
-    )
-    for words in (
-        "fused (taken)",
-        "softmax",
-        "margin",
-        "density",
-        "predicted class",
-        "drawn like the calibration set",
-    ):
+    calibrated = cli("calibrate", job / "index", job / "val", "-o", job / "gate.json", "--classifier", color_classifier)
+    for words in ("fused (taken)", "softmax", "margin", "density", "predicted class", "drawn like the calibration set"):
         assert words in calibrated.out
 
     job = job.rename(tmp_path / "moved")
-    predicted = cli(
-        "predict", job / "gate.json", job / "new", "-o", "decisions.csv", "--report", "report.html"
-    )
+    predicted = cli("predict", job / "gate.json", job / "new", "-o", "decisions.csv", "--report", "report.html")
     assert (predicted.code, "red/broken.png" in predicted.err) == (0, True)
     rows = read_csv("decisions.csv")
-    assert list(rows[0]) == (
-        "id prediction accepted reason confidence distance familiarity vote suggested_label nearest neighbors audit gate problem"
-    ).split(" ")
-    assert [row["id"] for row in rows] == sorted(
-        str(path.relative_to(job / "new")) for path in job.glob("new/*/*")
+    assert " ".join(rows[0]) == (
+        "id prediction accepted reason confidence distance familiarity vote suggested_label "
+        "nearest neighbors audit gate problem"
     )
+    assert [row["id"] for row in rows] == sorted(str(path.relative_to(job / "new")) for path in job.glob("new/*/*"))
     assert [rows[-1][name] for name in ("accepted", "reason", "confidence")] == ["false", "unreadable", ""]
     assert all(row["id"].startswith(row["prediction"]) for row in rows if row["accepted"] == "true")
     assert sum(row["accepted"] == "true" for row in rows) >= 10
@@ -85,17 +68,7 @@ def test_a_predictions_table_need_not_cover_unreadable_images(cli, tmp_path, sma
     cli("index", paint_folder(tmp_path / "train", 20, 0), "-o", "index", "--embedder", small_embedder)
     files = sorted(paint_folder(Path("val"), 10, 1).glob("*/*"))
     write_csv("outputs.csv", [{"path": path, "prediction": path.parent.name.upper()} for path in files[1:]])
-    arguments = (
-        "calibrate",
-        "index",
-        "val",
-        "-o",
-        "gate.json",
-        "--predictions",
-        "outputs.csv",
-        "--coverage",
-        0.9,
-    )
+    arguments = ("calibrate", "index", "val", "-o", "gate.json", "--predictions", "outputs.csv", "--coverage", 0.9)
     assert cli(*arguments).refused("no prediction for 1 item", "blue/1-000.png")
     files[0].write_bytes(b"")
     assert "right on 100.0% of 29" in cli(*arguments).out
@@ -105,10 +78,7 @@ def test_score_columns_are_matched_by_name(cli, arrays):
     new = np.load("new.npz")
     write_csv(
         "outputs.csv",
-        [
-            {"id": row, **{f"logit_{n}": z[n] for n in (5, 3, 1, 0, 2, 4)}}
-            for row, z in enumerate(new["logits"])
-        ],
+        [{"id": row, **{f"logit_{n}": z[n] for n in (5, 3, 1, 0, 2, 4)}} for row, z in enumerate(new["logits"])],
     )
     cli("predict", "gate.json", "new.npz", "-o", "own.csv")
     cli("predict", "gate.json", "new.npz", "-o", "table.csv", "--predictions", "outputs.csv")
@@ -143,9 +113,12 @@ def test_drift_exits_3_and_a_stream_stays_alarmed(cli, arrays):
     drifted = cli("drift", "gate.json", "unseen.npz", "--report", "drift.html")
     assert (drifted.code, "Familiarity fell" in drifted.out) == (3, True)
     runs = [["new.npz"], ["unseen.npz"], ["new.npz"], ["new.npz", "--reset"]]
-    assert [
-        cli("drift", "gate.json", *run, "--state", "state", "--report", "drift.html").code for run in runs
-    ] == [0, 3, 3, 0]
+    assert [cli("drift", "gate.json", *run, "--state", "state", "--report", "drift.html").code for run in runs] == [
+        0,
+        3,
+        3,
+        0,
+    ]
 
 
 def test_audit_exits_3_on_a_violation(cli, arrays):
@@ -188,11 +161,7 @@ def test_audit_exits_3_on_a_violation(cli, arrays):
 def test_bad_input_exits_2_and_changes_nothing(cli, arrays, tmp_path, arguments, cause):
     Path("empty").mkdir()
     Path("mine.csv").write_text("id,prediction\n0,1\n")
-    for name, matrix in (
-        ("nan", np.full((2, 32), np.nan)),
-        ("zero", np.zeros((2, 32))),
-        ("narrow", np.ones((2, 3))),
-    ):
+    for name, matrix in (("nan", np.full((2, 32), np.nan)), ("zero", np.zeros((2, 32))), ("narrow", np.ones((2, 3)))):
         np.save(name, matrix)
     cli("score", "index", "new.npz", "-o", "table.csv")
 

@@ -33,9 +33,7 @@ def test_bursts_of_frames_count_once(watched):
     results = []
     for _ in range(20):
         frames = world.draw(20)[np.repeat(np.arange(20), 10)]
-        results.append(
-            gate.drift(frames.x + world.random.normal(0, 0.1, frames.x.shape), logits=frames.z, alpha=0.02)
-        )
+        results.append(gate.drift(frames.x + world.random.normal(0, 0.1, frames.x.shape), logits=frames.z, alpha=0.02))
     assert {(result.counted, result.repeated) for result in results} == {(20, 180)}
     assert sum(result.drifted for result in results) <= 2
 

@@ -76,13 +76,10 @@ def test_auto_turns_to_density_where_only_distance_tells(world):
 def test_the_simple_methods_are_what_they_say(world):
     test = world.draw(50)
     top_two = np.sort(test.z)[:, -2:]
-    for method, expected in (
-        ("softmax", softmax(test.z, axis=1).max(axis=1)),
-        ("margin", np.diff(top_two)[:, 0]),
-    ):
-        assert world.gate(method=method, coverage=0.5).predict(
-            test.x, logits=test.z
-        ).confidence == pytest.approx(expected)
+    for method, expected in (("softmax", softmax(test.z, axis=1).max(axis=1)), ("margin", np.diff(top_two)[:, 0])):
+        assert world.gate(method=method, coverage=0.5).predict(test.x, logits=test.z).confidence == pytest.approx(
+            expected
+        )
 
 
 def test_fused_confidence_is_the_chance_of_being_right():
@@ -173,16 +170,11 @@ def test_base_items_and_their_resaved_copies_are_left_out(world):
 
 def test_evaluate_agrees_with_the_plain_functions(world):
     gate, test = world.gate(), world.draw(500)
-    decisions, result = (
-        gate.predict(test.x, logits=test.z),
-        gate.evaluate(test.x, labels=test.y, logits=test.z),
-    )
+    decisions, result = (gate.predict(test.x, logits=test.z), gate.evaluate(test.x, labels=test.y, logits=test.z))
     assert (result.accuracy, result.coverage) == (test.correct.mean(), decisions.accepted.mean())
     assert result.error == (~test.correct)[decisions.accepted].mean()
     assert result.ncg == metrics.ncg(decisions.confidence, test.correct)
-    assert result.softmax.aurc == pytest.approx(
-        metrics.aurc(softmax(test.z, axis=1).max(axis=1), test.correct)
-    )
+    assert result.softmax.aurc == pytest.approx(metrics.aurc(softmax(test.z, axis=1).max(axis=1), test.correct))
     assert result.perfect.ncg == pytest.approx(metrics.ncg_ceiling(result.accuracy), abs=1e-3)
     assert sum(each.accepted for each in result.classes) == decisions.accepted.sum()
 
@@ -200,11 +192,7 @@ def test_a_saved_gate_moves_with_its_index_and_decides_the_same(world, tmp_path)
 
 
 def test_growing_or_rebuilding_the_index_never_changes_decisions(world, tmp_path):
-    gate, new, path = (
-        world.gate(index=world.index(path=tmp_path / "index")),
-        world.draw(100),
-        tmp_path / "index",
-    )
+    gate, new, path = (world.gate(index=world.index(path=tmp_path / "index")), world.draw(100), tmp_path / "index")
     gate.save(tmp_path / "gate.json")
     before = gate.predict(new.x, logits=new.z)
     grown = Index.build(new.save(tmp_path / "more.npz"), path, add=True)

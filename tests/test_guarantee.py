@@ -21,12 +21,7 @@ def allowed(draws):
 @pytest.mark.parametrize("size", [100, 400, 5000])
 @pytest.mark.parametrize(
     "error_above",
-    [
-        lambda t: 0.051 + 0 * t,
-        lambda t: 0.1 * (1 - t),
-        lambda t: 0.3 * (1 - t) ** 3,
-        lambda t: 0.045 + 0.01 * (1 - t),
-    ],
+    [lambda t: 0.051 + 0 * t, lambda t: 0.1 * (1 - t), lambda t: 0.3 * (1 - t) ** 3, lambda t: 0.045 + 0.01 * (1 - t)],
     ids=["sharp", "linear", "steep", "nearly flat"],
 )
 def test_thresholds_keep_the_promise(size, error_above):
@@ -34,9 +29,7 @@ def test_thresholds_keep_the_promise(size, error_above):
     for _ in range(draws):
         scores = random.random(size)
         # The chance of a mistake at one score is the slope of the mistakes above it.
-        wrong_at = (
-            (1 - scores + 1e-6) * error_above(scores - 1e-6) - (1 - scores) * error_above(scores)
-        ) / 1e-6
+        wrong_at = ((1 - scores + 1e-6) * error_above(scores - 1e-6) - (1 - scores) * error_above(scores)) / 1e-6
         threshold = certify(scores, random.random(size) >= wrong_at, 0.05, 0.05)
         broken += threshold is not None and error_above(threshold) > 0.05
     assert broken <= allowed(draws)
@@ -88,9 +81,7 @@ def test_the_error_that_a_refusal_names_can_be_certified():
     with pytest.raises(InputError, match="cannot be certified") as refusal:
         Gate.calibrate(index, val.x, labels=val.y, logits=val.z)
     supported = float(re.search(r"--max-error (0\.\d+)", str(refusal.value))[1])
-    assert (
-        Gate.calibrate(index, val.x, labels=val.y, logits=val.z, max_error=supported).calibration.coverage > 0
-    )
+    assert Gate.calibrate(index, val.x, labels=val.y, logits=val.z, max_error=supported).calibration.coverage > 0
 
 
 def test_frames_of_few_scenes_certify_nothing():

@@ -18,9 +18,7 @@ def gap(path, picture=PICTURE):
 
 def png_file(path, width, height, depth, rows):
     def chunk(kind, content):
-        return (
-            struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
-        )
+        return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
 
     header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, depth, 2, 0, 0, 0))
     pixels = chunk(b"IDAT", zlib.compress(b"".join(b"\0" + row for row in rows)))
@@ -50,8 +48,7 @@ def test_exif_orientation(tmp_path, orientation, kind):
 
 
 @pytest.mark.parametrize(
-    ("mode", "kind"),
-    [("CMYK", "jpg"), ("CMYK", "tif"), ("L", "png"), ("LA", "png"), ("RGBA", "png"), ("P", "png")],
+    ("mode", "kind"), [("CMYK", "jpg"), ("CMYK", "tif"), ("L", "png"), ("LA", "png"), ("RGBA", "png"), ("P", "png")]
 )
 def test_color_modes(tmp_path, mode, kind):
     PICTURE.convert(mode).save(tmp_path / f"picture.{kind}")
@@ -69,9 +66,7 @@ def test_what_lies_under_transparent_pixels_is_not_seen(tmp_path):
 def test_sixteen_bits_however_much_of_the_range_is_used(tmp_path, white):
     grey = PICTURE.convert("L")
     for kind in ("png", "tif"):
-        Image.fromarray(np.rint(np.asarray(grey) / 255 * white).astype(np.uint16)).save(
-            tmp_path / f"grey.{kind}"
-        )
+        Image.fromarray(np.rint(np.asarray(grey) / 255 * white).astype(np.uint16)).save(tmp_path / f"grey.{kind}")
         assert gap(tmp_path / f"grey.{kind}", grey) < 0.6
     color = np.rint(np.asarray(PICTURE) / 255 * white).astype(">u2")
     assert gap(png_file(tmp_path / "color.png", 64, 48, 16, [row.tobytes() for row in color])) < 0.6

@@ -61,9 +61,7 @@ def test_a_second_run_embeds_only_what_is_new_or_changed(base, update, tmp_path)
 
 def test_a_new_label_needs_no_embedding(base, update, tmp_path):
     for label in ("cat", "dog"):
-        (tmp_path / "list.csv").write_text(
-            f"path,label\nbase/red/0-000.png,{label}\nbase/red/0-001.png,emu\n"
-        )
+        (tmp_path / "list.csv").write_text(f"path,label\nbase/red/0-000.png,{label}\nbase/red/0-001.png,emu\n")
         index, embedded = update(tmp_path / "list.csv")
     assert (index.classes, embedded) == (["dog", "emu"], 0)
 
@@ -110,7 +108,7 @@ def test_a_source_that_moved_is_still_the_same_source(base, update, tmp_path):
 
 def test_vectors_of_another_embedder_are_refused(base, update, tmp_path):
     index = update(base)[0]
-    with pytest.raises(InputError, match="gives other outputs|have changed"):
+    with pytest.raises(InputError, match="have changed"):
         Index.build(base, index.path, embedder=lambda images: -pixels_as_embeddings(images))
     np.save(tmp_path / "bare.npy", np.ones((2, 48)))
     with pytest.raises(InputError, match="does not say what made"):
@@ -182,12 +180,7 @@ def test_unreadable_images(base, update, tmp_path):
     with pytest.warns(InputWarning, match="red/broken.png"):
         index = update(base)[0]
     scores = index.score(base)
-    assert (len(index), len(scores), scores.problem[-1], scores.nearest[-1]) == (
-        60,
-        61,
-        "the file is empty",
-        None,
-    )
+    assert (len(index), len(scores), scores.problem[-1], scores.nearest[-1]) == (60, 61, "the file is empty", None)
     assert np.isnan(scores.familiarity).tolist() == [False] * 60 + [True]
     with pytest.raises(InputError, match="No image"):
         update(base / "red/broken.png", tmp_path / "none")
@@ -199,8 +192,7 @@ def test_stored_embeddings_keep_their_rows_and_follow_their_file(tmp_path, metri
     base = World().draw(300)
     held = Index.from_embeddings(base.x, labels=base.y, metric=metric)
     assert (
-        Index.build(base.save(tmp_path / "base.npz"), tmp_path / "index", metric=metric).fingerprint
-        == held.fingerprint
+        Index.build(base.save(tmp_path / "base.npz"), tmp_path / "index", metric=metric).fingerprint == held.fingerprint
     )
     base.x[5] += 1
     changes = Index.build(base.save(tmp_path / "base.npz"), tmp_path / "index").changes

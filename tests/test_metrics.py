@@ -49,8 +49,7 @@ def test_order_and_scale_do_not_matter(pairs, random):
 
 
 @pytest.mark.parametrize(
-    ("confidence", "correct"),
-    [([], []), ([1, 2], [1]), ([1, np.nan], [1, 0]), ([1, 2], [3, 0]), (["a"], [1])],
+    ("confidence", "correct"), [([], []), ([1, 2], [1]), ([1, np.nan], [1, 0]), ([1, 2], [3, 0]), (["a"], [1])]
 )
 def test_bad_input(confidence, correct):
     with pytest.raises(InputError):

@@ -18,16 +18,12 @@ from embedding_density.models import faster, loading, running
 from embedding_density.models.hub import model_folder
 from embedding_density.models.records import load_recorded
 
-IMAGES = [
-    paint(color, np.random.default_rng(0), 300).crop((0, 0, 300, 260)) for color in ("red", "green", "blue")
-]
+IMAGES = [paint(color, np.random.default_rng(0), 300).crop((0, 0, 300, 260)) for color in ("red", "green", "blue")]
 
 
 def outputs(model, role):
     loaded = load_recorded(model, role, "cpu")[0]
-    return np.concatenate(
-        [batch.outputs[role] for batch in running.run_models({role: loaded}, IMAGES, range(3))]
-    )
+    return np.concatenate([batch.outputs[role] for batch in running.run_models({role: loaded}, IMAGES, range(3))])
 
 
 def lowest_cosine(ours, theirs):
@@ -44,10 +40,7 @@ def with_transformers(kind, name):
 @pytest.mark.parametrize("name", ["facebook/dinov2-small", "microsoft/resnet-50"])
 def test_transformers_embedders(name):
     assert (
-        lowest_cosine(
-            outputs(name, "embedder"), with_transformers(transformers.AutoModel, name).pooler_output
-        )
-        > 0.998
+        lowest_cosine(outputs(name, "embedder"), with_transformers(transformers.AutoModel, name).pooler_output) > 0.998
     )
 
 
@@ -57,9 +50,7 @@ def test_transformers_classifier():
 
 
 def test_a_vit_gives_its_class_token_not_an_untrained_pooler(tmp_path):
-    config = transformers.ViTConfig(
-        hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=16
-    )
+    config = transformers.ViTConfig(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=16)
     transformers.ViTForImageClassification(config).save_pretrained(tmp_path)
     transformers.ViTImageProcessor().save_pretrained(tmp_path)
     expected = with_transformers(transformers.AutoModel, str(tmp_path)).last_hidden_state[:, 0]
@@ -68,12 +59,8 @@ def test_a_vit_gives_its_class_token_not_an_untrained_pooler(tmp_path):
 
 def test_timm():
     model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
-    pixels = torch.stack(
-        list(map(timm.data.create_transform(**timm.data.resolve_model_data_config(model)), IMAGES))
-    )
-    np.testing.assert_allclose(
-        outputs("timm/resnet18.a1_in1k", "classifier"), model(pixels).detach(), atol=1e-3
-    )
+    pixels = torch.stack(list(map(timm.data.create_transform(**timm.data.resolve_model_data_config(model)), IMAGES)))
+    np.testing.assert_allclose(outputs("timm/resnet18.a1_in1k", "classifier"), model(pixels).detach(), atol=1e-3)
     model.reset_classifier(0)
     assert lowest_cosine(outputs("timm/resnet18.a1_in1k", "embedder"), model(pixels)) > 0.998
 
@@ -109,9 +96,7 @@ def test_onnx_with_a_fixed_batch(tmp_path, color_classifier, names_its_processor
     with pytest.raises(InputError, match="never guessed"):
         outputs(tmp_path / "model.onnx", "classifier")
     with open(f"{color_classifier}/preprocessor_config.json") as file:
-        settings = {
-            key: value for key, value in json.load(file).items() if names_its_processor or "_type" not in key
-        }
+        settings = {key: value for key, value in json.load(file).items() if names_its_processor or "_type" not in key}
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(settings))
     expected = outputs(color_classifier, "classifier")
     np.testing.assert_allclose(outputs(tmp_path / "model.onnx", "classifier"), expected, atol=1e-4)
@@ -185,9 +170,7 @@ def test_an_image_is_decoded_once_and_in_full_for_the_classifier(tmp_path, small
     for number, file in enumerate(files):
         paint("red", np.random.default_rng(number), 800).save(file)
     decoded, seen, decode = [], [], running.decode
-    monkeypatch.setattr(
-        running, "decode", lambda picture, side: decoded.append(picture) or decode(picture, side)
-    )
+    monkeypatch.setattr(running, "decode", lambda picture, side: decoded.append(picture) or decode(picture, side))
 
     def classifier(images):
         seen.extend((image.size, threading.current_thread()) for image in images)
@@ -196,12 +179,7 @@ def test_an_image_is_decoded_once_and_in_full_for_the_classifier(tmp_path, small
     threads = torch.get_num_threads()
     with pytest.warns(UserWarning, match="6 calibration items"):
         Gate.calibrate(
-            index,
-            files,
-            labels=["red"] * 6,
-            classifier=classifier,
-            class_names=["blue", "green", "red"],
-            coverage=1,
+            index, files, labels=["red"] * 6, classifier=classifier, class_names=["blue", "green", "red"], coverage=1
         )
     assert sorted(decoded) == list(map(str, files))
     assert seen[1:] == [((800, 800), threading.main_thread())] * 6

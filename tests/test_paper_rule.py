@@ -24,13 +24,7 @@ def test_against_algorithm_1(metric):
     world, k_max, coverage = World(), 12, 0.7
     index, tuning, test = world.index(200, metric=metric), world.draw(80), world.draw(100)
     gate = Gate.calibrate(
-        index,
-        tuning.x,
-        labels=tuning.y,
-        logits=tuning.z,
-        method="density",
-        coverage=coverage,
-        max_neighbors=k_max,
+        index, tuning.x, labels=tuning.y, logits=tuning.z, method="density", coverage=coverage, max_neighbors=k_max
     )
 
     def nearest(sample):
@@ -39,9 +33,7 @@ def test_against_algorithm_1(metric):
     gains = [literal_ncg(nearest(tuning), tuning.correct, n) for n in range(1, k_max + 1)]
     best_n = int(np.argmax(gains)) + 1
     limits = sorted(nearest(tuning).ravel())
-    best_l = next(
-        limit for limit in limits if ((nearest(tuning) <= limit).sum(axis=1) >= best_n).mean() >= coverage
-    )
+    best_l = next(limit for limit in limits if ((nearest(tuning) <= limit).sum(axis=1) >= best_n).mean() >= coverage)
     confident = (nearest(test) <= best_l).sum(axis=1) >= best_n
 
     assert gate.spec.ncg_by_neighbors == pytest.approx(gains, abs=1e-4)
@@ -60,19 +52,11 @@ def test_it_says_so_when_the_best_n_is_near_the_largest():
     predictions = np.where(far > np.median(far), (val.y + world.random.integers(1, 6, 300)) % 6, val.y)
     with pytest.warns(InputWarning, match=r"N\* = 8 lies near the largest N tried"):
         Gate.calibrate(
-            index,
-            val.x,
-            labels=val.y,
-            predictions=predictions,
-            method="density",
-            coverage=0.5,
-            max_neighbors=8,
+            index, val.x, labels=val.y, predictions=predictions, method="density", coverage=0.5, max_neighbors=8
         )
 
 
 def test_more_neighbors_than_base_items():
     world = World()
     with pytest.raises(InputError, match="only 20 items"):
-        world.gate(
-            index=Index.from_embeddings(world.draw(20).x), method="density", coverage=0.5, max_neighbors=21
-        )
+        world.gate(index=Index.from_embeddings(world.draw(20).x), method="density", coverage=0.5, max_neighbors=21)

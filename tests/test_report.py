@@ -48,13 +48,7 @@ def job(tmp_path):
     [
         (
             "predict",
-            [
-                "Accepted, nearest",
-                "Rejected, nearest",
-                "Farthest from",
-                "Unreadable items",
-                "Each predicted class",
-            ],
+            ["Accepted, nearest", "Rejected, nearest", "Farthest from", "Unreadable items", "Each predicted class"],
         ),
         ("evaluate", ["Ranking the mistakes", "Accepted mistakes", "Reliability", "NCG against N"]),
         ("drift", ["What was watched", "The most unfamiliar items"]),

@@ -18,9 +18,7 @@ def precision(request, monkeypatch):
 
 
 def brute_force(index, queries):
-    return cdist(
-        np.asarray(queries, np.float32).astype(np.float64), index.vectors.astype(np.float64), index.metric
-    )
+    return cdist(np.asarray(queries, np.float32).astype(np.float64), index.vectors.astype(np.float64), index.metric)
 
 
 def assert_exact(index, queries, k):
@@ -83,9 +81,7 @@ def test_small_sets_full_of_ties(size, dimensions, metric, seed):
 
 
 def test_three_points_worked_on_paper():
-    found = Index.from_embeddings([[1, 0], [0, 2], [-3, 0]], ids=["east", "north", "west"]).search(
-        [[4, 3]], k=3
-    )
+    found = Index.from_embeddings([[1, 0], [0, 2], [-3, 0]], ids=["east", "north", "west"]).search([[4, 3]], k=3)
     assert found.ids.tolist() == [["east", "north", "west"]]
     assert found.distances[0] == pytest.approx([0.2, 0.4, 1.8])
 

@@ -8,7 +8,8 @@ from worlds import read_csv
 
 from embedding_density import Index, InputError, InputWarning
 from embedding_density.data.items import Items
-from embedding_density.data.outputs import from_scores, read_outputs
+from embedding_density.data.outputs import from_scores
+from embedding_density.data.predictions import read_outputs
 from embedding_density.data.tables import read_table
 
 IDS = ["a/1.png", "b/2.png"]
@@ -72,9 +73,7 @@ def test_probabilities_are_recognized_under_the_name_of_logits():
 
 
 @given(
-    st.lists(
-        st.text("'=+-@\t\r\n\",; a1é犬<\\", min_size=1).filter(str.strip), min_size=1, max_size=6, unique=True
-    ),
+    st.lists(st.text("'=+-@\t\r\n\",; a1é犬<\\", min_size=1).filter(str.strip), min_size=1, max_size=6, unique=True),
     st.sampled_from([".csv", ".tsv", ".jsonl", ".parquet"]),
 )
 def test_our_tables_read_back_to_the_same_ids(tmp_path_factory, ids, suffix):

@@ -45,9 +45,7 @@ class Sample:
         return Sample(self.x[rows], self.y[rows], self.z[rows])
 
     def __add__(self, other):
-        return Sample(
-            *(np.concatenate(pair) for pair in zip(vars(self).values(), vars(other).values(), strict=True))
-        )
+        return Sample(*(np.concatenate(pair) for pair in zip(vars(self).values(), vars(other).values(), strict=True)))
 
     @property
     def correct(self):
@@ -68,15 +66,10 @@ class World:
         self.centers = apart * centers / np.linalg.norm(centers, axis=1, keepdims=True)
 
     def draw(self, size, labels=None):
-        y = (
-            self.random.choice(self.classes, size, p=self.shares)
-            if labels is None
-            else np.resize(labels, size)
-        )
+        y = self.random.choice(self.classes, size, p=self.shares) if labels is None else np.resize(labels, size)
         x = self.centers[y] + self.random.normal(size=(size, self.centers.shape[1]))
         z = self.skill * (
-            self.skill * (y[:, None] == np.arange(self.classes))
-            + self.random.normal(size=(size, self.classes))
+            self.skill * (y[:, None] == np.arange(self.classes)) + self.random.normal(size=(size, self.classes))
         )
         return Sample(x.astype(np.float32), y, z)
 

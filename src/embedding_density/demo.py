@@ -26,9 +26,7 @@ def prepare(folder: Path) -> list[list[str]]:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / _MARKER).touch()
     except OSError as error:
-        raise InputError(
-            f"Cannot write to {folder}: {error.strerror}. Choose another folder with -o."
-        ) from error
+        raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another folder with -o.") from error
     _train_classifier(*_write_images(folder), folder / "classifier")
 
     def at(name: str) -> str:

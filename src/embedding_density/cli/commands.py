@@ -41,9 +41,7 @@ app = typer.Typer(
 
 @app.command()
 def demo(
-    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to put it all.")] = Path(
-        "demo"
-    ),
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to put it all.")] = Path("demo"),
     device: Device = None,
 ) -> None:
     """Run the whole job on handwritten digits."""
@@ -107,9 +105,7 @@ def info(
     if as_json:
         return say_json(facts)
     for name, value in facts.items():
-        say(
-            f"{name}: {', '.join(value) or '-' if isinstance(value, list) else '-' if value is None else value}"
-        )
+        say(f"{name}: {', '.join(value) or '-' if isinstance(value, list) else '-' if value is None else value}")
     for sentence in sentences:
         say(sentence)
 
@@ -119,9 +115,7 @@ def score(
     index: IndexPath,
     source: Source,
     output: TableOutput,
-    neighbors: Annotated[
-        int | None, Option(metavar="N", help="How many to measure by.  [default: 10]")
-    ] = None,
+    neighbors: Annotated[int | None, Option(metavar="N", help="How many to measure by.  [default: 10]")] = None,
     device: Device = None,
 ) -> None:
     """Measure how far items lie from the base set."""
@@ -134,9 +128,7 @@ def score(
     scores = base.score(items, neighbors=neighbors)
     scores.save(output)
     _warn_of_unread(items, scores)
-    say(
-        f"Scored {count(len(scores), 'item')}; {(scores.familiarity < 0.01).sum():,} have a familiarity under 0.01."
-    )
+    say(f"Scored {count(len(scores), 'item')}; {(scores.familiarity < 0.01).sum():,} have a familiarity under 0.01.")
     say(f"Wrote {output}.")
 
 
@@ -150,9 +142,7 @@ def calibrate(
     max_error: Annotated[
         float | None, Option(metavar="E", help="The error to certify among accepted items.  [default: 0.05]")
     ] = None,
-    coverage: Annotated[
-        float | None, Option(metavar="C", help="Accept this share instead, with no guarantee.")
-    ] = None,
+    coverage: Annotated[float | None, Option(metavar="C", help="Accept this share instead, with no guarantee.")] = None,
     confidence_level: Annotated[float, Option(metavar="P", help="How sure the certificate is.")] = 0.95,
     method: Annotated[
         str, Option("--method", metavar="METHOD", help="auto, fused, softmax, margin or density.")
@@ -206,9 +196,7 @@ def predict(
     source: Source,
     output: TableOutput,
     predictions: Predictions = None,
-    audit_rate: Annotated[
-        float, Option(metavar="R", help="Mark this share of the accepted rows for audit.")
-    ] = 0.0,
+    audit_rate: Annotated[float, Option(metavar="R", help="Mark this share of the accepted rows for audit.")] = 0.0,
     report: Report = None,
     index: MovedIndex = None,
     classifier: MovedClassifier = None,
@@ -265,9 +253,7 @@ def drift(
     state: Annotated[
         Path | None, Option(metavar="FILE", help="Watch a stream: add these items to the earlier ones.")
     ] = None,
-    reset: Annotated[
-        bool, Option("--reset", help="First clear the stream's alarm and its evidence.")
-    ] = False,
+    reset: Annotated[bool, Option("--reset", help="First clear the stream's alarm and its evidence.")] = False,
     report: Report = None,
     as_json: Json = False,
     index: MovedIndex = None,
@@ -292,9 +278,7 @@ def drift(
 @app.command()
 def audit(
     gate: GatePath,
-    table: Annotated[
-        Path, Argument(metavar="TABLE", help="From predict --audit-rate, with a label column added.")
-    ],
+    table: Annotated[Path, Argument(metavar="TABLE", help="From predict --audit-rate, with a label column added.")],
     as_json: Json = False,
     index: MovedIndex = None,
     classifier: MovedClassifier = None,
@@ -308,9 +292,7 @@ def audit(
     _conclude(result.to_dict() if as_json else words.audit(result), alarm=result.verdict == "violated")
 
 
-def _load(
-    gate: Path, index: Path | None, classifier: str | None, device: str | None, report: Path | None
-) -> "Gate":
+def _load(gate: Path, index: Path | None, classifier: str | None, device: str | None, report: Path | None) -> "Gate":
     from ..gate.gate import Gate
 
     if report:
@@ -322,9 +304,7 @@ def _load(
 
 def _check_distinct(output: Path | None, *others: Path | None) -> None:
     if output and any(other and other.resolve() == output.resolve() for other in others):
-        raise InputError(
-            f"{output} is named twice, so one use would overwrite the other. Choose another output path."
-        )
+        raise InputError(f"{output} is named twice, so one use would overwrite the other. Choose another output path.")
 
 
 def _write_report(gate: "Gate", result: Any, report: Path | None) -> None:
@@ -347,9 +327,7 @@ def _say_classes(gate: "Gate", evaluation: "Evaluation", where_the_rest_is: str)
     say()
     say_table(words.classes(evaluation.classes[:_LISTED_CLASSES]))
     if len(evaluation.classes) > _LISTED_CLASSES:
-        say(
-            f"  The {_LISTED_CLASSES} most doubtful of {len(evaluation.classes):,} classes; {where_the_rest_is}."
-        )
+        say(f"  The {_LISTED_CLASSES} most doubtful of {len(evaluation.classes):,} classes; {where_the_rest_is}.")
     say()
     if doubtful := words.doubtful_classes(gate.spec, evaluation.classes):
         say(doubtful)

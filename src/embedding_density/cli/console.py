@@ -20,11 +20,7 @@ _SECONDS_BETWEEN_LINES = 15
 
 def say(text: str = "", stream: TextIO | None = None) -> None:
     """Control characters in a file's name are shown, not obeyed."""
-    print(
-        _CONTROL_CHARACTER.sub(lambda found: ascii(found[0])[1:-1], text),
-        file=stream or sys.stdout,
-        flush=True,
-    )
+    print(_CONTROL_CHARACTER.sub(lambda found: ascii(found[0])[1:-1], text), file=stream or sys.stdout, flush=True)
 
 
 def say_table(rows: Sequence[Sequence[str]]) -> None:
@@ -68,9 +64,7 @@ def _show_progress(activity: str, total: int) -> Iterator[progress.Advance]:
         if now - shown >= interval or (done == total and has_shown):
             rate = done / (now - started)
             left = timedelta(seconds=round((total - done) / rate))
-            line = (
-                f"{activity}: {done:,} of {total:,} ({done / total:.0%}), {rate:,.1f} a second, {left} left"
-            )
+            line = f"{activity}: {done:,} of {total:,} ({done / total:.0%}), {rate:,.1f} a second, {left} left"
             print(f"\r{line}\x1b[K" if live else line, end="" if live else "\n", file=sys.stderr, flush=True)
             shown, has_shown = now, True
 

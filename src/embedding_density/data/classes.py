@@ -41,9 +41,7 @@ class Classes(BaseModel, frozen=True):
     integer: bool = False
 
     @classmethod
-    def of_outputs(
-        cls, width: int, names: list[str] | None, labels: Iterable[str], *, named_by_user: bool
-    ) -> Self:
+    def of_outputs(cls, width: int, names: list[str] | None, labels: Iterable[str], *, named_by_user: bool) -> Self:
         numbers = [str(number) for number in range(width)]
         classes = cls(
             names=names or numbers,
@@ -74,12 +72,8 @@ class Classes(BaseModel, frozen=True):
         return type(self)(**{**self.model_dump(), **changes})
 
     def only(self, codes: Sequence[int]) -> Self:
-        lists = {
-            name: getattr(self, name) for name in ("names", "spelled", "columns", "wordnet_ids", "synonyms")
-        }
-        return self._with(
-            **{name: [values[code] for code in codes] for name, values in lists.items() if values}
-        )
+        lists = {name: getattr(self, name) for name in ("names", "spelled", "columns", "wordnet_ids", "synonyms")}
+        return self._with(**{name: [values[code] for code in codes] for name, values in lists.items() if values})
 
     def spelled_as(self, labels: list[str], others: list[str], *, integer: bool) -> Self:
         """Each class written as in `labels`; one that is not there, in their style."""
@@ -90,15 +84,10 @@ class Classes(BaseModel, frozen=True):
         # A spelling that two classes share could not be read back.
         uses = Counter(style)
         spelled = [name if uses[name] == 1 else str(self.columns[code]) for code, name in enumerate(style)]
-        for label in [
-            *(other for other in others if _loose(other) in set(map(_loose, style))),
-            *labels[::-1],
-        ]:
+        for label in [*(other for other in others if _loose(other) in set(map(_loose, style))), *labels[::-1]]:
             if (code := self.code(label)) >= 0:
                 spelled[code] = label
-        return self._with(
-            spelled=spelled, integer=integer and all(re.fullmatch("-?[0-9]+", name) for name in spelled)
-        )
+        return self._with(spelled=spelled, integer=integer and all(re.fullmatch("-?[0-9]+", name) for name in spelled))
 
     @cached_property
     def _lookups(self) -> list[tuple[Callable[[str], str], dict[str, set[int]]]]:
@@ -118,11 +107,7 @@ class Classes(BaseModel, frozen=True):
             lookup(str, self.names if self.named_by_user else []),
             lookup(str, *names),
             lookup(_loose, *names),
-            lookup(
-                _wordnet_id,
-                self.wordnet_ids,
-                [name if _WORDNET_ID.match(name) else "" for name in self.names],
-            ),
+            lookup(_wordnet_id, self.wordnet_ids, [name if _WORDNET_ID.match(name) else "" for name in self.names]),
             lookup(_loose, *names, split=1),
             lookup(_loose, *names, split=100),
             lookup(_loose, [] if has_number_names else list(map(str, self.columns))),
@@ -133,9 +118,7 @@ class Classes(BaseModel, frozen=True):
         for spell, codes in self._lookups:
             found = sorted(codes.get(spell(label), ()))
             if len(found) > 1:
-                meanings = [
-                    f"output {self.columns[code]}" if self.columns else self.names[code] for code in found
-                ]
+                meanings = [f"output {self.columns[code]}" if self.columns else self.names[code] for code in found]
                 raise InputError(
                     f"The label {label!r} could mean {' or '.join(meanings)}. "
                     "Give each class a name of its own with --class-names."
@@ -153,7 +136,7 @@ class Classes(BaseModel, frozen=True):
         """Which predictions are right. Names that the gate does not know are compared as text."""
         predicted, true = self.codes(predictions), self.codes(labels)
         right = predicted == true
-        for row in np.flatnonzero(right & (true < 0)):
+        for row in np.flatnonzero(right & (true < 0)).tolist():
             right[row] = _loose(predictions[row]) == _loose(labels[row])
         return right
 
@@ -180,9 +163,7 @@ def read_class_names(given: Any) -> list[str]:
     # In ImageNet's class index each entry is [WordNet id, name].
     names = as_text(np.array([name[0] if isinstance(name, list) else name for name in given], dtype=object))
     if not names or not all(names):
-        raise InputError(
-            f"{where} must give a name for each of the classifier's outputs, and has none or a gap."
-        )
+        raise InputError(f"{where} must give a name for each of the classifier's outputs, and has none or a gap.")
     return [str(name).strip() for name in names]
 
 
@@ -206,9 +187,7 @@ def _read_names_file(path: Path) -> Any:
         except json.JSONDecodeError as error:
             raise InputError(f"{path} is not valid JSON: {first_line(error)}. Fix it.") from error
         return loaded if isinstance(loaded, dict | list) else []
-    if suffix in (".parquet", ".jsonl") or (
-        suffix in TABLE_SUFFIXES and find_header(read_text(path), _NAME_COLUMNS)
-    ):
+    if suffix in (".parquet", ".jsonl") or (suffix in TABLE_SUFFIXES and find_header(read_text(path), _NAME_COLUMNS)):
         table = read_table(path, key=_NAME_COLUMNS)
         names = table.text(next((name for name in _NAME_COLUMNS if name in table), "name"))
         numbering = next((name for name in _NUMBER_COLUMNS if name in table), None)

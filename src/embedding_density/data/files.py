@@ -20,9 +20,7 @@ def check_output(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> None
         )
     parent = next(folder for folder in path.absolute().parents if folder.exists())
     if not parent.is_dir() or not os.access(parent, os.W_OK):
-        raise InputError(
-            f"Cannot write {path}: {parent} is not a writable folder. Choose another output path."
-        )
+        raise InputError(f"Cannot write {path}: {parent} is not a writable folder. Choose another output path.")
 
 
 def begins_with(path: Path, mark: bytes, within: int = 1024) -> bool:

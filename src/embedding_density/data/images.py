@@ -117,9 +117,7 @@ def _to_eight_bits(values: Any) -> Any:
     if not np.isfinite(values).all():
         raise UnreadableImage("some pixels are NaN or infinite")
     brightest = float(values.max())
-    ranges = (
-        (1, 255, 1023, 4095, 16383, 65535) if values.dtype.kind == "f" else (255, 1023, 4095, 16383, 65535)
-    )
+    ranges = (1, 255, 1023, 4095, 16383, 65535) if values.dtype.kind == "f" else (255, 1023, 4095, 16383, 65535)
     white = next((limit for limit in ranges if brightest <= limit), brightest)
     return np.rint(values.clip(0).astype(np.float32) * (255 / white)).astype(np.uint8)
 

@@ -40,9 +40,7 @@ class Items:
     def set_labels(self, labels: Any) -> None:
         array = as_array(labels)
         if array.shape != (len(self),):
-            raise InputError(
-                f"labels has shape {array.shape}, but there are {len(self):,} items: give one each."
-            )
+            raise InputError(f"labels has shape {array.shape}, but there are {len(self):,} items: give one each.")
         self.labels = as_text(array)
         self.integer_labels = array.dtype.kind in "iubf" and all(
             label is None or label.lstrip("-").isdigit() for label in set(self.labels)
@@ -51,9 +49,7 @@ class Items:
     def set_ids(self, ids: Any) -> None:
         array = as_array(ids)
         if array.shape != (len(self),):
-            raise InputError(
-                f"ids has shape {array.shape}, but there are {len(self):,} items: give one each."
-            )
+            raise InputError(f"ids has shape {array.shape}, but there are {len(self):,} items: give one each.")
         self.ids = [name or "" for name in as_text(array)]
         check_unique(self.ids, self.name)
 

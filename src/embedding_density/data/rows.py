@@ -41,9 +41,7 @@ class NearestItems:
         rows = self.rows[found]
         columns = [self.base_ids.take(rows), self.base_labels.take(rows), pa.array(self.distances[found])]
         offsets = np.append(0, np.cumsum(found.sum(axis=1))).astype(np.int32)
-        return pa.ListArray.from_arrays(
-            offsets, pa.StructArray.from_arrays(columns, ["id", "label", "distance"])
-        )
+        return pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(columns, ["id", "label", "distance"]))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -106,9 +104,7 @@ class Rows:
     @classmethod
     def check_output(cls, path: Path) -> None:
         if path.suffix.lower() not in TABLE_SUFFIXES:
-            raise InputError(
-                f"Cannot tell what kind of table {path} is. End it in {', '.join(TABLE_SUFFIXES)}."
-            )
+            raise InputError(f"Cannot tell what kind of table {path} is. End it in {', '.join(TABLE_SUFFIXES)}.")
         check_output(path, "a table", _is_our_table)
 
 
@@ -124,8 +120,7 @@ def _cells(column: pa.Array) -> list[Any]:
     if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
         return cells
     return [
-        f"'{cell}" if cell and _FORMULA.match(cell) and not _PLAIN_NUMBER.fullmatch(cell) else cell
-        for cell in cells
+        f"'{cell}" if cell and _FORMULA.match(cell) and not _PLAIN_NUMBER.fullmatch(cell) else cell for cell in cells
     ]
 
 

@@ -61,7 +61,7 @@ def _read_arrays(path: Path) -> Items:
     try:
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(loaded, np.ndarray):
-            arrays = {"embeddings": loaded}
+            arrays: dict[str, Any] = {"embeddings": loaded}
         else:
             with loaded:
                 wanted = ("embeddings", "labels", "ids", "logits")
@@ -71,9 +71,7 @@ def _read_arrays(path: Path) -> Items:
             f"Cannot read {path}: {first_line(error)}. Save plain arrays of numbers or strings, not objects."
         ) from error
     if "embeddings" not in arrays:
-        raise InputError(
-            f"{path} has no array named 'embeddings', only {sorted(arrays)}. Save one by that name."
-        )
+        raise InputError(f"{path} has no array named 'embeddings', only {sorted(arrays)}. Save one by that name.")
     items = from_embeddings(arrays["embeddings"], path)
     if "labels" in arrays:
         items.set_labels(arrays["labels"])
@@ -161,9 +159,7 @@ def _from_dataset(dataset: Any) -> Items:
     if hasattr(dataset, "samples") and hasattr(dataset, "classes"):
         # An ImageFolder: its files and class names say more than its tensors and numbers.
         items = _from_pictures([path for path, _ in dataset.samples])
-        items.ids = [
-            printable(Path(os.path.relpath(path, dataset.root)).as_posix()) for path, _ in dataset.samples
-        ]
+        items.ids = [printable(Path(os.path.relpath(path, dataset.root)).as_posix()) for path, _ in dataset.samples]
         items.labels = [dataset.classes[number] for _, number in dataset.samples]
         return items
     picture, label = _picture_and_label(dataset[0])

@@ -48,9 +48,7 @@ class Table:
     def _cells(self, name: str) -> list[Label]:
         column = self._column(name)
         if pa.types.is_nested(column.type):
-            raise InputError(
-                f"The {name!r} column of {self.path} holds lists or objects. Give one value a row."
-            )
+            raise InputError(f"The {name!r} column of {self.path} holds lists or objects. Give one value a row.")
         return as_text(np.array(column.to_pylist(), dtype=object))
 
     def text(self, name: str) -> list[Label]:
@@ -61,9 +59,7 @@ class Table:
         cells = [cell or "" for cell in self._cells(name)]
         for row, cell in enumerate(cells):
             if not cell.strip():
-                raise InputError(
-                    f"Data row {row + 1} of {self.path} has no {name}. Fill it in, or delete the row."
-                )
+                raise InputError(f"Data row {row + 1} of {self.path} has no {name}. Fill it in, or delete the row.")
         return cells
 
     def numbers(self, name: str) -> Floats:
@@ -96,13 +92,9 @@ def read_table(path: Path, *, key: tuple[str, ...]) -> Table:
             loaded = parquet.read_table(path)
         else:
             text = read_text(path)
-            loaded = (
-                _parse_json_lines(text, path) if suffix == ".jsonl" else _parse_delimited(text, path, key)
-            )
+            loaded = _parse_json_lines(text, path) if suffix == ".jsonl" else _parse_delimited(text, path, key)
     except (pa.ArrowException, csv.Error) as error:
-        raise InputError(
-            f"Cannot read {path}: {first_line(error)}. Fix the file, or save it again."
-        ) from error
+        raise InputError(f"Cannot read {path}: {first_line(error)}. Fix the file, or save it again.") from error
     if not loaded.num_rows:
         raise InputError(f"{path} has no rows. Give at least one item.")
     return Table(path, list(zip(loaded.column_names, loaded.columns, strict=True)))
@@ -129,9 +121,7 @@ def _parse_json_lines(text: str, path: Path) -> pa.Table:
         try:
             records += [{**json.loads(line)}] if line.strip() else []
         except (ValueError, TypeError) as error:
-            raise InputError(
-                f"Line {number} of {path} is not a JSON object. Write one object a line."
-            ) from error
+            raise InputError(f"Line {number} of {path} is not a JSON object. Write one object a line.") from error
     names = dict.fromkeys(name for record in records for name in record)
     # As text, because one column may mix 3 and "3".
     columns = {name: np.fromiter((record.get(name) for record in records), dtype=object) for name in names}
@@ -141,12 +131,8 @@ def _parse_json_lines(text: str, path: Path) -> pa.Table:
 def find_header(text: str, key: tuple[str, ...]) -> tuple[list[str], str, int] | None:
     """The header's cells, its delimiter, and where the data starts."""
     for line in islice(re.finditer(r"[^\r\n]+", text), _LINES_ABOVE_HEADER):
-        splits = [
-            (next(csv.reader([line[0]], delimiter=mark, skipinitialspace=True)), mark) for mark in ",;\t"
-        ]
-        named = [
-            (cells, mark) for cells, mark in splits if any(cell.strip().lower() in key for cell in cells)
-        ]
+        splits = [(next(csv.reader([line[0]], delimiter=mark, skipinitialspace=True)), mark) for mark in ",;\t"]
+        named = [(cells, mark) for cells, mark in splits if any(cell.strip().lower() in key for cell in cells)]
         if named:
             return *max(named, key=lambda split: len(split[0])), line.end()
     return None

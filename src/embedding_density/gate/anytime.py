@@ -49,11 +49,7 @@ class Ranker:
         self._keys = np.sort(self._keys_of(self._ordered, np.random.default_rng(1).random(len(reference))))
 
     def _keys_of(self, values: Floats, noise: Floats) -> Floats:
-        return (
-            np.searchsorted(self._ordered, values, "left")
-            + np.searchsorted(self._ordered, values, "right")
-            + noise
-        )
+        return np.searchsorted(self._ordered, values, "left") + np.searchsorted(self._ordered, values, "right") + noise
 
     def bins(self, values: Floats, noise: Floats) -> Ints:
         """`noise`, uniform in [0, 1), breaks ties, which makes the odds exact for classes and flags too."""

@@ -63,25 +63,20 @@ def audit(spec: GateSpec, table: Any, labels: Any) -> Audit:
             "Audit each gate with its own rows."
         )
     if not sheet.marked.any():
-        raise InputError(
-            f"No row of {sheet.name} is marked for audit. Mark some with: predict --audit-rate 0.05"
-        )
+        raise InputError(f"No row of {sheet.name} is marked for audit. Mark some with: predict --audit-rate 0.05")
     labeled = np.array(list(map(bool, sheet.labels)))
     rows = np.flatnonzero(sheet.marked & labeled)
     check_unique([sheet.ids[row] for row in rows], sheet.name)
     true = [sheet.labels[row] or "" for row in rows]
     correct = spec.classes.agree([sheet.predictions[row] or "" for row in rows], true)
-    warn_of_unknown_labels(
-        spec.classes, [label for label, right in zip(true, correct, strict=True) if not right]
-    )
+    warn_of_unknown_labels(spec.classes, [label for label, right in zip(true, correct, strict=True) if not right])
     lacking, unmarked = int((sheet.marked & ~labeled).sum()), int((labeled & ~sheet.marked).sum())
     if lacking:
-        warn(
-            f"There is no label on {count(lacking, 'marked row')}. Skipping the hard ones would flatter the gate."
-        )
+        warn(f"There is no label on {count(lacking, 'marked row')}. Skipping the hard ones would flatter the gate.")
     if unmarked:
         warn(
-            f"The labels on {count(unmarked, 'row')} with no audit mark do not count: only marked rows are a random sample."
+            f"The labels on {count(unmarked, 'row')} with no audit mark do not count: only marked "
+            "rows are a random sample."
         )
     return _judge(spec, int((~correct).sum()), len(rows), lacking, unmarked)
 
@@ -119,15 +114,11 @@ def _read(table: Any, labels: Any) -> _Sheet:
     if isinstance(table, str | os.PathLike) and labels is None:
         return _from_table(read_table(Path(table), key=("id",)))
     if not isinstance(table, Decisions) or labels is None:
-        raise InputError(
-            "Give the path of a table that has a label column, or decisions together with labels=."
-        )
+        raise InputError("Give the path of a table that has a label column, or decisions together with labels=.")
     items = Items(ids=table.id.tolist())
     items.set_labels(labels)
     assert items.labels is not None
-    return _Sheet(
-        "The decisions", table.gate.tolist(), items.ids, table.audit, as_text(table.prediction), items.labels
-    )
+    return _Sheet("The decisions", table.gate.tolist(), items.ids, table.audit, as_text(table.prediction), items.labels)
 
 
 def _from_table(table: Table) -> _Sheet:
@@ -138,8 +129,7 @@ def _from_table(table: Table) -> _Sheet:
     if "distance" in table:
         # Tables of several runs may be joined, and their ids may repeat for items that differ.
         ids = [
-            f"{name} (distance {distance:.6g})"
-            for name, distance in zip(ids, table.numbers("distance"), strict=True)
+            f"{name} (distance {distance:.6g})" for name, distance in zip(ids, table.numbers("distance"), strict=True)
         ]
     return _Sheet(str(table.path), gates, ids, marked, table.text("prediction"), table.text("label"))
 
@@ -147,7 +137,5 @@ def _from_table(table: Table) -> _Sheet:
 def _flags(table: Table, name: str) -> Bools:
     cells = [(cell or "").lower() for cell in table.text(name)]
     if strange := sorted(set(cells) - _TRUE - _FALSE):
-        raise InputError(
-            f"The {name} column of {table.path} holds {some(strange)}. Write true or false there."
-        )
+        raise InputError(f"The {name} column of {table.path} holds {some(strange)}. Write true or false there.")
     return np.array([cell in _TRUE for cell in cells])

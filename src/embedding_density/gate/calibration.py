@@ -65,9 +65,7 @@ def calibrate(
             max_error=goal.max_error, confidence_level=goal.confidence_level, items=choice.certifying_items
         )
     return GateSpec(
-        index=IndexPin(
-            **{name: value for name, value in index.info().items() if name in IndexPin.model_fields}
-        ),
+        index=IndexPin(**{name: value for name, value in index.info().items() if name in IndexPin.model_fields}),
         classifier=classifier,
         outputs=observed.outputs.kind,
         certificate=certificate,
@@ -129,9 +127,7 @@ def _usable(observer: Observer, observed: Observed, notes: list[str]) -> Observe
             _note(notes, f"Left out {count(int(dropped.sum()), 'item')}, each of which {why}: {names}.")
         return observed.take(~dropped)
 
-    observed = leave_out(
-        np.array([not items.labels[position] for position in observed.positions]), "has no label"
-    )
+    observed = leave_out(np.array([not items.labels[position] for position in observed.positions]), "has no label")
     observed = leave_out(in_base_set(index, observed), "is also in the base set")
     usual = float(np.median(observed.distances[:, 0]))
     return leave_out(~first_of_groups(index, observed, usual), "repeats an earlier one, exactly or nearly")
@@ -144,7 +140,8 @@ def _lowest_familiar(densities: Floats, notes: list[str]) -> float:
         _note(
             notes,
             f"With {count(len(densities), 'calibration item')} no familiarity can fall under {UNFAMILIAR_BELOW}, so "
-            f"what lies beyond them all is unfamiliar. That costs about {1 / (len(densities) + 1):.1%} of ordinary items.",
+            "what lies beyond them all is unfamiliar. That costs about "
+            f"{1 / (len(densities) + 1):.1%} of ordinary items.",
         )
     return float(np.sort(densities)[max(beyond, 1) - 1])
 
@@ -155,13 +152,7 @@ def _distance_neighbors(choice: Choice, index: Index, max_neighbors: int, notes:
     parameters = choice.parameters["density"]
     best = int(parameters["neighbors"])
     if not len(parameters["ncg_by_neighbors"]):
-        _note(
-            notes,
-            f"N is {best} by default: tuning it takes mistakes among labels that the certificate can spare.",
-        )
+        _note(notes, f"N is {best} by default: tuning it takes mistakes among labels that the certificate can spare.")
     elif 1 < max_neighbors < len(index) and best >= 0.9 * max_neighbors:
-        _note(
-            notes,
-            f"N* = {best} lies near the largest N tried, {max_neighbors}. Try a larger --max-neighbors.",
-        )
+        _note(notes, f"N* = {best} lies near the largest N tried, {max_neighbors}. Try a larger --max-neighbors.")
     return best

@@ -34,9 +34,7 @@ class Goal:
     confidence_level: float
 
     @classmethod
-    def checked(
-        cls, method: str, max_error: float | None, coverage: float | None, confidence_level: float
-    ) -> "Goal":
+    def checked(cls, method: str, max_error: float | None, coverage: float | None, confidence_level: float) -> "Goal":
         if method != "auto" and method not in METHODS:
             raise InputError(f"The method must be auto, {', '.join(METHODS)}; not {method!r}.")
         check_share("The confidence level", confidence_level)
@@ -98,9 +96,7 @@ def choose(goal: Goal, evidence: Evidence, correct: Bools, allowed: Bools, max_n
     contest = _Contest(
         goal, {name: values[judging] for name, values in scores.items()}, correct[judging], allowed[judging]
     )
-    chosen, threshold = (
-        contest.for_coverage() if goal.max_error is None else contest.for_error(goal.max_error)
-    )
+    chosen, threshold = contest.for_coverage() if goal.max_error is None else contest.for_error(goal.max_error)
     return Choice(chosen, parameters, scores[chosen], threshold, len(judging), contest.comparison())
 
 
@@ -170,16 +166,12 @@ class _Contest:
             f"with {count(mistakes, 'mistake')}"
         )
         if self.allowed.sum() < fewest_items(max_error, 1 - self.goal.confidence_level):
-            cause += (
-                f", of which {self.allowed.sum():,} may be accepted: that takes {self.goal.items_needed():,}"
-            )
+            cause += f", of which {self.allowed.sum():,} may be accepted: that takes {self.goal.items_needed():,}"
         else:
             cause += ": even the most confident predictions are too few, or too often wrong"
         laxer = (float(f"{max_error * 1.12**step:.2g}") for step in range(1, 100))
         supported = next((error for error in laxer if error < 1 and self._certified(error)), None)
-        remedy = (
-            f"These items support --max-error {supported}. Use that, add items" if supported else "Add items"
-        )
+        remedy = f"These items support --max-error {supported}. Use that, add items" if supported else "Add items"
         raise InputError(f"{cause}. {remedy}, {_OTHERWISE}.")
 
     def comparison(self) -> list[MethodResult]:
@@ -205,8 +197,7 @@ def _cost_of_mistakes(scores: Floats, correct: Bools) -> Floats:
     """Each mistake's part of the AURC, up to a factor: minus the log of the coverage at which it enters."""
     ordered = np.sort(scores)
     below = (
-        np.searchsorted(ordered, scores[~correct], "left")
-        + np.searchsorted(ordered, scores[~correct], "right")
+        np.searchsorted(ordered, scores[~correct], "left") + np.searchsorted(ordered, scores[~correct], "right")
     ) / 2
     return np.asarray(-np.log(1 - below / len(scores)))
 

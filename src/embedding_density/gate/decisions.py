@@ -78,9 +78,7 @@ def decide(spec: GateSpec, interpreter: Interpreter, observer: Observer, audit_r
         at = observed.positions
         found = _columns(spec, interpreter, observed, reference)
         if audit_rate:
-            found["audit"] = (found["reason"] == "accepted") & (
-                _draws(spec.id, items.ids, observed) < audit_rate
-            )
+            found["audit"] = (found["reason"] == "accepted") & (_draws(spec.id, items.ids, observed) < audit_rate)
         for name, values in found.items():
             columns[name][at] = values
         nearest.rows[at], nearest.distances[at] = observed.rows[:, :listed], observed.distances[:, :listed]
@@ -98,9 +96,7 @@ def decide(spec: GateSpec, interpreter: Interpreter, observer: Observer, audit_r
     )
 
 
-def _columns(
-    spec: GateSpec, interpreter: Interpreter, observed: Observed, reference: Floats
-) -> dict[str, Any]:
+def _columns(spec: GateSpec, interpreter: Interpreter, observed: Observed, reference: Floats) -> dict[str, Any]:
     evidence = interpreter.evidence(observed)
     assert evidence.predicted is not None
     confidence, reasons = judge(spec.rule, evidence)
@@ -137,6 +133,4 @@ def _as_integers(names: Objects) -> Objects:
     if not all(name is None or name.removeprefix("-").isdecimal() for name in distinct):
         return names
     numbers = {name: name and int(name) for name in distinct}
-    return np.array(
-        [numbers[name] for name in names.tolist()], dtype=object if None in distinct else np.int64
-    )
+    return np.array([numbers[name] for name in names.tolist()], dtype=object if None in distinct else np.int64)

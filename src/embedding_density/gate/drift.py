@@ -20,12 +20,21 @@ _SMALL_BATCH = 20
 _LARGEST_SAMPLE = 10_000
 # How the false alarms are divided. A few unseen items are the hardest thing to notice.
 _SHARES = {
-    "unseen": 0.65,
+    "unseen": 0.25,
+    "unseen_with_logits": 0.35,
     "familiarity": 0.05,
     "top_probability": 0.1,
+    "logit_spread": 0.05,
     "confidence": 0.05,
     "acceptance": 0.05,
     "class_mix": 0.1,
+}
+_RANKED = {
+    "familiarity": "density",
+    "top_probability": "top_probability",
+    "logit_spread": "logit_spread",
+    "confidence": "confidence",
+    "acceptance": "accepted",
 }
 
 
@@ -42,9 +51,7 @@ def drift_of_batch(spec: GateSpec, interpreter: Interpreter, observer: Observer,
     signals, reference = read_signals(spec, interpreter, observed), spec.reference.signals
     _check_size(len(observed), readable, len(spec.reference.correct), alpha)
     p_values = compare(reference, signals, alpha)
-    findings = [
-        finding(name, p, alpha, reference, signals, spec.classes.spelled) for name, p in p_values.items()
-    ]
+    findings = [finding(name, p, alpha, reference, signals, spec.classes.spelled) for name, p in p_values.items()]
     p_value = min(p_values.values())
     return Drift(
         drifted=p_value <= alpha,
@@ -84,9 +91,7 @@ def compare(reference: Signals, batch: Signals, alpha: float) -> dict[str, float
     random = np.random.default_rng(0)
     sizes = [len(signals["density"]) for signals in (reference, batch)]
     samples = [
-        rows_of(signals, random.choice(size, _LARGEST_SAMPLE, replace=False))
-        if size > _LARGEST_SAMPLE
-        else signals
+        rows_of(signals, random.choice(size, _LARGEST_SAMPLE, replace=False)) if size > _LARGEST_SAMPLE else signals
         for signals, size in zip((reference, batch), sizes, strict=True)
     ]
     pooled, boundary = joined(*samples), len(samples[0]["density"])
@@ -97,32 +102,31 @@ def compare(reference: Signals, batch: Signals, alpha: float) -> dict[str, float
     shares = np.array([_SHARES[name] for name in statistics])
     p_values = dict(
         zip(
-            statistics,
-            adjusted_p_values(list(statistics.values()), shares, sample, total, alpha).tolist(),
-            strict=True,
+            statistics, adjusted_p_values(list(statistics.values()), shares, sample, total, alpha).tolist(), strict=True
         )
     )
-    p_values["familiarity"] = min(p_values["familiarity"], p_values.pop("unseen"))
+    p_values["familiarity"] = min(
+        p_values["familiarity"], p_values.pop("unseen"), p_values.pop("unseen_with_logits", 1.0)
+    )
     return p_values
 
 
 def _statistics(pooled: Signals, sign: int) -> dict[str, Statistic]:
     """`sign` is -1 if the draws stand for the reference, so that the batch is what they leave."""
-    total = len(pooled["density"])
-    # The log stresses the far tail, where a few unseen items show.
-    strangeness = -np.log(rankdata(typicality(pooled, pooled, with_logits=True)) / total)
-    strangeness -= strangeness.mean()
-    statistics: dict[str, Statistic] = {"unseen": lambda draws: sign * strangeness[draws].sum(axis=1)}
-    shifts = {
-        "familiarity": "density",
-        "top_probability": "top_probability",
-        "confidence": "confidence",
-        "acceptance": "accepted",
-    }
-    statistics |= {name: _rank_shift(pooled[signal]) for name, signal in shifts.items() if signal in pooled}
+    statistics = {"unseen": _far_tail(typicality(pooled, pooled, with_logits=False), sign)}
+    if "energy" in pooled:
+        statistics["unseen_with_logits"] = _far_tail(typicality(pooled, pooled, with_logits=True), sign)
+    statistics |= {name: _rank_shift(pooled[signal]) for name, signal in _RANKED.items() if signal in pooled}
     if "predicted" in pooled:
         statistics["class_mix"] = _chi_square(pooled["predicted"])
     return statistics
+
+
+def _far_tail(values: Floats, sign: int) -> Statistic:
+    """The log of the rank stresses the lowest values, where a few unseen items show."""
+    strangeness = -np.log(rankdata(values))
+    strangeness -= strangeness.mean()
+    return lambda draws: sign * strangeness[draws].sum(axis=1)
 
 
 def _rank_shift(values: Floats) -> Statistic:

@@ -70,13 +70,11 @@ def _ranking(confidence: Floats, correct: Bools, coverage: float) -> Ranking:
     points = metrics.curve(confidence, correct)
     error = float(np.interp(coverage, points.coverage, points.error)) if coverage else math.nan
     return Ranking(
-        *(measure(confidence, correct) for measure in (metrics.ncg, metrics.aurc, metrics.augrc)), error
+        metrics.ncg(confidence, correct), metrics.aurc(confidence, correct), metrics.augrc(confidence, correct), error
     )
 
 
-def _measure(
-    spec: GateSpec, outcomes: Outcomes, unreadable: int = 0, unlabeled: int = 0, **details: Any
-) -> Evaluation:
+def _measure(spec: GateSpec, outcomes: Outcomes, unreadable: int = 0, unlabeled: int = 0, **details: Any) -> Evaluation:
     correct, accepted = outcomes.correct, outcomes.accepted
     coverage, taken, wrong = float(accepted.mean()), int(accepted.sum()), int((accepted & ~correct).sum())
     own = _ranking(outcomes.confidence, correct, coverage)
@@ -91,13 +89,9 @@ def _measure(
         ncg=own.ncg,
         aurc=own.aurc,
         augrc=own.augrc,
-        softmax=None
-        if outcomes.top_probability is None
-        else _ranking(outcomes.top_probability, correct, coverage),
+        softmax=None if outcomes.top_probability is None else _ranking(outcomes.top_probability, correct, coverage),
         perfect=_ranking(correct + np.linspace(0, 0.5, len(correct)), correct, coverage),
-        classes=per_class(
-            outcomes.predictions, accepted, correct, spec.certificate and spec.certificate.max_error
-        ),
+        classes=per_class(outcomes.predictions, accepted, correct, spec.max_error),
         outcomes=outcomes,
         **details,
     )
@@ -117,9 +111,7 @@ def evaluate(spec: GateSpec, decisions: Decisions, labels: list[Label]) -> Evalu
         raise InputError("No labeled item can be read, so there is nothing to evaluate. Check the files.")
     true, predictions = [labels[row] or "" for row in rows], decisions.prediction[rows].astype(str)
     correct = spec.classes.agree(predictions.tolist(), true)
-    warn_of_unknown_labels(
-        spec.classes, [label for label, right in zip(true, correct, strict=True) if not right]
-    )
+    warn_of_unknown_labels(spec.classes, [label for label, right in zip(true, correct, strict=True) if not right])
     unreadable, unlabeled = int((~readable).sum()), int((readable & ~labeled).sum())
     if unreadable or unlabeled:
         warn(f"The figures leave out {count(unreadable, 'unreadable item')} and {unlabeled:,} with no label.")

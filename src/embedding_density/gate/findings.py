@@ -10,6 +10,11 @@ from ..scores.density import familiarity
 from .signals import Signals
 
 _FAR_OUT = 0.05
+_SUBJECTS = {
+    "confidence": "The gate's confidence",
+    "top_probability": "The classifier's own top probability",
+    "logit_spread": "The standard deviation of an item's logits",
+}
 
 
 @dataclass(frozen=True)
@@ -36,13 +41,10 @@ def finding(
         before, after = float(reference["accepted"].mean()), float(batch["accepted"].mean())
         text = f"The acceptance rate {_verb(before, after)} from {before:.1%} to {after:.1%}."
     else:
-        subject = (
-            "The gate's confidence" if signal == "confidence" else "The classifier's own top probability"
-        )
+        subject = _SUBJECTS[signal]
         before, after = float(np.median(reference[signal])), float(np.median(batch[signal]))
-        digits = next(
-            (digits for digits in range(3, 9) if f"{before:.{digits}g}" != f"{after:.{digits}g}"), 3
-        )
+        # Enough digits to tell the two apart, and to tell either from 1.
+        digits = next((n for n in range(3, 9) if len({f"{value:.{n}g}" for value in (before, after, 1)}) == 3), 3)
         text = f"{subject} {_verb(before, after)} from a median of {before:.{digits}g} to {after:.{digits}g}."
     direction = "up" if after > before else "down" if after < before else "level"
     return Finding(signal, p_value <= alpha, p_value, direction, before, after, text)
@@ -62,7 +64,10 @@ def _familiarity(reference: Signals, batch: Signals) -> tuple[float, float, str]
     )
     if "energy" in reference and "energy" in batch:
         old_energy, new_energy = reference["energy"].mean(), batch["energy"].mean()
-        text += f" The logits' level (log-sum-exp) {_verb(old_energy, new_energy)} from {old_energy:.2f} to {new_energy:.2f}."
+        text += (
+            f" The logits' level (log-sum-exp) {_verb(old_energy, new_energy)} from {old_energy:.2f} to "
+            f"{new_energy:.2f}."
+        )
     return before, after, text
 
 

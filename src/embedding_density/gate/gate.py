@@ -11,7 +11,8 @@ import numpy as np
 
 from ..data.files import PathLike, relative_to
 from ..data.items import Items
-from ..data.outputs import Outputs, from_scores, read_outputs
+from ..data.outputs import Outputs, from_scores
+from ..data.predictions import read_outputs
 from ..errors import InputError, check_share
 from ..index.index import Index
 from ..models.model import Model
@@ -31,9 +32,7 @@ if TYPE_CHECKING:
     from .monitor import Monitor
     from .watching import Drift
 
-_GIVE_OUTPUTS = (
-    "Pass --classifier or --predictions (in Python also logits= or probabilities=), or an .npz with logits."
-)
+_GIVE_OUTPUTS = "Pass --classifier or --predictions (in Python also logits= or probabilities=), or an .npz with logits."
 _DESCRIBED = {
     "logits": "a score for every class",
     "probabilities": "a score for every class",
@@ -99,21 +98,14 @@ class Gate:
             raise InputError(f"Calibration needs the classifier's predictions. {_GIVE_OUTPUTS}")
         observer = Observer(index, items, given, model)
         classes = settle_classes(index, items, form, class_names, only_base_classes=only_base_classes)
-        gate = cls(
-            calibration.calibrate(observer, classes, record, goal, max_neighbors, always_review), index
-        )
+        gate = cls(calibration.calibrate(observer, classes, record, goal, max_neighbors, always_review), index)
         if model:
             gate._classifier = model
         return gate
 
     @classmethod
     def load(
-        cls,
-        path: PathLike,
-        *,
-        index: Index | PathLike | None = None,
-        classifier: Any = None,
-        device: str | None = None,
+        cls, path: PathLike, *, index: Index | PathLike | None = None, classifier: Any = None, device: str | None = None
     ) -> "Gate":
         """Pass `index` or `classifier` if they have moved. Each must be the one that was calibrated with."""
         spec, folder = read_spec(Path(path)), Path(path).resolve().parent
@@ -187,9 +179,7 @@ class Gate:
         from .drift import check_alpha, drift_of_batch  # SciPy's statistics are slow to import
 
         check_alpha(alpha)
-        return drift_of_batch(
-            self.spec, self.interpreter, self.observer(source, outputs, optional=True), alpha
-        )
+        return drift_of_batch(self.spec, self.interpreter, self.observer(source, outputs, optional=True), alpha)
 
     def monitor(self, *, alpha: float = 0.01, state: PathLike | None = None) -> "Monitor":
         """A drift test for a stream. With `state`, it is kept in that file from one run to the next."""

@@ -41,8 +41,7 @@ def _starts(items: int, max_error: float, risk: float) -> list[tuple[int, float]
         if coverage == 1:
             starts.append((items, carried))
         elif (
-            1.5 * wanted >= fewest_items(max_error, carried)
-            and (at := _best_near(wanted, max_error, carried)) < items
+            1.5 * wanted >= fewest_items(max_error, carried) and (at := _best_near(wanted, max_error, carried)) < items
         ):
             starts.append((at, carried))
             carried = 0.0

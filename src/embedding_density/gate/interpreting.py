@@ -23,9 +23,7 @@ class Interpreter:
         self.base_has_votes = len(extra) < len(codes)
         codes[extra] = len(classes) + np.arange(len(extra))
         self._base_codes = np.append(codes, -1)[index.class_numbers]
-        self.spelled = np.array(
-            [*classes.spelled, *(index.classes[number] for number in extra)], dtype=object
-        )
+        self.spelled = np.array([*classes.spelled, *(index.classes[number] for number in extra)], dtype=object)
 
     def fit_probe(self) -> None:
         rows = linear_probe.training_rows(self._base_codes)
@@ -36,11 +34,11 @@ class Interpreter:
 
     def evidence(self, observed: Observed) -> Evidence:
         voters = self._base_codes[observed.rows[:, :VOTERS]] if self.base_has_votes else None
-        # The spare last column is where the code -1, a class that the gate has never met, lands.
-        columns = len(self.spelled) + 1
-        probe = self.probe and linear_probe.probe_logits(
-            observed.vectors, self.probe.weights, self.probe.codes, columns
-        )
+        probe = None
+        if self.probe:
+            # The spare last column is where the code -1, a class that the gate has never met, lands.
+            columns = len(self.spelled) + 1
+            probe = linear_probe.probe_logits(observed.vectors, self.probe.weights, self.probe.codes, columns)
         outputs = observed.outputs
         if outputs is None:
             return Evidence(self._index.metric, observed.distances, voters, probe=probe)
@@ -55,9 +53,7 @@ class Interpreter:
                 )
             best = logits.argmax(axis=1)
             predicted = best if predicted is None else np.where(predicted < 0, best, predicted)
-        return Evidence(
-            self._index.metric, observed.distances, voters, predicted, logits, outputs.confidence, probe
-        )
+        return Evidence(self._index.metric, observed.distances, voters, predicted, logits, outputs.confidence, probe)
 
     def predictions(self, observed: Observed, evidence: Evidence) -> Objects:
         """Spelled as the calibration labels are. A class that the gate has never met keeps its own name."""
@@ -70,21 +66,15 @@ class Interpreter:
     def _in_class_order(self, outputs: Outputs) -> Floats:
         classes, logits = self._classes, outputs.logits()
         if outputs.class_names:
-            column_of = {
-                code: column for column, code in enumerate(classes.codes(outputs.class_names).tolist())
-            }
+            column_of = {code: column for column, code in enumerate(classes.codes(outputs.class_names).tolist())}
             missing = [name for code, name in enumerate(classes.spelled) if code not in column_of]
             if missing:
-                raise InputError(
-                    f"The predictions have no score for the classes {some(missing)}. Add their columns."
-                )
+                raise InputError(f"The predictions have no score for the classes {some(missing)}. Add their columns.")
         allowed = {classes.width, len(classes)} if outputs.class_names else {classes.width}
         if logits.shape[1] not in allowed:
             raise InputError(
                 f"The classifier has {logits.shape[1]:,} outputs here, but {classes.width:,} classes were expected. "
                 "Use the classifier that the gate was calibrated with, or calibrate again."
             )
-        columns = (
-            [column_of[code] for code in range(len(classes))] if outputs.class_names else classes.columns
-        )
+        columns = [column_of[code] for code in range(len(classes))] if outputs.class_names else classes.columns
         return logits if columns == list(range(logits.shape[1])) else logits[:, columns]

@@ -31,8 +31,9 @@ _BETS = {
     "familiarity": (0.25, "familiarity"),
     "familiarity_with_logits": (0.25, "familiarity"),
     "top_probability": (0.125, "top_probability"),
-    "confidence": (0.125, "confidence"),
-    "accepted": (0.125, "acceptance"),
+    "logit_spread": (0.075, "logit_spread"),
+    "confidence": (0.1, "confidence"),
+    "accepted": (0.075, "acceptance"),
     "predicted": (0.125, "class_mix"),
 }
 
@@ -48,9 +49,7 @@ class Monitor:
         check_share("alpha", alpha)
         self._gate, self.alpha = gate, alpha
         self._path = None if state is None else Path(state)
-        self._rankers = {
-            name: Ranker(values) for name, values in self._watched(gate.spec.reference.signals).items()
-        }
+        self._rankers = {name: Ranker(values) for name, values in self._watched(gate.spec.reference.signals).items()}
         self._state = MonitorState(
             gate=gate.id,
             seen=np.empty(0, np.uint64),
@@ -100,7 +99,7 @@ class Monitor:
             gate=gate.id,
             findings=state.alarm.findings if state.alarm else self._findings(state),
             stream_items=state.counted,
-            alarm_at=state.alarm and state.alarm.at,
+            alarm_at=state.alarm.at if state.alarm else None,
             signals=state.recent_signals,
             most_unfamiliar=most_unfamiliar(observer, counted, signals) if signals else None,
         )
@@ -142,9 +141,7 @@ class Monitor:
             reaches = np.concatenate([state.radii, reach[rows]])
             leads = group_leaders(vectors, reaches, settled) == np.arange(len(vectors))
             is_new[rows] = leads[settled:]
-            state.vectors, state.radii = (
-                array[leads][-NEAR_DUPLICATE_WINDOW:] for array in (vectors, reaches)
-            )
+            state.vectors, state.radii = (array[leads][-NEAR_DUPLICATE_WINDOW:] for array in (vectors, reaches))
         return is_new
 
     def _watched(self, signals: Signals) -> Signals:
@@ -165,11 +162,7 @@ class Monitor:
                 state.bettors[name] = Bettor.fresh(len(self._gate.spec.reference.correct))
             state.bettors[name].update(self._rankers[name].bins(values, random.random(size)))
         state.counted += size
-        earlier = (
-            state.recent_signals
-            if state.recent_signals.keys() == signals.keys()
-            else rows_of(signals, slice(0))
-        )
+        earlier = state.recent_signals if state.recent_signals.keys() == signals.keys() else rows_of(signals, slice(0))
         state.recent_signals = rows_of(joined(earlier, signals), slice(-_DESCRIBED_ITEMS, None))
         if state.alarm is None and min(self._p_values(state).values()) <= self.alpha:
             state.alarm = Alarm(at=state.counted, findings=self._findings(state))
@@ -185,9 +178,10 @@ class Monitor:
     def _findings(self, state: MonitorState) -> list[Finding]:
         """Described from the latest items."""
         spec, recent = self._gate.spec, state.recent_signals
+        described = {"familiarity", *(_BETS[name][1] for name in _BETS if name in recent)}
         found = [
             finding(signal, p_value, self.alpha, spec.reference.signals, recent, spec.classes.spelled)
             for signal, p_value in self._p_values(state).items()
-            if signal == "familiarity" or "predicted" in recent
+            if signal in described
         ]
         return sorted(found, key=lambda each: each.p_value)

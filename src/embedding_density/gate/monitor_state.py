@@ -64,9 +64,7 @@ def read_state(path: Path, gate: str) -> MonitorState:
     if state is None:
         raise InputError(f"{path} was written by a newer version. Upgrade embedding-density.")
     if state.gate != gate:
-        raise InputError(
-            f"{path} belongs to the gate {state.gate}, not to {gate}. Give each gate its own state file."
-        )
+        raise InputError(f"{path} belongs to the gate {state.gate}, not to {gate}. Give each gate its own state file.")
     return state
 
 

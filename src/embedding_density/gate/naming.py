@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from ..data.classes import Classes, read_class_names
 from ..data.items import Items
 from ..data.outputs import Outputs
@@ -20,34 +18,30 @@ def settle_classes(
     assert items.labels is not None
     labels = sorted(filter(None, set(items.labels)))
     given = None if class_names is None else read_class_names(class_names)
+    predictions = [] if outputs.predictions is None else sorted(set(outputs.predictions))
     if outputs.scores is not None:
         width = outputs.scores.shape[1]
         if given and len(given) != width:
-            raise InputError(
-                f"There are {len(given):,} class names for {width:,} outputs. Give one name for each."
-            )
+            raise InputError(f"There are {len(given):,} class names for {width:,} outputs. Give one name for each.")
         names = given or outputs.class_names
         classes = Classes.of_outputs(width, names, [*labels, *index.classes], named_by_user=bool(given))
-    elif given:
-        classes = Classes.of_outputs(len(given), given, [*labels, *index.classes], named_by_user=True)
+        predictable = set(range(width))
     else:
-        assert outputs.predictions is not None
-        classes = Classes.of_predictions(outputs.predictions, index.classes)
-    predictable = (
-        range(len(classes)) if outputs.scores is not None else classes.codes(set(outputs.predictions))
-    )  # type: ignore[arg-type]
-    if not np.isin(classes.codes(labels), [code for code in predictable if code >= 0]).any():
-        shown = classes.names if outputs.scores is not None else sorted(set(outputs.predictions))  # type: ignore[arg-type]
+        if given:
+            classes = Classes.of_outputs(len(given), given, [*labels, *index.classes], named_by_user=True)
+        else:
+            classes = Classes.of_predictions(predictions, index.classes)
+        predictable = set(classes.codes(predictions).tolist()) - {-1}
+    if predictable.isdisjoint(classes.codes(labels).tolist()):
         raise InputError(
-            f"None of the labels ({some(labels)}) matches a class of the classifier ({some(shown)}). {_REMEDY}"
+            f"None of the labels ({some(labels)}) matches a class of the classifier "
+            f"({some(predictions or classes.names)}). {_REMEDY}"
         )
     base_codes = classes.codes(index.classes)
     if only_base_classes:
         classes = _restricted(classes, sorted(set(base_codes[base_codes >= 0].tolist())), outputs)
     elif index.classes and (base_codes < 0).all():
-        warn(
-            f"No label of the base set ({some(index.classes)}) matches a class, so its items cannot vote. {_REMEDY}"
-        )
+        warn(f"No label of the base set ({some(index.classes)}) matches a class, so its items cannot vote. {_REMEDY}")
     return classes.spelled_as(labels, index.classes, integer=items.integer_labels)
 
 

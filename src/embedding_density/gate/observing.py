@@ -39,9 +39,7 @@ class Observed:
             return self
         digests = self.digests and [self.digests[row] for row in at]
         outputs = self.outputs and self.outputs.take(at)
-        return Observed(
-            self.positions[at], self.vectors[at], digests, self.rows[at], self.distances[at], outputs
-        )
+        return Observed(self.positions[at], self.vectors[at], digests, self.rows[at], self.distances[at], outputs)
 
 
 @dataclass
@@ -74,9 +72,7 @@ class Observer:
                 )
                 self.expected = outputs.kind
             found = self.index.search_prepared(chunk.vectors, neighbors)
-            yield Observed(
-                chunk.positions, chunk.vectors, chunk.digests, found.rows, found.distances, outputs
-            )
+            yield Observed(chunk.positions, chunk.vectors, chunk.digests, found.rows, found.distances, outputs)
 
     def whole(self, neighbors: int) -> Observed:
         parts = list(self.chunks(neighbors))
@@ -92,6 +88,7 @@ class Observer:
         positions, first = joined("positions"), parts[0]
         outputs = self.given and self.given.take(positions)
         if first.outputs and not self.given:
-            outputs = Outputs(first.outputs.kind, np.concatenate([part.outputs.scores for part in parts]))  # type: ignore[union-attr,misc]
+            scores: list[Any] = [part.outputs.scores for part in parts if part.outputs]
+            outputs = Outputs(first.outputs.kind, np.concatenate(scores))
         digests = first.digests and [digest for part in parts for digest in part.digests or []]
         return Observed(positions, joined("vectors"), digests, joined("rows"), joined("distances"), outputs)

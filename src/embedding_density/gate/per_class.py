@@ -23,14 +23,11 @@ class ClassResult:
     far_above_target: bool
 
 
-def per_class(
-    predictions: Objects, accepted: Bools, correct: Bools, target: float | None
-) -> list[ClassResult]:
+def per_class(predictions: Objects, accepted: Bools, correct: Bools, target: float | None) -> list[ClassResult]:
     """Most doubtful first. Without a `target`, a class is held against the error of all accepted items."""
     names, codes = np.unique(predictions.astype(str), return_inverse=True)
     items, taken, wrong = (
-        np.bincount(codes[rows], minlength=len(names)).tolist()
-        for rows in (slice(None), accepted, accepted & ~correct)
+        np.bincount(codes[rows], minlength=len(names)).tolist() for rows in (slice(None), accepted, accepted & ~correct)
     )
     target = sum(wrong) / max(sum(taken), 1) if target is None else target
     results = [
@@ -44,11 +41,8 @@ def per_class(
             error=mistakes / kept if kept else float("nan"),
             error_interval=interval(mistakes, kept),
             # Among many classes some look bad by chance, so the 5% is shared between them.
-            far_above_target=mistakes >= 2 * target * kept
-            and lower_bound(mistakes, kept, 0.05 / len(names)) > target,
+            far_above_target=mistakes >= 2 * target * kept and lower_bound(mistakes, kept, 0.05 / len(names)) > target,
         )
         for name, total, kept, mistakes in zip(names, items, taken, wrong, strict=True)
     ]
-    return sorted(
-        results, key=lambda result: (not result.far_above_target, -result.error_interval[0], result.name)
-    )
+    return sorted(results, key=lambda result: (not result.far_above_target, -result.error_interval[0], result.name))

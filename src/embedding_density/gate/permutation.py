@@ -17,9 +17,7 @@ def smallest_p_value(total: int, size: int) -> float:
     return 1 / math.comb(total, min(size, total - size, 8))
 
 
-def adjusted_p_values(
-    statistics: list[Statistic], shares: Floats, sample: Ints, total: int, alpha: float
-) -> Floats:
+def adjusted_p_values(statistics: list[Statistic], shares: Floats, sample: Ints, total: int, alpha: float) -> Floats:
     """One p-value for each statistic. Their minimum is a valid p-value for all of them together.
 
     `shares` says how the false alarms are divided. Statistics that move together cost no more than one.
@@ -30,10 +28,7 @@ def adjusted_p_values(
     values = [np.column_stack([statistic(sample[None]) for statistic in statistics])]
     for start in range(0, draws, step):
         drawn = np.array(
-            [
-                random.choice(total, len(sample), replace=False, shuffle=False)
-                for _ in range(min(step, draws - start))
-            ]
+            [random.choice(total, len(sample), replace=False, shuffle=False) for _ in range(min(step, draws - start))]
         )
         values.append(np.column_stack([statistic(drawn) for statistic in statistics]))
     # Rounded, so that the order of a sum cannot break a tie.

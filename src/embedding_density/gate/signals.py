@@ -12,15 +12,15 @@ from ..scores.logits import energy
 Signals = dict[str, Any]
 
 
-def signals_of(
-    evidence: Evidence, kind: Kind | None, confidence: Floats | None, accepted: Bools | None
-) -> Signals:
+def signals_of(evidence: Evidence, kind: Kind | None, confidence: Floats | None, accepted: Bools | None) -> Signals:
     """One array for each signal that the evidence allows."""
+    # Probabilities have lost the logits' level, and rounding distorts their spread.
+    logits = evidence.logits if kind == "logits" else None
     signals = {
         "density": evidence.density,
-        "agreement": evidence.vote and evidence.vote.favorite()[1],
-        # Probabilities have lost the logits' overall level, which is all that the energy adds.
-        "energy": energy(evidence.logits) if evidence.logits is not None and kind == "logits" else None,
+        "class_fit": None if evidence.probe is None else evidence.probe.max(axis=1),
+        "energy": None if logits is None else energy(logits),
+        "logit_spread": None if logits is None else logits.std(axis=1),
         "top_probability": evidence.top_probability,
         "predicted": None if evidence.predicted is None else evidence.predicted.astype(np.int32),
         "confidence": confidence,
@@ -31,7 +31,7 @@ def signals_of(
 
 def typicality(signals: Signals, scale_by: Signals, *, with_logits: bool) -> Floats:
     """Lower for items of unseen classes: the sum of the signals that fall for them, each standardized."""
-    weights = {"density": 1.0, "agreement": 0.5} | ({"energy": 1.0} if with_logits else {})
+    weights = {"density": 1.0, "class_fit": 0.7} | ({"energy": 1.3} if with_logits else {})
     terms = [
         weight * (signals[name] - scale_by[name].mean()) / (scale_by[name].std() or 1.0)
         for name, weight in weights.items()

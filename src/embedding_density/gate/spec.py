@@ -24,11 +24,7 @@ _LONGEST_LIST = 16
 def _pack(array: Any) -> Any:
     if array.size <= _LONGEST_LIST and array.dtype == np.float64:
         return array.tolist()
-    return {
-        "type": array.dtype.str,
-        "shape": array.shape,
-        "base64": base64.b64encode(array.tobytes()).decode(),
-    }
+    return {"type": array.dtype.str, "shape": array.shape, "base64": base64.b64encode(array.tobytes()).decode()}
 
 
 def _unpack(value: Any) -> Any:
@@ -128,6 +124,10 @@ class GateSpec(Record, frozen=True):
         content = self.model_dump_json(include={"certificate", "rule", "classes", "probe", "reference"})
         return "g" + hashlib.sha256((self.index.fingerprint + content).encode()).hexdigest()[:12]
 
+    @property
+    def max_error(self) -> float | None:
+        return self.certificate.max_error if self.certificate else None
+
     def info(self) -> dict[str, Any]:
         """The index's figures first, as `info` gives them for an index."""
         index, rule, certificate = self.index, self.rule, self.certificate
@@ -139,7 +139,7 @@ class GateSpec(Record, frozen=True):
             "method": rule.method,
             "neighbors": rule.distance_neighbors,
             "threshold": rule.threshold,
-            "max_error": certificate and certificate.max_error,
+            "max_error": self.max_error,
             "confidence_level": certificate and certificate.confidence_level,
             "always_review": [self.classes.spelled[code] for code in rule.always_review],
             "calibration_items": len(self.reference.correct),

@@ -47,9 +47,7 @@ class Drift:
     most_unfamiliar: Unfamiliar | None = field(default=None, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
-        figures = {
-            name: value for name, value in vars(self).items() if name not in ("signals", "most_unfamiliar")
-        }
+        figures = {name: value for name, value in vars(self).items() if name not in ("signals", "most_unfamiliar")}
         return figures | {"findings": [vars(finding) for finding in self.findings]}
 
 
@@ -76,6 +74,4 @@ def most_unfamiliar(observer: Observer, observed: Observed, signals: Signals) ->
     nearest.rows[:], nearest.distances[:] = observed.rows[worst, :listed], observed.distances[worst, :listed]
     items, positions = observer.items, observed.positions[worst]
     pictures = [items.pictures[position] if items.pictures is not None else None for position in positions]
-    return Unfamiliar(
-        [items.ids[position] for position in positions], pictures, signals["density"][worst], nearest
-    )
+    return Unfamiliar([items.ids[position] for position in positions], pictures, signals["density"][worst], nearest)

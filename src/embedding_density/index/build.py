@@ -59,9 +59,7 @@ def update(path: Path, items: Items, options: Options) -> Changes:
         name, problem = next(iter(changes.unreadable.items()))
         warn(f"{count(len(changes.unreadable), 'image')} could not be read, such as {name!r}: {problem}.")
     if changes.gone and not changes.pruned:
-        warn(
-            f"The index keeps {count(changes.gone, 'item')} that {items.name} no longer has. --prune removes them."
-        )
+        warn(f"The index keeps {count(changes.gone, 'item')} that {items.name} no longer has. --prune removes them.")
     return changes
 
 
@@ -73,9 +71,7 @@ class _Update:
         before = writer.before
         self._stored = before.items() if before else store.item_table(0)
         self._manifest = self._checked(before.manifest) if before else self._new_manifest()
-        sources, self._number = place_source(
-            items, self._manifest.sources, self._stored, path, add=options.add
-        )
+        sources, self._number = place_source(items, self._manifest.sources, self._stored, path, add=options.add)
         embedder = self._manifest.embedder
         self._manifest = self._manifest.model_copy(
             update={"sources": sources, "embedder": embedder and embedder.seen_from(path)}
@@ -97,17 +93,13 @@ class _Update:
         elif items.embeddings is None or options.embedder is not None:
             embedder = DEFAULT_EMBEDDER if options.embedder is None else options.embedder
             self._model, record = load_recorded(embedder, "embedder", options.device)
-        dimensions = len(record.probe) if record else np.shape(items.embeddings)[1]
-        return Manifest(
-            metric=metric, dimensions=dimensions, embedder=record, integer_labels=items.integer_labels
-        )
+        dimensions = len(record.probe) if record else np.asarray(items.embeddings).shape[1]
+        return Manifest(metric=metric, dimensions=dimensions, embedder=record, integer_labels=items.integer_labels)
 
     def _checked(self, manifest: Manifest) -> Manifest:
         items, options, record = self._items, self._options, manifest.embedder
         if options.metric not in (None, manifest.metric):
-            raise InputError(
-                f"{self._path} uses the {manifest.metric} metric. For another, build a new index."
-            )
+            raise InputError(f"{self._path} uses the {manifest.metric} metric. For another, build a new index.")
         if record is None:
             if items.embeddings is None or options.embedder is not None or options.made_by:
                 raise InputError(
@@ -146,9 +138,7 @@ class _Update:
         changes.gone = len(gone)
         if gone and self._options.prune:
             if not (changes.added or changes.updated or changes.unchanged):
-                raise InputError(
-                    f"No image in {self._items.name} can be read, so nothing was pruned. Check the files."
-                )
+                raise InputError(f"No image in {self._items.name} can be read, so nothing was pruned. Check the files.")
             self._writer.delete(gone, self._manifest)
         self._writer.finish(self._manifest)
         return changes
@@ -157,12 +147,8 @@ class _Update:
         """Stored items that a table still lists, though their files no longer exist."""
         if not self._changes.unreadable:
             return []
-        unreadable = np.flatnonzero(pc.is_in(self._ids, pa.array(list(self._changes.unreadable))))
-        return [
-            self._ids[at].as_py()
-            for at in unreadable
-            if self._rows[at] >= 0 and not _stamp(self._picture(at))
-        ]
+        unreadable = np.flatnonzero(pc.is_in(self._ids, pa.array(list(self._changes.unreadable)))).tolist()
+        return [self._ids[at].as_py() for at in unreadable if self._rows[at] >= 0 and not _stamp(self._picture(at))]
 
     def _picture(self, position: int) -> Picture | None:
         return self._items.pictures[position] if self._items.pictures is not None else None
@@ -170,9 +156,7 @@ class _Update:
     def _relabeled(self, positions: Sequence[int]) -> list[bool]:
         stored = self._stored["label"].take(self._rows[positions]).to_pylist()
         labels = self._items.labels
-        return [
-            label != (labels[at] if labels else None) for at, label in zip(positions, stored, strict=True)
-        ]
+        return [label != (labels[at] if labels else None) for at, label in zip(positions, stored, strict=True)]
 
     def _copy(self, embeddings: Floats) -> None:
         if embeddings.shape[1] != self._manifest.dimensions:
@@ -250,8 +234,7 @@ class _Update:
             id=self._ids.take(positions),
             label=labels and [labels[at] for at in positions],
             source=np.full(len(positions), self._number, np.int32),
-            path=files
-            and [os.fsencode(f.removeprefix(self._root)) if isinstance(f, str) else None for f in files],
+            path=files and [os.fsencode(f.removeprefix(self._root)) if isinstance(f, str) else None for f in files],
             stamp=files and [_stamp(file) for file in files],
             digest=digests,
         )

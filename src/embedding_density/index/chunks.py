@@ -27,9 +27,7 @@ class Chunk:
     problems: dict[int, str]
 
 
-def in_chunks(
-    items: Items, metric: Metric, embedder: Model | None, classifier: Model | None
-) -> Iterator[Chunk]:
+def in_chunks(items: Items, metric: Metric, embedder: Model | None, classifier: Model | None) -> Iterator[Chunk]:
     models = {name: model for name, model in (("embedder", embedder), ("classifier", classifier)) if model}
     return _from_pictures(items, metric, models) if models else _from_embeddings(items, metric)
 
@@ -40,9 +38,7 @@ def _from_embeddings(items: Items, metric: Metric) -> Iterator[Chunk]:
         for start in range(0, len(items), CHUNK):
             part = slice(start, start + CHUNK)
             vectors = prepare(items.embeddings[part], metric, items.ids[part])
-            yield Chunk(
-                start + np.arange(len(vectors)), vectors, None, items.digests and items.digests[part], {}
-            )
+            yield Chunk(start + np.arange(len(vectors)), vectors, None, items.digests and items.digests[part], {})
             advance(len(vectors))
 
 
@@ -58,10 +54,7 @@ def _from_pictures(items: Items, metric: Metric, models: dict[str, Model]) -> It
         if not len(positions):
             yield Chunk(positions, np.empty((0, 0), np.float32), None, [], problems)
             continue
-        outputs = {
-            name: np.concatenate([batch.outputs[name] for batch in batches if batch.digests])
-            for name in models
-        }
+        outputs = {name: np.concatenate([batch.outputs[name] for batch in batches if batch.digests]) for name in models}
         embeddings = outputs["embedder"] if items.embeddings is None else items.embeddings[positions]
         vectors = prepare(embeddings, metric, [items.ids[position] for position in positions])
         digests = [digest for batch in batches for digest in batch.digests]

@@ -55,9 +55,7 @@ class Scores(Rows):
 class Index:
     """One whole state of a set's embeddings. Make one with `build`, `open` or `from_embeddings`."""
 
-    def __init__(
-        self, manifest: Manifest, snapshot: store.Snapshot | None, embedder: Any, device: str | None
-    ) -> None:
+    def __init__(self, manifest: Manifest, snapshot: store.Snapshot | None, embedder: Any, device: str | None) -> None:
         self.manifest, self.device = manifest, device
         self.path = snapshot.path if snapshot else None
         self.changes: build.Changes | None = None
@@ -93,19 +91,12 @@ class Index:
 
     @classmethod
     def open(
-        cls,
-        path: PathLike,
-        *,
-        embedder: Any = None,
-        device: str | None = None,
-        fingerprint: str | None = None,
+        cls, path: PathLike, *, embedder: Any = None, device: str | None = None, fingerprint: str | None = None
     ) -> "Index":
         """The newest whole state, or the one with this `fingerprint`. Pass `embedder` if it has moved."""
         snapshot = store.open_whole(Path(path).absolute(), fingerprint)
         record = snapshot.manifest.embedder
-        manifest = snapshot.manifest.model_copy(
-            update={"embedder": record and record.found_from(snapshot.path)}
-        )
+        manifest = snapshot.manifest.model_copy(update={"embedder": record and record.found_from(snapshot.path)})
         return cls(manifest, snapshot, embedder, device)
 
     @classmethod
@@ -129,9 +120,7 @@ class Index:
             return cls.build(items, path, metric=metric, prune=True, device=device)
         assert items.embeddings is not None
         dimensions = items.embeddings.shape[1]
-        manifest = Manifest(
-            metric=check_metric(metric), dimensions=dimensions, integer_labels=items.integer_labels
-        )
+        manifest = Manifest(metric=check_metric(metric), dimensions=dimensions, integer_labels=items.integer_labels)
         index = cls(manifest, None, None, device)
         index.vectors = to_stored(items.embeddings, manifest.metric, items.ids)
         index._items = store.item_table(len(items), id=items.ids, label=items.labels)
@@ -139,12 +128,8 @@ class Index:
 
     def earlier_state(self, fingerprint: str) -> "Index":
         if self.path is None:
-            raise InputError(
-                "This index does not hold the vectors that the gate was calibrated on. Pass the original."
-            )
-        return Index.open(
-            self.path, embedder=self._given_embedder, device=self.device, fingerprint=fingerprint
-        )
+            raise InputError("This index does not hold the vectors that the gate was calibrated on. Pass the original.")
+        return Index.open(self.path, embedder=self._given_embedder, device=self.device, fingerprint=fingerprint)
 
     def store_at(self, path: Path) -> None:
         """Write an in-memory index, bit for bit, unless `path` holds it already."""
@@ -152,9 +137,7 @@ class Index:
             if writer.before is None:
                 writer.write(store.with_vectors(self._items, self.vectors), self.manifest, replacing=False)
             elif writer.before.manifest.fingerprint not in (None, self.fingerprint):
-                raise InputError(
-                    f"{path} holds another index, so it will not be replaced. Choose another name."
-                )
+                raise InputError(f"{path} holds another index, so it will not be replaced. Choose another name.")
             writer.finish(self.manifest)
 
     def __len__(self) -> int:

@@ -32,10 +32,7 @@ def place_source(
             f"To add {items.name} to it, pass --add. To start anew, choose another path."
         )
     prefix = f"{source.name}::"
-    while (
-        any(earlier.id_prefix == prefix for earlier in known)
-        or pc.any(pc.starts_with(stored["id"], prefix)).as_py()
-    ):
+    while any(earlier.id_prefix == prefix for earlier in known) or pc.any(pc.starts_with(stored["id"], prefix)).as_py():
         prefix = f"{len(known) + 1}-{prefix}"
     return (*known, source.model_copy(update={"id_prefix": prefix})), len(known)
 
@@ -56,9 +53,7 @@ def _describe(items: Items, index: Path) -> Source:
         content = np.asarray(items.embeddings[sample], np.float32).tobytes()
     else:
         assert items.pictures is not None
-        content = b"".join(
-            picture_digest(picture) for at in sample if (picture := items.pictures[at]) is not None
-        )
+        content = b"".join(picture_digest(picture) for at in sample if (picture := items.pictures[at]) is not None)
     return Source(name=f"python-{digest_of(content).hex()[:8]}")
 
 
@@ -82,7 +77,6 @@ def _has_moved(items: Items, earlier: Source, number: int, stored: pa.Table, ind
     files = dict(zip(items.ids, items.pictures, strict=True))
     found = [(files.get(row["id"].removeprefix(earlier.id_prefix)), row["digest"]) for row in sample]
     same = sum(
-        isinstance(file, str) and Path(file).is_file() and picture_digest(file) == digest
-        for file, digest in found
+        isinstance(file, str) and Path(file).is_file() and picture_digest(file) == digest for file, digest in found
     )
     return 2 * same > len(sample)

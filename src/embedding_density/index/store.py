@@ -37,15 +37,11 @@ ITEM_FIELDS = pa.schema([
 def item_table(rows: int, **columns: Any) -> pa.Table:
     """Columns that are not given are null."""
     given = {name: column for name, column in columns.items() if column is not None}
-    return pa.table(
-        [given.get(field.name, pa.nulls(rows, field.type)) for field in ITEM_FIELDS], schema=ITEM_FIELDS
-    )
+    return pa.table([given.get(field.name, pa.nulls(rows, field.type)) for field in ITEM_FIELDS], schema=ITEM_FIELDS)
 
 
 def with_vectors(items: pa.Table, vectors: Floats) -> pa.Table:
-    return items.append_column(
-        "vector", pa.FixedSizeListArray.from_arrays(vectors.reshape(-1), vectors.shape[1])
-    )
+    return items.append_column("vector", pa.FixedSizeListArray.from_arrays(vectors.reshape(-1), vectors.shape[1]))
 
 
 def _matrix(column: pa.FixedSizeListArray) -> Floats:
@@ -89,11 +85,7 @@ class Snapshot:
 
     def vector_blocks(self) -> Iterator[Floats]:
         scan = self.dataset.to_batches(
-            columns=["vector"],
-            batch_size=_SCAN_ROWS,
-            batch_readahead=2,
-            fragment_readahead=1,
-            io_buffer_size=1 << 26,
+            columns=["vector"], batch_size=_SCAN_ROWS, batch_readahead=2, fragment_readahead=1, io_buffer_size=1 << 26
         )
         with _reading(self.path):
             for batch in scan:
@@ -165,9 +157,7 @@ class Writer:
             return
         self._record(manifest, complete=False)
         if replacing:
-            self._dataset.merge_insert("id").when_matched_update_all().when_not_matched_insert_all().execute(
-                rows
-            )
+            self._dataset.merge_insert("id").when_matched_update_all().when_not_matched_insert_all().execute(rows)
         else:
             self._dataset.insert(rows)
 
@@ -186,9 +176,7 @@ class Writer:
             content = fingerprint(manifest, written.items(), written.vector_blocks())
         self._record(manifest.model_copy(update={"fingerprint": content}), complete=True)
         # Untagged versions are the steps in between. Whole states stay, for gates and for readers.
-        self._committed.cleanup_old_versions(
-            timedelta(0), delete_unverified=True, error_if_tagged_old_versions=False
-        )
+        self._committed.cleanup_old_versions(timedelta(0), delete_unverified=True, error_if_tagged_old_versions=False)
 
     @property
     def _committed(self) -> Any:
@@ -215,18 +203,14 @@ class Writer:
         kept = dataset.checkout_version(last_whole).get_fragments() if last_whole else []
         if len(dataset.get_fragments()) - len(kept) > _SMALL_FRAGMENTS_KEPT:
             dataset.optimize.compact_files(
-                batch_size=_SCAN_ROWS,
-                num_threads=1,
-                excluded_fragment_ids=[fragment.fragment_id for fragment in kept],
+                batch_size=_SCAN_ROWS, num_threads=1, excluded_fragment_ids=[fragment.fragment_id for fragment in kept]
             )
 
 
 @contextmanager
 def writing(path: Path) -> Iterator[Writer]:
     if path.exists() and not is_index(path) and (not path.is_dir() or any(path.iterdir())):
-        raise InputError(
-            f"{path} exists and is not an index, so it will not be replaced. Choose another path."
-        )
+        raise InputError(f"{path} exists and is not an index, so it will not be replaced. Choose another path.")
     if _has_commit(path):
         Snapshot(path)  # refuses someone else's Lance data set before anything is put into it
     is_new = not path.exists()
@@ -236,9 +220,7 @@ def writing(path: Path) -> Iterator[Writer]:
             yield Writer(path)
     except Timeout:
         is_new = False
-        raise InputError(
-            f"Another process is writing to {path}. Run this again when it has finished."
-        ) from None
+        raise InputError(f"Another process is writing to {path}. Run this again when it has finished.") from None
     except OSError as error:
         raise InputError(
             f"Cannot write the index {path}: {first_line(error)}. What was committed is kept, "

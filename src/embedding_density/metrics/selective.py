@@ -89,6 +89,4 @@ def excess_aurc(confidence: ArrayLike, correct: ArrayLike) -> float:
 def augrc(confidence: ArrayLike, correct: ArrayLike) -> float:
     """Area under the share of all items that are accepted and wrong, against coverage; lower is better."""
     points = curve(confidence, correct)
-    return float(
-        np.trapezoid(np.append(0, points.wrong / points.accepted[-1]), np.append(0, points.coverage))
-    )
+    return float(np.trapezoid(np.append(0, points.wrong / points.accepted[-1]), np.append(0, points.coverage)))

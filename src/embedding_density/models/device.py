@@ -14,9 +14,7 @@ def pick_device(name: str | None) -> torch.device:
         device = torch.device(str(name))
         torch.zeros(1, device=device).cpu()
     except Exception as error:  # the type depends on how torch was built
-        raise InputError(
-            f"Cannot use the device {name!r}: {first_line(error)}. Try cpu, cuda or mps."
-        ) from error
+        raise InputError(f"Cannot use the device {name!r}: {first_line(error)}. Try cpu, cuda or mps.") from error
     return device
 
 

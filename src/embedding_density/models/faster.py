@@ -15,22 +15,17 @@ class PackedLinear(nn.Module):
         # Some models read a layer's weights themselves.
         self.weight, self.bias = layer.weight, layer.bias
         self._packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), rows)
-        self._activation = ("gelu", [], "none") if gelu else ("none", [], "")
+        self._activation: tuple[str, list[float], str] = ("gelu", [], "none") if gelu else ("none", [], "")
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        return torch.ops.mkldnn._linear_pointwise(
-            inputs.contiguous(), self._packed, self.bias, *self._activation
-        )
+        return torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), self._packed, self.bias, *self._activation)
 
 
 def pack_linear_layers(module: Any, rows: int) -> None:
     """`rows` is the usual number of tokens in a batch."""
     if _is_dinov2(module) and module.config.hidden_act == "gelu" and not module.config.use_swiglu_ffn:
         for block in module.encoder.layer:
-            block.mlp.fc1, block.mlp.activation_fn = (
-                PackedLinear(block.mlp.fc1, rows, gelu=True),
-                nn.Identity(),
-            )
+            block.mlp.fc1, block.mlp.activation_fn = (PackedLinear(block.mlp.fc1, rows, gelu=True), nn.Identity())
     for name, layer in list(module.named_modules()):
         if type(layer) is nn.Linear:
             module.set_submodule(name, PackedLinear(layer, rows))

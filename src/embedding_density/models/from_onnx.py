@@ -43,12 +43,9 @@ def load(file: Path, on_cuda: bool) -> Model:
         batch = batch.transpose(0, 2, 3, 1) if channels_last else batch
         step = fixed_batch or len(batch)
         padded = [
-            np.resize(batch[start : start + step], (step, *batch.shape[1:]))
-            for start in range(0, len(batch), step)
+            np.resize(batch[start : start + step], (step, *batch.shape[1:])) for start in range(0, len(batch), step)
         ]
-        return np.concatenate([session.run([output], {pixels.name: part})[0] for part in padded])[
-            : len(batch)
-        ]
+        return np.concatenate([session.run([output], {pixels.name: part})[0] for part in padded])[: len(batch)]
 
     config = file.with_name("config.json")
     names = names_in_config(read_json(config)) if config.exists() else None

@@ -21,9 +21,7 @@ def load(folder: Path, role: Role) -> Network:
         return Network(module, transform, preprocessing, _features, "before the head", side)
     if not module.num_classes:
         raise InputError("it has no classification head, so it is not a trained classifier")
-    return Network(
-        module, transform, preprocessing, class_names=names_in_config(read_json(folder / "config.json"))
-    )
+    return Network(module, transform, preprocessing, class_names=names_in_config(read_json(folder / "config.json")))
 
 
 def _features(module: Any, pixels: torch.Tensor) -> torch.Tensor:

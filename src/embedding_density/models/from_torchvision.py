@@ -15,9 +15,7 @@ def load(name: str, role: Role) -> Network:
     named, _, file = name.removeprefix("torchvision/").partition(":")
     architecture, _, variant = named.partition(".")
     if architecture not in models.list_models(models):
-        raise InputError(
-            f"torchvision has no classifier {architecture!r}; see torchvision.models.list_models()"
-        )
+        raise InputError(f"torchvision has no classifier {architecture!r}; see torchvision.models.list_models()")
     published = models.get_model_weights(architecture)
     if variant and variant not in published.__members__:
         raise InputError(f"{architecture} has the weights {some(published.__members__)}, not {variant!r}")
@@ -32,21 +30,15 @@ def load(name: str, role: Role) -> Network:
     if role == "classifier":
         return Network(module, transform, preprocessing, class_names=class_names)
     module.set_submodule(_head_name(module), torch.nn.Identity())
-    return Network(
-        module, transform, preprocessing, pooling="before the head", resizes_to=max(transform.resize_size)
-    )
+    return Network(module, transform, preprocessing, pooling="before the head", resizes_to=max(transform.resize_size))
 
 
 def _weights_like(file: Path, published: Any, architecture: str) -> Any:
     """The published weights whose preprocessing a local file takes, if that is beyond doubt."""
-    candidates = [weights for weights in published if weights.url.endswith("/" + file.name)] or list(
-        published
-    )
+    candidates = [weights for weights in published if weights.url.endswith("/" + file.name)] or list(published)
     if len({repr(weights.transforms()) for weights in candidates}) > 1:
         choices = " or ".join(f"torchvision/{architecture}.{weights.name}:{file}" for weights in candidates)
-        raise InputError(
-            f"its published weights differ in preprocessing, so say which yours follow: {choices}"
-        )
+        raise InputError(f"its published weights differ in preprocessing, so say which yours follow: {choices}")
     return candidates[0]
 
 
@@ -56,11 +48,7 @@ def _from_file(architecture: str, file: Path) -> torch.nn.Module:
     else:
         state = torch.load(file, map_location="cpu", weights_only=True)
     # These two rescale their input when built from the published weights, and so when fine-tuned.
-    options = (
-        {"transform_input": True, "init_weights": False}
-        if architecture in ("googlenet", "inception_v3")
-        else {}
-    )
+    options = {"transform_input": True, "init_weights": False} if architecture in ("googlenet", "inception_v3") else {}
     with torch.device("meta"):
         head = _head_name(models.get_model(architecture, **options))
     if f"{head}.weight" not in state:
@@ -71,7 +59,5 @@ def _from_file(architecture: str, file: Path) -> torch.nn.Module:
 
 
 def _head_name(module: torch.nn.Module) -> str:
-    layers = [
-        name for name, layer in module.named_modules() if isinstance(layer, torch.nn.Linear | torch.nn.Conv2d)
-    ]
+    layers = [name for name, layer in module.named_modules() if isinstance(layer, torch.nn.Linear | torch.nn.Conv2d)]
     return layers[-1]

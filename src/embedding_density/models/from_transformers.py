@@ -38,16 +38,11 @@ def load_processor(folder: Path) -> tuple[Callable[[Image.Image], torch.Tensor],
     """The folder's own preprocessing, a description of it, and the size that it resizes to."""
     config = folder / "preprocessor_config.json"
     if not config.exists() and not (folder / "processor_config.json").exists():
-        raise InputError(
-            f"{config} is missing, and preprocessing is never guessed. Save the model's own there"
-        )
-    names_its_class = not config.exists() or any(key.endswith("_type") for key in read_json(config))
+        raise InputError(f"{config} is missing, and preprocessing is never guessed. Save the model's own there")
+    settings = [read_json(file) for file in (config, folder / "config.json") if file.exists()]
+    names_its_class = not config.exists() or any(key.endswith("_type") for each in settings for key in each)
     with quiet():
-        if (
-            names_its_class
-            or (folder / "config.json").exists()
-            and "model_type" in read_json(folder / "config.json")
-        ):
+        if names_its_class:
             processor = transformers.AutoImageProcessor.from_pretrained(folder, **_LOCAL)
         else:
             processor = _plain_processor(config)

@@ -10,9 +10,7 @@ from ..errors import InputError, first_line
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 _WEIGHT_PATTERNS = ("model*.safetensors", "pytorch_model*.bin")
-_KINDS = (
-    "a Hugging Face id such as facebook/dinov2-small, a model's folder, torchvision/NAME or an .onnx file"
-)
+_KINDS = "a Hugging Face id such as facebook/dinov2-small, a model's folder, torchvision/NAME or an .onnx file"
 
 
 def model_folder(name: str) -> Path:
@@ -53,9 +51,7 @@ def _download(name: str) -> Path:
             if _has_weights(folder):
                 return folder
     except Exception as error:  # from the Hub's client, its HTTP library or the disk
-        raise InputError(
-            f"Cannot find or download the model {name!r} ({first_line(error)}). Give {_KINDS}."
-        ) from error
+        raise InputError(f"Cannot find or download the model {name!r} ({first_line(error)}). Give {_KINDS}.") from error
     raise InputError(f"The model {name!r} has no PyTorch weights. Give {_KINDS}.")
 
 

@@ -103,9 +103,7 @@ def _batched(function: Callable[[list[Any]], Any]) -> Callable[[Sequence[Any]], 
 
 def _place(network: Network, device: torch.device) -> Model:
     module = network.module.eval().to(device)
-    dtype = next(
-        (weight.dtype for weight in module.parameters() if weight.is_floating_point()), torch.float32
-    )
+    dtype = next((weight.dtype for weight in module.parameters() if weight.is_floating_point()), torch.float32)
 
     def run(inputs: Sequence[Any]) -> Floats:
         if len({pixels.shape for pixels in inputs}) > 1:

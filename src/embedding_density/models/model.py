@@ -33,7 +33,7 @@ class Network:
     module: Any
     transform: Callable[[Image.Image], Any]
     preprocessing: str
-    forward: Callable[[Any, Any], Any] = lambda module, pixels: module(pixels)  # noqa: E731
+    forward: Callable[[Any, Any], Any] = lambda module, pixels: module(pixels)
     pooling: str | None = None
     resizes_to: int | None = None
     class_names: list[str] | None = None

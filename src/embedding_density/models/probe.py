@@ -19,6 +19,4 @@ def probe_image() -> Image.Image:
 def differs(recorded: Floats | list[float], current: Floats | list[float], tolerance: float = 0.01) -> bool:
     """Whether two outputs are further apart, relative to their length, than devices explain."""
     first, second = np.ravel(recorded), np.ravel(current)
-    return first.shape != second.shape or not np.linalg.norm(first - second) <= tolerance * np.linalg.norm(
-        first
-    )
+    return first.shape != second.shape or not np.linalg.norm(first - second) <= tolerance * np.linalg.norm(first)

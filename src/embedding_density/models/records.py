@@ -59,18 +59,14 @@ def load_recorded(model: Any, role: Role, device: str | None) -> tuple[Model, Mo
         prefix, path = _split_local(model)
         name = prefix + (os.path.abspath(path) if path else "")
     loaded, probe = load_model(model, role, device)
-    record = ModelRecord(
-        name=name, preprocessing=loaded.preprocessing, pooling=loaded.pooling, probe=probe.tolist()
-    )
+    record = ModelRecord(name=name, preprocessing=loaded.preprocessing, pooling=loaded.pooling, probe=probe.tolist())
     return loaded, record
 
 
 def load_again(record: ModelRecord, model: Any, role: Role, device: str | None) -> tuple[Model, ModelRecord]:
     """The recorded model, or `model` in its place, provided that it gives the same output."""
     if model is None and record.name is None:
-        raise InputError(
-            f"The {role} was passed in Python, so it cannot be loaded by name. Pass {role}= again."
-        )
+        raise InputError(f"The {role} was passed in Python, so it cannot be loaded by name. Pass {role}= again.")
     loaded, current = load_recorded(record.name if model is None else model, role, device)
     if not record.is_same_model(current):
         owner, remedy = ("index", "build a new index") if role == "embedder" else ("gate", "calibrate again")

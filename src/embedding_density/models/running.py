@@ -48,9 +48,7 @@ def run_models(
 def _run(model: Model, name: str, inputs: list[Any]) -> Floats:
     output = model.run(inputs)
     if len(output) != len(inputs):
-        raise InputError(
-            f"The {name} gave {len(output)} rows for {len(inputs)} images. It must give one each."
-        )
+        raise InputError(f"The {name} gave {len(output)} rows for {len(inputs)} images. It must give one each.")
     return np.reshape(output, (len(inputs), -1))
 
 

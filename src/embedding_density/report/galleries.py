@@ -55,9 +55,7 @@ def _neighbor_tiles(index: Index, nearest: NearestItems, item: int) -> list[Tile
     names, labels = (column.take(rows).to_pylist() for column in (nearest.base_ids, nearest.base_labels))
     return [
         _tile(name, f"{distance:.3f}" if label is None else f"{label} \N{MIDDLE DOT} {distance:.3f}", file)
-        for name, label, distance, file in zip(
-            names, labels, nearest.distances[item], index.files(rows), strict=False
-        )
+        for name, label, distance, file in zip(names, labels, nearest.distances[item], index.files(rows), strict=False)
     ]
 
 
@@ -66,9 +64,7 @@ def _lowest(values: Floats, among: Bools, number: int = _ITEMS) -> Ints:
     return rows[np.argsort(values[rows], kind="stable")[:number]]
 
 
-def of_decisions(
-    index: Index, decided: Decisions, labels: list[Label] | None, mistakes: Any
-) -> list[Gallery]:
+def of_decisions(index: Index, decided: Decisions, labels: list[Label] | None, mistakes: Any) -> list[Gallery]:
     readable, accepted, confidence = decided.reason != "unreadable", decided.accepted, decided.confidence
     # Items that another rule refused may lie far above the threshold.
     below = readable & ~accepted & (confidence < confidence[accepted].min(initial=np.inf))
@@ -87,12 +83,8 @@ def of_decisions(
         facts += [f"labeled {labels[row]}"] if labels and labels[row] else []
         facts += [f"confidence {confidence[row]:.3f}", f"familiarity {decided.familiarity[row]:.3f}"]
         facts += [] if np.isnan(decided.vote[row]) else [f"neighbors' vote {percent(decided.vote[row])}"]
-        facts += (
-            [] if decided.suggested_label[row] is None else [f"they suggest {decided.suggested_label[row]}"]
-        )
-        tile = _tile(
-            decided.id[row], "this item", None if decided.pictures is None else decided.pictures[row]
-        )
+        facts += [] if decided.suggested_label[row] is None else [f"they suggest {decided.suggested_label[row]}"]
+        tile = _tile(decided.id[row], "this item", None if decided.pictures is None else decided.pictures[row])
         return Card(tile, decided.reason[row], facts, _neighbor_tiles(index, decided.nearest_items, row))
 
     return [Gallery(title, [card(int(row)) for row in rows]) for title, rows in picks.items() if len(rows)]

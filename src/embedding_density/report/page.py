@@ -69,11 +69,7 @@ def _about(gate: Gate) -> Section:
 
 def _ranking(gate: Gate, evaluation: Evaluation, title: str) -> Section:
     spec = gate.spec
-    drawn = {
-        "Accuracy against coverage": plots.accuracy_against_coverage(
-            evaluation, spec.certificate and spec.certificate.max_error
-        )
-    }
+    drawn = {"Accuracy against coverage": plots.accuracy_against_coverage(evaluation, spec.max_error)}
     if gate.method == "fused":
         outcomes = evaluation.outcomes
         drawn["Reliability: does the confidence mean what it says?"] = plots.reliability(
@@ -133,12 +129,7 @@ def _evaluation(gate: Gate, evaluation: Evaluation) -> list[Section]:
     if decided is not None and labels is not None:
         sections += _pictures(galleries.of_decisions(gate.index, decided, labels, mistakes))
         listed = [
-            [
-                decided.id[row],
-                str(decided.prediction[row]),
-                labels[row] or "",
-                f"{decided.confidence[row]:.3f}",
-            ]
+            [decided.id[row], str(decided.prediction[row]), labels[row] or "", f"{decided.confidence[row]:.3f}"]
             for row in mistakes[np.argsort(-decided.confidence[mistakes])[:_LISTED_ROWS]]
         ]
         if listed:
@@ -160,27 +151,15 @@ def _drift(gate: Gate, result: Drift) -> list[Section]:
     table = [
         ["signal", "moved", "p", "before and after"],
         *(
-            [
-                found.signal.replace("_", " "),
-                "yes" if found.moved else "no",
-                f"{found.p_value:.2g}",
-                found.description,
-            ]
+            [found.signal.replace("_", " "), "yes" if found.moved else "no", f"{found.p_value:.2g}", found.description]
             for found in result.findings
         ),
     ]
     return [
         Section("", details, verdict) if result.drifted else Section("", [verdict, *details]),
         Section(
-            "What was watched",
-            ["Each p-value allows for all the signals together."],
-            None,
-            table,
-            drawn,
-            wordy=True,
+            "What was watched", ["Each p-value allows for all the signals together."], None, table, drawn, wordy=True
         ),
-        *_pictures(
-            [galleries.of_unfamiliar(gate.index, result.most_unfamiliar)] if result.most_unfamiliar else []
-        ),
+        *_pictures([galleries.of_unfamiliar(gate.index, result.most_unfamiliar)] if result.most_unfamiliar else []),
         _about(gate),
     ]

@@ -36,9 +36,7 @@ def _png(axes: Axes) -> bytes:
 def accuracy_against_coverage(evaluation: Evaluation, max_error: float | None) -> bytes:
     axes, outcomes = _axes("coverage", "accuracy of the accepted items"), evaluation.outcomes
     grid = np.linspace(LOWEST_COVERAGE / 2, 1, 400)
-    axes.plot(
-        grid, np.minimum(1, evaluation.accuracy / grid), color=_GREY, linestyle=":", label="perfect ranking"
-    )
+    axes.plot(grid, np.minimum(1, evaluation.accuracy / grid), color=_GREY, linestyle=":", label="perfect ranking")
     for name, scores, color in (
         ("softmax", outcomes.top_probability, _ORANGE),
         ("this gate", outcomes.confidence, _BLUE),
@@ -74,9 +72,7 @@ def reliability(confidence: Floats, correct: Bools) -> bytes:
     )
     axes.plot([0, 1], [0, 1], color=_GREY, linestyle=":", label="ideal")
     spread = np.abs(bounds.T - shares)
-    axes.errorbar(
-        total[filled] / counts[filled], shares, spread, fmt="o", color=_BLUE, label="measured, 95% interval"
-    )
+    axes.errorbar(total[filled] / counts[filled], shares, spread, fmt="o", color=_BLUE, label="measured, 95% interval")
     return _png(axes)
 
 
@@ -85,8 +81,6 @@ def distributions(name: str, reference: Floats, new: Floats) -> bytes:
     pooled = np.concatenate([reference, new])
     edges = np.histogram_bin_edges(pooled, 25).tolist()
     for label, values, color in (("calibration set", reference, _GREY), ("new items", new, _BLUE)):
-        axes.hist(
-            values, edges, weights=np.full(len(values), 1 / len(values)), color=color, alpha=0.55, label=label
-        )
+        axes.hist(values, edges, weights=np.full(len(values), 1 / len(values)), color=color, alpha=0.55, label=label)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     return _png(axes)

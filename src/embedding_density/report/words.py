@@ -42,28 +42,22 @@ def rule(spec: GateSpec) -> list[str]:
         ]
     if own.lowest_density is not None:
         refused = (spec.reference.signals["density"] < own.lowest_density).mean()
-        beyond = (
-            f"all but {percent(refused)} of the calibration items" if refused else "every calibration item"
-        )
+        beyond = f"all but {percent(refused)} of the calibration items" if refused else "every calibration item"
         sentences.append(
             f"However sure the classifier is, it refuses what lies further from the base set than {beyond}."
         )
     if own.always_review:
-        sentences.append(
-            f"It never accepts {some((spec.classes.spelled[code] for code in own.always_review), 20)}."
-        )
-    promise = (
-        spec.certificate.statement
-        if spec.certificate
-        else "It was set by coverage, and promises no error rate."
-    )
+        sentences.append(f"It never accepts {some((spec.classes.spelled[code] for code in own.always_review), 20)}.")
+    promise = spec.certificate.statement if spec.certificate else "It was set by coverage, and promises no error rate."
     return [*sentences, promise]
 
 
 def outcome(evaluation: Evaluation, items: str = "items") -> str:
     accepted = f"The gate accepts {percent(evaluation.coverage)}"
     if evaluation.coverage:
-        accepted += f", and {percent(evaluation.error)} of those are wrong (95% interval {between(evaluation.error_interval)})"
+        accepted += (
+            f", and {percent(evaluation.error)} of those are wrong (95% interval {between(evaluation.error_interval)})"
+        )
     return f"The classifier is right on {percent(evaluation.accuracy)} of {evaluation.items:,} {items}. {accepted}."
 
 
@@ -131,7 +125,10 @@ def drift(result: Drift) -> list[str]:
     """The verdict first, then what moved."""
     test = f"p = {result.p_value:.2g}, alpha = {result.alpha:g}"
     verdict = f"Drift found ({test})." if result.drifted else f"No drift found ({test})."
-    counted = f"Counted {result.counted:,} of {count(result.items, 'item')}: {result.repeated:,} repeated, {result.unreadable:,} unreadable."
+    counted = (
+        f"Counted {result.counted:,} of {count(result.items, 'item')}: {result.repeated:,} repeated, "
+        f"{result.unreadable:,} unreadable."
+    )
     if result.stream_items is not None:
         counted += f" The stream now has {result.stream_items:,}."
     if result.alarm_at is not None:
@@ -140,9 +137,7 @@ def drift(result: Drift) -> list[str]:
     if "predicted" not in result.signals and result.signals:
         sentences.append("Only familiarity was watched, because the classifier's outputs were not given.")
     if result.drifted:
-        sentences.append(
-            "What the gate was calibrated to may no longer hold. Audit it, or calibrate it again."
-        )
+        sentences.append("What the gate was calibrated to may no longer hold. Audit it, or calibrate it again.")
     return sentences
 
 
@@ -158,10 +153,7 @@ def audit(result: Audit) -> list[str]:
     if result.verdict == "holds":
         return [measured, f"The certificate holds: the error is at most {target}."]
     if result.verdict == "violated":
-        return [
-            measured,
-            f"The certificate is violated: the error is above {target}. Calibrate again on recent items.",
-        ]
+        return [measured, f"The certificate is violated: the error is above {target}. Calibrate again on recent items."]
     more = (
         f"About {result.more_labels:,} more should settle it."
         if result.more_labels

@@ -84,9 +84,7 @@ def _trust_in_base_set(evidence: Evidence) -> float:
     sure = evidence.top_probability >= np.median(evidence.top_probability)
     favorite, predicted = evidence.vote.favorite()[0][sure] + 1, evidence.predicted[sure] + 1
     size = max(favorite.max(), predicted.max()) + 1
-    chance = (
-        np.bincount(favorite, minlength=size) @ np.bincount(predicted, minlength=size) / len(favorite) ** 2
-    )
+    chance = np.bincount(favorite, minlength=size) @ np.bincount(predicted, minlength=size) / len(favorite) ** 2
     return float(np.clip(((favorite == predicted).mean() - chance + 0.01) / (1 - chance + 0.01), 0, 1))
 
 
@@ -106,13 +104,9 @@ def fit(evidence: Evidence, rows: Ints, correct: Bools, max_neighbors: int) -> P
         matrix = np.column_stack([*features.values(), np.ones(len(rows))])
         stiffness = np.append(_STIFFNESS * (matrix[:, :-1].var(axis=0) + 1e-6), 0.01)
         weights = fit_logistic(matrix, correct.astype(float), weights, stiffness)
-    return parameters | {
-        f"weight_{name}": np.array(weight) for name, weight in zip(names, weights, strict=True)
-    }
+    return parameters | {f"weight_{name}": np.array(weight) for name, weight in zip(names, weights, strict=True)}
 
 
 def score(evidence: Evidence, parameters: Parameters) -> Floats:
-    terms = [
-        parameters[f"weight_{name}"] * values for name, values in _features(evidence, parameters).items()
-    ]
+    terms = [parameters[f"weight_{name}"] * values for name, values in _features(evidence, parameters).items()]
     return np.asarray(sum(terms) + parameters["weight_constant"])

@@ -63,12 +63,8 @@ def _refine(points: Floats, labels: Ints, whitening: Floats, start: Floats) -> F
         weights = whitening @ parameters[:-1]
         loss, errors = _log_loss(points @ weights + parameters[-1], labels)
         errors[rows, labels] -= 1
-        gradient = np.vstack(
-            [whitening.T @ (points.T @ errors + weights / _WEIGHT_VARIANCE), errors.sum(axis=0)]
-        )
-        return loss + float(np.square(weights).sum()) / (2 * _WEIGHT_VARIANCE), gradient.ravel().astype(
-            np.float64
-        )
+        gradient = np.vstack([whitening.T @ (points.T @ errors + weights / _WEIGHT_VARIANCE), errors.sum(axis=0)])
+        return loss + float(np.square(weights).sum()) / (2 * _WEIGHT_VARIANCE), gradient.ravel().astype(np.float64)
 
     # Discriminant analysis is far too sure of itself, so its scale is fitted first, on a sample.
     stride = 1 + len(points) // 1000
@@ -82,9 +78,7 @@ def _refine(points: Floats, labels: Ints, whitening: Floats, start: Floats) -> F
         return start
     options = {"maxfun": steps - 1, "maxiter": steps, "maxcor": 6}
     return np.asarray(
-        minimize(loss_and_gradient, start.ravel(), jac=True, method="L-BFGS-B", options=options).x.reshape(
-            start.shape
-        )
+        minimize(loss_and_gradient, start.ravel(), jac=True, method="L-BFGS-B", options=options).x.reshape(start.shape)
     )
 
 

@@ -11,17 +11,13 @@ def fit_logistic(features: Floats, targets: Floats, prior: Floats, stiffness: Fl
 
     def loss(weights: Floats) -> float:
         scores = features @ weights
-        return float(
-            (np.logaddexp(0, scores) - targets * scores).sum() + stiffness @ (weights - prior) ** 2 / 2
-        )
+        return float((np.logaddexp(0, scores) - targets * scores).sum() + stiffness @ (weights - prior) ** 2 / 2)
 
     weights, current = prior, loss(prior)
     for _ in range(50):
         chances = expit(features @ weights)
         gradient = features.T @ (chances - targets) + stiffness * (weights - prior)
-        step = np.linalg.solve(
-            (features.T * (chances * (1 - chances))) @ features + np.diag(stiffness), gradient
-        )
+        step = np.linalg.solve((features.T * (chances * (1 - chances))) @ features + np.diag(stiffness), gradient)
         while (lower := loss(weights - step)) > current and np.abs(step).max() > 1e-9:
             step /= 2
         weights, gain, current = weights - step, current - lower, lower

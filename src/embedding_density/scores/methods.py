@@ -26,9 +26,7 @@ class Method:
     fit: Callable[[Evidence, Ints, Bools, int], Parameters] | None = None
     is_log_odds: bool = False
 
-    def prepare(
-        self, evidence: Evidence, correct: Bools, rows: Ints, max_neighbors: int
-    ) -> tuple[Parameters, Floats]:
+    def prepare(self, evidence: Evidence, correct: Bools, rows: Ints, max_neighbors: int) -> tuple[Parameters, Floats]:
         """The parameters, and the items' confidence. Only the labels of `rows` can affect its order."""
         parameters = self.fit(evidence, rows, correct[rows], max_neighbors) if self.fit else {}
         scores = self._scores(evidence, parameters)
@@ -70,7 +68,5 @@ METHODS = {
         lambda evidence, _: evidence.margin,
         lambda evidence: "logits or probabilities for every class" if evidence.margin is None else None,
     ),
-    "density": Method(
-        "minus the distance to the N-th nearest base item", paper_rule.score, fit=paper_rule.fit
-    ),
+    "density": Method("minus the distance to the N-th nearest base item", paper_rule.score, fit=paper_rule.fit),
 }

@@ -20,11 +20,7 @@ class Vote:
     classes: Ints
 
     def share(self, of: Ints) -> Floats:
-        return (
-            np.where((self.classes == of[:, None]) & (self.classes >= 0), self.weights, 0)
-            .sum(axis=1)
-            .clip(max=1)
-        )
+        return np.where((self.classes == of[:, None]) & (self.classes >= 0), self.weights, 0).sum(axis=1).clip(max=1)
 
     def log_odds(self, of: Ints) -> Floats:
         """Each side also gets the last voter's weight: a class that is absent may lie just beyond it."""
@@ -36,9 +32,7 @@ class Vote:
     def favorite(self) -> tuple[Ints, Floats]:
         """The class with the largest share, and that share."""
         order = np.argsort(self.classes, axis=1)
-        classes, weights = (
-            np.take_along_axis(array, order, axis=1) for array in (self.classes, self.weights)
-        )
+        classes, weights = (np.take_along_axis(array, order, axis=1) for array in (self.classes, self.weights))
         totals = np.cumsum(weights, axis=1)
         begins = np.diff(classes, axis=1, prepend=-2) != 0
         shares = totals - np.maximum.accumulate(np.where(begins, totals - weights, 0), axis=1)

@@ -29,9 +29,7 @@ class ExactSearch:
         self._pairs_at_once = max(1, (1 << 18 if on_cpu else 1 << 26) // stored.shape[1])
         # Euclidean scores lose their digits far from the origin, so they are taken from the mean.
         self._center = None if self._cosine else self._base.mean(dim=0)
-        self._lengths = torch.cat(
-            [self._centered(block.float()).norm(dim=1) for block in self._base.split(1024)]
-        )
+        self._lengths = torch.cat([self._centered(block.float()).norm(dim=1) for block in self._base.split(1024)])
         self._longest = float(self._lengths.max())
         self._off_unit_length = float((self._lengths - 1).abs().max())
 
@@ -57,9 +55,7 @@ class ExactSearch:
     def _centered(self, vectors: Tensor) -> Tensor:
         return vectors if self._center is None else vectors - self._center.to(vectors.dtype)
 
-    def _scan(
-        self, queries: Tensor, k: int, dtype: torch.dtype, may_give_up: bool
-    ) -> tuple[Floats, Ints] | None:
+    def _scan(self, queries: Tensor, k: int, dtype: torch.dtype, may_give_up: bool) -> tuple[Floats, Ints] | None:
         rounded = self._centered(queries.to(dtype))
         candidates = Candidates(k, self._rounding_bound(queries, rounded))
         size = self._block * (16 if dtype == self._base.dtype and len(queries) == 1 else 1)

@@ -28,7 +28,7 @@ def prepare(embeddings: Floats, metric: Metric, ids: Sequence[str]) -> Floats:
         faults["are all zeros, which has no cosine distance"] = lengths < 1 / _LONGEST
     for fault, rows in faults.items():
         if rows.any():
-            names = some(ids[row] for row in np.flatnonzero(rows))
+            names = some(ids[row] for row in np.flatnonzero(rows).tolist())
             raise InputError(f"The embeddings of {names} {fault}. Remove those items, or embed them again.")
     vectors = np.array(embeddings, dtype=np.float32, order="C")
     if metric == "cosine":

@@ -1,0 +1,39 @@
+"""`auto` beside the best simple method, in made-up settings that were chosen to be awkward for it."""
+
+import warnings
+
+import numpy as np
+from common import heading, row
+from synthetic import World
+
+from embedding_density import Gate
+
+warnings.simplefilter("ignore")
+SETTINGS = {
+    "2 classes": ({"classes": 2, "skill": 1.5, "apart": 1}, 1),
+    "1,000 classes": ({"classes": 1000, "skill": 4, "apart": 4.5}, 1),
+    "classes from 80% to 0.5%": ({"shares": [0.8, 0.15, 0.03, 0.01, 0.005, 0.005], "apart": 2}, 1),
+    "a useless embedder": ({"apart": 0}, 1),
+    "a weak embedder": ({"apart": 1}, 1),
+    "a weak classifier": ({"skill": 1}, 1),
+    "logits 20 times too small": ({"apart": 1}, 0.05),
+    "logits 20 times too large": ({"apart": 1}, 20),
+}
+
+
+def gains(world, index, size, scale, test):
+    val = world.draw(size)
+    gates = (
+        Gate.calibrate(index, val.x, labels=val.y, logits=scale * val.z, method=method, coverage=0.8)
+        for method in ("auto", "softmax", "margin", "density")
+    )
+    own, *simple = (gate.evaluate(test.x, labels=test.y, logits=scale * test.z).ncg for gate in gates)
+    return own - max(simple)
+
+
+heading("NCG of auto less the best simple method's", "100 items, mean of 10", "100 items, worst", "100,000 items")
+for name, (settings, scale) in SETTINGS.items():
+    world = World(**settings)
+    index, test = world.index(5000), world.draw(5000)
+    small = [gains(world, index, 100, scale, test) for _ in range(10)]
+    row(name, *(f"{gain:+.3f}" for gain in (np.mean(small), min(small), gains(world, index, 100_000, scale, test))))

@@ -1,0 +1,62 @@
+"""What the gate costs beyond the search, from embeddings and logits."""
+
+import tempfile
+import warnings
+from pathlib import Path
+
+from common import heading, machine, row, timed
+from synthetic import World
+
+from embedding_density import Gate, write_report
+
+warnings.simplefilter("ignore")
+ITEMS = 10_000
+
+
+def best(function, *arguments, **options):
+    return min(timed(function, *arguments, **options)[0] for _ in range(3))
+
+
+print(machine())
+heading(
+    "base set",
+    "classes",
+    "search, k = 100",
+    "calibrate, beyond it",
+    "predict",
+    "monitor, items a second",
+    "drift test of 200",
+)
+for base, dimensions, classes in ((10_000, 384, 100), (10_000, 384, 2), (50_000, 768, 1000)):
+    world = World(classes, dimensions, apart=8, skill=3.5)
+    index, val, new = world.index(base), world.draw(ITEMS), world.draw(ITEMS)
+    val.z, new.z = val.z.astype("float32"), new.z.astype("float32")
+    gate = Gate.calibrate(index, val.x, labels=val.y, logits=val.z)
+    search = best(index.search, val.x, 100)
+    calibrate = best(Gate.calibrate, index, val.x, labels=val.y, logits=val.z)
+    predict = best(gate.predict, new.x, logits=new.z)
+    watch = min(timed(gate.monitor().update, new.x, logits=new.z)[0] for _ in range(3))
+    rates = f"{ITEMS / watch:,.0f} ({ITEMS / (watch - best(index.search, new.x, 30)):,.0f} without the search)"
+    drift = best(gate.drift, new.x[:200], logits=new.z[:200])
+    row(
+        f"{base:,} x {dimensions}",
+        classes,
+        f"{search:.2f} s",
+        f"{calibrate - search:.2f} s",
+        f"{predict:.2f} s",
+        rates,
+        f"{drift:.2f} s",
+    )
+
+world = World(10, 32)
+gate, new = world.gate(2000), world.draw(1_000_000)
+heading("1,000,000 rows, 32 dimensions", "seconds", "MB")
+seconds, evaluation = timed(gate.evaluate, new.x, labels=new.y, logits=new.z)
+row("evaluate", f"{seconds:.1f}", "")
+with tempfile.TemporaryDirectory() as scratch:
+    for name in ("report.html", "decisions.parquet", "decisions.csv"):
+        path = Path(scratch) / name
+        write = (
+            (lambda path: write_report(gate, evaluation, path)) if name == "report.html" else evaluation.decisions.save
+        )
+        row(name, f"{timed(write, path)[0]:.1f}", f"{path.stat().st_size / 1e6:.1f}")

@@ -1,0 +1,59 @@
+"""The certificate as a claim: how often the whole default procedure gives a gate above its error.
+
+Each item's chance of being wrong is known, so a gate's true error is that chance averaged over
+the accepted part of a large population.
+"""
+
+import warnings
+
+import numpy as np
+from common import heading, row
+from scipy.special import expit
+from synthetic import World
+
+from embedding_density import Gate, InputError
+from embedding_density.gate.decisions import judge, neighbors_needed
+
+warnings.simplefilter("ignore")
+DRAWS, POPULATION = 400, 40_000
+
+
+def chances_wrong(case, index, sample):
+    if case == "sharp: every item 5.1%":
+        return np.full(len(sample.x), 0.051)
+    found = index.search(sample.x, 10)
+    if case == "by distance alone":
+        return 0.5 * expit(25 * (found.distances[:, -1] - 0.63))
+    top_two = np.sort(sample.z)[:, -2:]
+    agreement = (index.class_numbers[found.rows] == sample.z.argmax(axis=1)[:, None]).mean(axis=1)
+    return expit(0.5 - 0.3 * (top_two[:, 1] - top_two[:, 0]) - 3 * agreement)
+
+
+def trial(case, size):
+    world = World(apart=3, skill=2, seed=size)
+    index, population = world.index(400), world.draw(POPULATION)
+    risks, observed, errors, coverages, methods = chances_wrong(case, index, population), None, [], [], []
+    for _ in range(DRAWS):
+        val = world.draw(size)
+        predicted = val.z.argmax(axis=1)
+        labels = np.where(world.random.random(size) < chances_wrong(case, index, val), (predicted + 1) % 6, predicted)
+        try:
+            gate = Gate.calibrate(index, val.x, labels=labels, logits=val.z)
+        except InputError:
+            continue
+        # The population is searched once, with as many neighbors as any gate can ask for.
+        observed = observed or gate.observer(population.x, {"logits": population.z}).whole(100)
+        assert neighbors_needed(gate.spec) <= 100
+        accepted = judge(gate.spec.rule, gate.interpreter.evidence(observed))[1] == "accepted"
+        errors.append(risks[accepted].mean())
+        coverages.append(accepted.mean())
+        methods.append(gate.method)
+    broken = int((np.array(errors) > 0.05).sum())
+    others = sum(method != "fused" for method in methods)
+    row(case, f"{size:,}", len(errors), others, sum(coverages) / DRAWS, f"{broken} ({broken / DRAWS:.1%})")
+
+
+heading("mistakes fall", "items", f"certified, of {DRAWS}", "not by fused", "mean coverage", "true error above 5%")
+for case in ("by margin and neighbors", "by distance alone", "sharp: every item 5.1%"):
+    for size in (100, 400, 5000):
+        trial(case, size)

@@ -1,0 +1,74 @@
+"""A folder of photos to a stored index, beside transformers in float32 with batches of 32.
+
+Usage: index_speed.py [MODEL]. Loading the models is left out on both sides.
+"""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import torch
+import transformers
+from common import heading, machine, row, timed
+from PIL import Image, ImageOps
+from suites import data_folder
+
+from embedding_density import Index
+from embedding_density.models.records import load_recorded
+
+ROUNDS = 2
+
+
+def main(name):
+    model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32)
+    processor = transformers.AutoImageProcessor.from_pretrained(name)
+    loaded = load_recorded(name, "embedder", "cpu")
+
+    def peer(files):
+        with torch.inference_mode():
+            batches = (
+                [Image.open(file).convert("RGB") for file in files[at : at + 32]] for at in range(0, len(files), 32)
+            )
+            return np.concatenate([model(**processor(batch, return_tensors="pt")).pooler_output for batch in batches])
+
+    def ours(folder, path):
+        with patch("embedding_density.index.build.load_recorded", return_value=loaded):
+            return Index.build(folder, path, embedder=name, device="cpu")
+
+    print(machine())
+    heading(name, "images", "transformers, a second", "ours, a second", "ratio", "lowest cosine")
+    with tempfile.TemporaryDirectory() as scratch:
+        for title, folder in inputs(Path(scratch)).items():
+            files = sorted(folder.iterdir())
+            peer(files[:2])
+            runs = [(timed(peer, files), timed(ours, folder, f"{folder}.{turn}")) for turn in range(ROUNDS)]
+            theirs, mine = (min(run[side][0] for run in runs) for side in (0, 1))
+            (_, expected), (_, index) = runs[0]
+            cosines = torch.cosine_similarity(torch.tensor(expected), torch.tensor(index.vectors).float())
+            row(
+                title,
+                len(files),
+                f"{len(files) / theirs:.2f}",
+                f"{len(files) / mine:.2f}",
+                f"{theirs / mine:.2f}x",
+                f"{cosines.min():.5f}",
+            )
+
+
+def inputs(scratch):
+    photos = sorted((data_folder() / "photos").iterdir())
+    folders = {"ImageNet photos": scratch / "photos", "12-megapixel photos": scratch / "large"}
+    for folder in folders.values():
+        folder.mkdir()
+    for file in [*photos, *sorted(data_folder().glob("dogs/base/*/*"))[::12][: 128 - len(photos)]]:
+        shutil.copy(file, scratch / "photos")
+    for file in photos[:32]:
+        ImageOps.fit(Image.open(file).convert("RGB"), (4000, 3000)).save(scratch / "large" / file.name, quality=92)
+    return folders
+
+
+if __name__ == "__main__":
+    main(sys.argv[1] if len(sys.argv) > 1 else "facebook/dinov2-base")

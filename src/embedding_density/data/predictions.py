@@ -1,0 +1,121 @@
+"""The outputs that a caller gives for some items, as arrays or as a table."""
+
+import os
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Bools, Ints
+from ..errors import InputError, count, some, warn
+from .images import UnreadableImage, decode
+from .items import Items, check_unique
+from .outputs import Kind, Outputs, combine
+from .tables import Table, read_table
+
+
+def read_outputs(
+    items: Items,
+    *,
+    logits: Any = None,
+    probabilities: Any = None,
+    predictions: Any = None,
+    confidence: Any = None,
+    expected: Kind | None = None,
+) -> Outputs | None:
+    """What the caller gave for these items, or else what came with them; None if nothing did."""
+    is_table = isinstance(predictions, str | os.PathLike)
+    if sum((logits is not None, probabilities is not None, is_table or confidence is not None)) > 1:
+        raise InputError("Give only one of logits, probabilities, a predictions table and confidence.")
+    if is_table:
+        return _from_table(read_table(Path(predictions), key=("id", "path")), items, expected)
+    if confidence is not None and predictions is None:
+        raise InputError("confidence needs the predictions that it belongs to. Pass predictions= too.")
+    if logits is None and probabilities is None and predictions is None:
+        logits = items.logits
+    return combine(items.ids, logits, probabilities, predictions, confidence, expected)
+
+
+def _from_table(table: Table, items: Items, expected: Kind | None) -> Outputs:
+    logit_columns, probability_columns = (
+        [header for header in table.headers if header.lower().startswith(prefix)] for prefix in ("logit_", "prob_")
+    )
+    score_columns = logit_columns or probability_columns
+    predictions = np.array(table.text("prediction"), dtype=object) if "prediction" in table else None
+    logits = probabilities = confidence = None
+    if score_columns:
+        scores = np.column_stack([table.numbers(name) for name in score_columns])
+        rows = _rows_of_items(table, items, np.isnan(scores).sum(axis=1) < len(score_columns))
+        logits, probabilities = (scores[rows], None) if logit_columns else (None, scores[rows])
+    elif predictions is not None:
+        rows = _rows_of_items(table, items, predictions.astype(bool))
+        confidence = table.numbers("confidence")[rows] if "confidence" in table else None
+    else:
+        raise InputError(
+            f"{table.path} needs a prediction column, or columns logit_CLASS or prob_CLASS, "
+            f"but has only {some(table.headers, 8)}."
+        )
+    predictions = None if predictions is None else predictions[rows]
+    outputs = combine(items.ids, logits, probabilities, predictions, confidence, expected)
+    assert outputs
+    names = [header.partition("_")[2] for header in score_columns]
+    if len(names) == 1 and names != ["1"]:
+        raise InputError(f"{table.path} has scores only for the class {names[0]!r}. Add a column for each class.")
+    return replace(outputs, class_names=["0", "1"] if names == ["1"] else names or None)
+
+
+def _rows_of_items(table: Table, items: Items, has_output: Bools) -> Ints:
+    readings = []
+    for reading in _readings(table, items):
+        readings.append(reading)
+        if (reading[1] >= 0).all():
+            break
+    keys, rows = max(readings, key=lambda reading: (reading[1] >= 0).sum())
+    check_unique(keys, str(table.path))
+    extra = [keys[row] for row in np.setdiff1d(np.arange(len(keys)), rows)]
+    uncovered = np.flatnonzero((rows < 0) | ~has_output[rows]).tolist()
+    # Nobody has a prediction for a file that cannot be read.
+    if len(uncovered) == len(items) or any(_is_readable(items, position) for position in uncovered):
+        unknown = f" It lists {some(extra, 3)}, which {items.name} does not have." if extra else ""
+        raise InputError(
+            f"{table.path} has no prediction for {count(len(uncovered), 'item')} of {items.name}: "
+            f"{some(items.ids[position] for position in uncovered)}.{unknown} Give one row for each item."
+        )
+    if extra:
+        warn(f"{table.path} has {count(len(extra), 'row')} for items that {items.name} lacks: {some(extra)}.")
+    rows[uncovered] = np.delete(rows, uncovered)[0]  # a stand-in that is never read
+    return rows
+
+
+def _readings(table: Table, items: Items) -> Iterator[tuple[list[str], Ints]]:
+    """The table's keys and each item's row, or -1: by id as written, by id tidied, then by any path to its file."""
+    ways: list[tuple[Callable[[str], str], Sequence[Any]]] = [(str, items.ids), (_tidy, items.ids)]
+    if isinstance(items.pictures, list):
+        ways += [(partial(_absolute, root), items.pictures) for root in (table.path.parent, Path())]
+    for column in [name for name in ("id", "path") if name in table] or ["id"]:
+        for spell, wanted in ways:
+            keys = list(map(spell, table.keys(column)))
+            row_of = {key: row for row, key in enumerate(keys)}
+            yield keys, np.array([row_of.get(spell(key), -1) if isinstance(key, str) else -1 for key in wanted])
+
+
+def _absolute(root: Path, key: str) -> str:
+    return os.path.abspath(root / _tidy(key))
+
+
+def _tidy(key: str) -> str:
+    return unicodedata.normalize("NFC", key.strip().replace("\\", "/").removeprefix("./"))
+
+
+def _is_readable(items: Items, position: int) -> bool:
+    if items.embeddings is not None or items.pictures is None or (picture := items.pictures[position]) is None:
+        return True
+    try:
+        decode(picture)
+    except UnreadableImage:
+        return False
+    return True
