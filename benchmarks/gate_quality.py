@@ -73,7 +73,7 @@ def figures(suite):
     found = {
         "accuracy": result.accuracy,
         "method taken": gate.method,
-        "NCG, default gate": result.ncg,
+        "NCG, default gate": f"{result.ncg:.4f}",
         "NCG, softmax": result.softmax.ncg,
         "NCG, the paper's density": evaluate(calibrate(index, val, method="density", coverage=0.8), test).ncg,
         "NCG, perfect ranking": result.perfect.ncg,
@@ -89,7 +89,9 @@ def figures(suite):
     }
     if suite != "fashion":
         textures = split(suite, "textures")
-        found["textures rejected"] = 1 - gate.predict(textures.embeddings, logits=textures.logits).accepted.mean()
+        rejected = ~gate.predict(textures.embeddings, logits=textures.logits).accepted
+        # The familiarity score was chosen with the even rows.
+        found["textures rejected"] = f"{rejected.mean():.3f} (odd rows: {rejected[1::2].mean():.3f})"
     return found
 
 

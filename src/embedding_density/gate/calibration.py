@@ -13,6 +13,7 @@ from ..index.index import Index
 from ..models.records import ModelRecord
 from ..scores.density import DEFAULT_NEIGHBORS
 from ..scores.paper_rule import ncg_by_neighbors
+from ..scores.support import support, support_scales
 from ..scores.vote import VOTERS
 from .choosing import Choice, Goal, choose
 from .class_order import check_class_order
@@ -41,8 +42,7 @@ def calibrate(
     notes: list[str] = []
     observed = _usable(observer, observer.whole(min(len(index), max(max_neighbors, VOTERS))), notes)
     goal.check_enough(len(observed))
-    interpreter = Interpreter(index, classes, None)
-    interpreter.fit_probe()
+    interpreter = Interpreter(index, classes)
     evidence = interpreter.evidence(observed)
     assert evidence.predicted is not None
     assert observed.outputs is not None
@@ -52,10 +52,12 @@ def calibrate(
     warn_of_unknown_labels(classes, labels)
     correct = (evidence.predicted == true) & (true >= 0)
 
-    lowest_density = None if goal.method == "density" else _lowest_familiar(evidence.density, notes)
+    scales = support_scales(evidence)
+    supports = support(evidence, scales)
+    lowest_support = None if goal.method == "density" else _lowest_familiar(supports, notes)
     allowed = ~np.isin(evidence.predicted, reviewed)
-    if lowest_density is not None:
-        allowed &= evidence.density >= lowest_density
+    if lowest_support is not None:
+        allowed &= supports >= lowest_support
     choice = choose(goal, evidence, correct, allowed, max_neighbors)
     neighbors = _distance_neighbors(choice, index, max_neighbors, notes)
     accepted = allowed & (choice.confidence >= choice.threshold)
@@ -76,14 +78,15 @@ def calibrate(
             parameters=choice.parameters[choice.method],
             distance_neighbors=neighbors,
             threshold=choice.threshold,
-            lowest_density=lowest_density,
+            support_scales=scales,
+            lowest_support=lowest_support,
             always_review=reviewed,
         ),
         classes=classes,
-        probe=interpreter.probe,
+        base=interpreter.base,
         ncg_by_neighbors=_gains(choice, evidence.distances[:, :max_neighbors], correct),
         reference=Reference(
-            signals=signals_of(evidence, observed.outputs.kind, choice.confidence, accepted),
+            signals=signals_of(evidence, scales, observed.outputs.kind, choice.confidence, accepted),
             correct=correct,
             usual_distance=float(np.median(observed.distances[:, 0])),
         ),
@@ -133,17 +136,17 @@ def _usable(observer: Observer, observed: Observed, notes: list[str]) -> Observe
     return leave_out(~first_of_groups(index, observed, usual), "repeats an earlier one, exactly or nearly")
 
 
-def _lowest_familiar(densities: Floats, notes: list[str]) -> float:
-    """Below this density the familiarity is under 0.01 or, with few items, as low as it can be."""
-    beyond = math.ceil(round(UNFAMILIAR_BELOW * (len(densities) + 1), 9)) - 1
+def _lowest_familiar(supports: Floats, notes: list[str]) -> float:
+    """Below this support the familiarity is under 0.01 or, with few items, as low as it can be."""
+    beyond = math.ceil(round(UNFAMILIAR_BELOW * (len(supports) + 1), 9)) - 1
     if beyond < 1:
         _note(
             notes,
-            f"With {count(len(densities), 'calibration item')} no familiarity can fall under {UNFAMILIAR_BELOW}, so "
+            f"With {count(len(supports), 'calibration item')} no familiarity can fall under {UNFAMILIAR_BELOW}, so "
             "what lies beyond them all is unfamiliar. That costs about "
-            f"{1 / (len(densities) + 1):.1%} of ordinary items.",
+            f"{1 / (len(supports) + 1):.1%} of ordinary items.",
         )
-    return float(np.sort(densities)[max(beyond, 1) - 1])
+    return float(np.sort(supports)[max(beyond, 1) - 1])
 
 
 def _distance_neighbors(choice: Choice, index: Index, max_neighbors: int, notes: list[str]) -> int:

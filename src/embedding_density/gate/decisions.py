@@ -11,6 +11,7 @@ from ..data.rows import Rows
 from ..scores.density import familiarity
 from ..scores.evidence import Evidence
 from ..scores.methods import METHODS
+from ..scores.support import support
 from ..scores.vote import VOTERS
 from .interpreting import Interpreter
 from .observing import Observed, Observer
@@ -38,7 +39,7 @@ class Decisions(Rows):
     audit: Bools
     gate: Objects
     # Not columns. Reports rank by the first, and `evaluate` takes its baseline from the second.
-    density: Floats
+    support: Floats
     top_probability: Floats
     # Where each item's picture can be found again, if it has one.
     pictures: Any
@@ -58,22 +59,22 @@ def judge(rule: Rule, evidence: Evidence) -> tuple[Floats, Objects]:
     reasons = np.full(len(evidence), "accepted", dtype=object)
     reasons[np.isin(evidence.predicted, rule.always_review)] = "uncertain"
     reasons[~(confidence >= rule.threshold)] = "unfamiliar" if rule.method == "density" else "uncertain"
-    if rule.lowest_density is not None:
-        reasons[evidence.density < rule.lowest_density] = "unfamiliar"
+    if rule.lowest_support is not None:
+        reasons[support(evidence, rule.support_scales) < rule.lowest_support] = "unfamiliar"
     return confidence, reasons
 
 
 def decide(spec: GateSpec, interpreter: Interpreter, observer: Observer, audit_rate: float) -> Decisions:
     items = observer.items
     size = len(items)
-    numbers = ("confidence", "familiarity", "vote", "density", "top_probability")
+    numbers = ("confidence", "familiarity", "vote", "support", "top_probability")
     columns: dict[str, Any] = {name: np.full(size, np.nan) for name in numbers}
     columns |= {name: np.full(size, None, object) for name in ("prediction", "suggested_label", "problem")}
     columns |= {"distance": np.full(size, np.nan, np.float32), "audit": np.zeros(size, bool)}
     columns["reason"] = np.full(size, "unreadable", object)
     nearest = observer.index.blank_nearest(size)
     listed = nearest.rows.shape[1]
-    reference = np.sort(spec.reference.signals["density"])
+    reference = np.sort(spec.reference.signals["support"])
     for observed in observer.chunks(neighbors_needed(spec)):
         at = observed.positions
         found = _columns(spec, interpreter, observed, reference)
@@ -100,13 +101,14 @@ def _columns(spec: GateSpec, interpreter: Interpreter, observed: Observed, refer
     evidence = interpreter.evidence(observed)
     assert evidence.predicted is not None
     confidence, reasons = judge(spec.rule, evidence)
+    supports = support(evidence, spec.rule.support_scales)
     columns = {
         "prediction": interpreter.predictions(observed, evidence),
         "reason": reasons,
         "confidence": confidence,
         "distance": evidence.distances[:, spec.rule.distance_neighbors - 1],
-        "density": evidence.density,
-        "familiarity": familiarity(evidence.density, reference),
+        "support": supports,
+        "familiarity": familiarity(supports, reference),
     }
     if evidence.top_probability is not None:
         columns["top_probability"] = evidence.top_probability

@@ -30,7 +30,7 @@ _SHARES = {
     "class_mix": 0.1,
 }
 _RANKED = {
-    "familiarity": "density",
+    "familiarity": "support",
     "top_probability": "top_probability",
     "logit_spread": "logit_spread",
     "confidence": "confidence",
@@ -64,7 +64,7 @@ def drift_of_batch(spec: GateSpec, interpreter: Interpreter, observer: Observer,
         gate=spec.id,
         findings=sorted(findings, key=lambda found: found.p_value),
         signals=signals,
-        most_unfamiliar=most_unfamiliar(observer, observed, signals),
+        most_unfamiliar=most_unfamiliar(spec, observer, observed, signals),
     )
 
 
@@ -89,13 +89,13 @@ def _check_size(counted: int, readable: int, reference: int, alpha: float) -> No
 def compare(reference: Signals, batch: Signals, alpha: float) -> dict[str, float]:
     """Each watched signal's p-value, adjusted so that all of them together keep to any alpha."""
     random = np.random.default_rng(0)
-    sizes = [len(signals["density"]) for signals in (reference, batch)]
+    sizes = [len(signals["support"]) for signals in (reference, batch)]
     samples = [
         rows_of(signals, random.choice(size, _LARGEST_SAMPLE, replace=False)) if size > _LARGEST_SAMPLE else signals
         for signals, size in zip((reference, batch), sizes, strict=True)
     ]
-    pooled, boundary = joined(*samples), len(samples[0]["density"])
-    total = len(pooled["density"])
+    pooled, boundary = joined(*samples), len(samples[0]["support"])
+    total = len(pooled["support"])
     batch_is_smaller = 2 * boundary >= total
     sample = np.arange(boundary, total) if batch_is_smaller else np.arange(boundary)
     statistics = _statistics(pooled, sign=1 if batch_is_smaller else -1)

@@ -55,8 +55,8 @@ def _verb(before: float, after: float) -> str:
 
 
 def _familiarity(reference: Signals, batch: Signals) -> tuple[float, float, str]:
-    known = np.sort(reference["density"])
-    old, new = (familiarity(signals["density"], known) for signals in (reference, batch))
+    known = np.sort(reference["support"])
+    old, new = (familiarity(signals["support"], known) for signals in (reference, batch))
     before, after = float(old.mean()), float(new.mean())
     text = (
         f"Familiarity {_verb(before, after)} from a mean of {before:.2f} to {after:.2f}, and "

@@ -56,7 +56,7 @@ class Gate:
     def __init__(self, spec: GateSpec, index: Index, classifier: Any = None) -> None:
         self.spec, self.index = spec, index
         self._given_classifier = classifier
-        self.interpreter = Interpreter(index, spec.classes, spec.probe)
+        self.interpreter = Interpreter(index, spec.classes, spec.base)
 
     @classmethod
     def calibrate(

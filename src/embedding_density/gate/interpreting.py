@@ -1,5 +1,7 @@
 """From what was observed to evidence, in terms of one gate's classes."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..arrays import Floats, Objects
@@ -9,14 +11,16 @@ from ..errors import InputError, some
 from ..index.index import Index
 from ..scores import linear_probe
 from ..scores.evidence import Evidence
+from ..scores.mahalanobis import Gaussians, fit_gaussians
 from ..scores.vote import VOTERS
 from .observing import Observed
-from .spec import Probe
+from .spec import BaseSummary
 
 
 class Interpreter:
-    def __init__(self, index: Index, classes: Classes, probe: Probe | None) -> None:
-        self._index, self._classes, self.probe = index, classes, probe
+    def __init__(self, index: Index, classes: Classes, base: BaseSummary | None = None) -> None:
+        """Without `base`, it is fitted on the index."""
+        self._index, self._classes = index, classes
         codes = classes.codes(index.classes)
         # A base class that the classifier lacks still votes, against every prediction.
         extra = np.flatnonzero(codes < 0)
@@ -24,24 +28,36 @@ class Interpreter:
         codes[extra] = len(classes) + np.arange(len(extra))
         self._base_codes = np.append(codes, -1)[index.class_numbers]
         self.spelled = np.array([*classes.spelled, *(index.classes[number] for number in extra)], dtype=object)
+        self.base = base or self._summarize_base()
 
-    def fit_probe(self) -> None:
-        rows = linear_probe.training_rows(self._base_codes)
-        codes = self._base_codes[rows]
-        if self.base_has_votes and 1 < len(np.unique(codes)) <= linear_probe.MOST_CLASSES:
-            weights, present = linear_probe.fit_probe(self._index.vectors[rows].astype(np.float32), codes)
-            self.probe = Probe(weights=weights, codes=present)
+    def _summarize_base(self) -> BaseSummary:
+        codes = self._base_codes
+        has_classes = 1 < len(np.unique(codes[codes >= 0])) <= linear_probe.MOST_CLASSES
+        codes = codes if has_classes else np.zeros_like(codes)
+        rows = linear_probe.training_rows(codes)
+        present, labels = np.unique(codes[rows], return_inverse=True)
+        vectors = self._index.vectors[rows].astype(np.float32)
+        gaussians = fit_gaussians(vectors, labels)
+        if not (has_classes and self.base_has_votes):
+            return BaseSummary(gaussians=gaussians._asdict())
+        probe = linear_probe.fit_probe(vectors, labels, gaussians)
+        return BaseSummary(gaussians=gaussians._asdict(), probe=probe, probe_codes=present)
 
     def evidence(self, observed: Observed) -> Evidence:
-        voters = self._base_codes[observed.rows[:, :VOTERS]] if self.base_has_votes else None
-        probe = None
-        if self.probe:
+        base, probe = self.base, None
+        if base.probe is not None and base.probe_codes is not None:
             # The spare last column is where the code -1, a class that the gate has never met, lands.
-            columns = len(self.spelled) + 1
-            probe = linear_probe.probe_logits(observed.vectors, self.probe.weights, self.probe.codes, columns)
+            probe = linear_probe.probe_logits(observed.vectors, base.probe, base.probe_codes, len(self.spelled) + 1)
+        from_embeddings = Evidence(
+            self._index.metric,
+            observed.distances,
+            self._base_codes[observed.rows[:, :VOTERS]] if self.base_has_votes else None,
+            probe=probe,
+            mahalanobis=Gaussians(**base.gaussians).distance(observed.vectors),
+        )
         outputs = observed.outputs
         if outputs is None:
-            return Evidence(self._index.metric, observed.distances, voters, probe=probe)
+            return from_embeddings
         logits = None if outputs.scores is None else self._in_class_order(outputs)
         predicted = None if outputs.predictions is None else self._classes.codes(outputs.predictions)
         if logits is not None:
@@ -53,7 +69,7 @@ class Interpreter:
                 )
             best = logits.argmax(axis=1)
             predicted = best if predicted is None else np.where(predicted < 0, best, predicted)
-        return Evidence(self._index.metric, observed.distances, voters, predicted, logits, outputs.confidence, probe)
+        return replace(from_embeddings, predicted=predicted, logits=logits, stated_confidence=outputs.confidence)
 
     def predictions(self, observed: Observed, evidence: Evidence) -> Objects:
         """Spelled as the calibration labels are. A class that the gate has never met keeps its own name."""

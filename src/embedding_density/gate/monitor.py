@@ -101,7 +101,7 @@ class Monitor:
             stream_items=state.counted,
             alarm_at=state.alarm.at if state.alarm else None,
             signals=state.recent_signals,
-            most_unfamiliar=most_unfamiliar(observer, counted, signals) if signals else None,
+            most_unfamiliar=most_unfamiliar(gate.spec, observer, counted, signals) if signals else None,
         )
 
     def reset(self) -> None:
@@ -153,7 +153,7 @@ class Monitor:
         return watched
 
     def _bet(self, state: MonitorState, signals: Signals) -> None:
-        size = len(signals["density"])
+        size = len(signals["support"])
         random = np.random.default_rng([int(state.seen[-1]), state.counted])
         # A folder comes sorted by class or by name, and that order is not drift.
         signals = rows_of(signals, random.permutation(size))

@@ -8,16 +8,19 @@ from ..arrays import Bools, Floats
 from ..data.outputs import Kind
 from ..scores.evidence import Evidence
 from ..scores.logits import energy
+from ..scores.support import support
 
 Signals = dict[str, Any]
 
 
-def signals_of(evidence: Evidence, kind: Kind | None, confidence: Floats | None, accepted: Bools | None) -> Signals:
+def signals_of(
+    evidence: Evidence, scales: Floats, kind: Kind | None, confidence: Floats | None, accepted: Bools | None
+) -> Signals:
     """One array for each signal that the evidence allows."""
     # Probabilities have lost the logits' level, and rounding distorts their spread.
     logits = evidence.logits if kind == "logits" else None
     signals = {
-        "density": evidence.density,
+        "support": support(evidence, scales),
         "class_fit": None if evidence.probe is None else evidence.probe.max(axis=1),
         "energy": None if logits is None else energy(logits),
         "logit_spread": None if logits is None else logits.std(axis=1),
@@ -31,7 +34,7 @@ def signals_of(evidence: Evidence, kind: Kind | None, confidence: Floats | None,
 
 def typicality(signals: Signals, scale_by: Signals, *, with_logits: bool) -> Floats:
     """Lower for items of unseen classes: the sum of the signals that fall for them, each standardized."""
-    weights = {"density": 1.0, "class_fit": 0.7} | ({"energy": 1.3} if with_logits else {})
+    weights = {"support": 1.3, "class_fit": 0.5} | ({"energy": 1.3} if with_logits else {})
     terms = [
         weight * (signals[name] - scale_by[name].mean()) / (scale_by[name].std() or 1.0)
         for name, weight in weights.items()

@@ -61,15 +61,17 @@ class Rule(Record, frozen=True):
     parameters: dict[str, Array]
     distance_neighbors: int
     threshold: float
-    lowest_density: float | None
+    support_scales: Array
+    lowest_support: float | None
     always_review: list[int]
 
 
-class Probe(Record, frozen=True):
-    """A linear classifier fitted on the base set; `codes` are the classes of its columns."""
+class BaseSummary(Record, frozen=True):
+    """Fitted on the base set alone: its Gaussians and, if it has classes, a linear probe with their codes."""
 
-    weights: Array
-    codes: Array
+    gaussians: dict[str, Array]
+    probe: Array | None = None
+    probe_codes: Array | None = None
 
 
 class Certificate(Record, frozen=True):
@@ -114,14 +116,14 @@ class GateSpec(Record, frozen=True):
     notes: list[str]
     rule: Rule
     classes: Classes
-    probe: Probe | None
+    base: BaseSummary
     ncg_by_neighbors: Array
     reference: Reference
 
     @cached_property
     def id(self) -> str:
         """The same wherever the gate is kept. It begins with a letter so that spreadsheets leave it alone."""
-        content = self.model_dump_json(include={"certificate", "rule", "classes", "probe", "reference"})
+        content = self.model_dump_json(include={"certificate", "rule", "classes", "base", "reference"})
         return "g" + hashlib.sha256((self.index.fingerprint + content).encode()).hexdigest()[:12]
 
     @property

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Objects
+from ..arrays import Floats
 from ..data.rows import NearestItems
 from ..errors import count, some, warn
+from ..scores.density import familiarity
 from .decisions import judge, neighbors_needed
 from .findings import Finding
 from .interpreting import Interpreter
@@ -24,7 +25,7 @@ class Unfamiliar:
 
     ids: list[str]
     pictures: list[Any]
-    density: Objects
+    familiarity: Floats
     nearest_items: NearestItems
 
 
@@ -62,16 +63,17 @@ def observe(spec: GateSpec, observer: Observer) -> Observed:
 def read_signals(spec: GateSpec, interpreter: Interpreter, observed: Observed) -> Signals:
     evidence = interpreter.evidence(observed)
     if observed.outputs is None:
-        return signals_of(evidence, None, None, None)
+        return signals_of(evidence, spec.rule.support_scales, None, None, None)
     confidence, reasons = judge(spec.rule, evidence)
-    return signals_of(evidence, observed.outputs.kind, confidence, reasons == "accepted")
+    return signals_of(evidence, spec.rule.support_scales, observed.outputs.kind, confidence, reasons == "accepted")
 
 
-def most_unfamiliar(observer: Observer, observed: Observed, signals: Signals) -> Unfamiliar:
-    worst = np.argsort(signals["density"], kind="stable")[:_SHOWN]
+def most_unfamiliar(spec: GateSpec, observer: Observer, observed: Observed, signals: Signals) -> Unfamiliar:
+    worst = np.argsort(signals["support"], kind="stable")[:_SHOWN]
     nearest = observer.index.blank_nearest(len(worst))
     listed = nearest.rows.shape[1]
     nearest.rows[:], nearest.distances[:] = observed.rows[worst, :listed], observed.distances[worst, :listed]
     items, positions = observer.items, observed.positions[worst]
     pictures = [items.pictures[position] if items.pictures is not None else None for position in positions]
-    return Unfamiliar([items.ids[position] for position in positions], pictures, signals["density"][worst], nearest)
+    p_values = familiarity(signals["support"][worst], np.sort(spec.reference.signals["support"]))
+    return Unfamiliar([items.ids[position] for position in positions], pictures, p_values, nearest)

@@ -71,7 +71,7 @@ def of_decisions(index: Index, decided: Decisions, labels: list[Label] | None, m
     picks = {
         "Accepted, nearest the threshold": _lowest(confidence, accepted),
         "Rejected, nearest the threshold": _lowest(-confidence, below),
-        "Farthest from the base set": _lowest(decided.density, readable),
+        "Farthest from the base set": _lowest(decided.support, readable),
         "The neighbors favor another class": _lowest(decided.vote, decided.suggested_label != None),  # noqa: E711
     }
     if mistakes is not None:
@@ -95,7 +95,7 @@ def of_unfamiliar(index: Index, worst: Unfamiliar) -> Gallery:
         Card(
             _tile(name, "this item", picture),
             None,
-            [f"density {worst.density[row]:.3f}"],
+            [f"familiarity {worst.familiarity[row]:.3f}"],
             _neighbor_tiles(index, worst.nearest_items, row),
         )
         for row, (name, picture) in enumerate(zip(worst.ids, worst.pictures, strict=True))

@@ -17,7 +17,7 @@ from . import galleries, plots, words
 _LISTED_ROWS = 200
 _LISTED_CLASSES = 1000
 _DISTRIBUTIONS = {
-    "density": "density (lower is less familiar)",
+    "support": "support from the base set (lower is less familiar)",
     "top_probability": "the classifier's top probability",
     "confidence": "the gate's confidence",
 }

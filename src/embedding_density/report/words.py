@@ -40,8 +40,8 @@ def rule(spec: GateSpec) -> list[str]:
             f"The gate accepts a prediction when its confidence is at least {own.threshold:.4g}. "
             f"The method is {own.method}: confidence is {METHODS[own.method].description}."
         ]
-    if own.lowest_density is not None:
-        refused = (spec.reference.signals["density"] < own.lowest_density).mean()
+    if own.lowest_support is not None:
+        refused = (spec.reference.signals["support"] < own.lowest_support).mean()
         beyond = f"all but {percent(refused)} of the calibration items" if refused else "every calibration item"
         sentences.append(
             f"However sure the classifier is, it refuses what lies further from the base set than {beyond}."
@@ -118,7 +118,8 @@ def decisions(decided: Decisions) -> str:
     accepted = reasons.pop("accepted")
     others = ", ".join(f"{number:,} {reason}" for reason, number in reversed(reasons.items()))
     marked = f" {decided.audit.sum():,} marked for audit." if decided.audit.any() else ""
-    return f"{accepted:,} of {count(len(decided), 'item')} accepted ({percent(accepted / len(decided))}); {others}.{marked}"
+    share = percent(accepted / len(decided))
+    return f"{accepted:,} of {count(len(decided), 'item')} accepted ({share}); {others}.{marked}"
 
 
 def drift(result: Drift) -> list[str]:

@@ -19,12 +19,12 @@ def density(distances: Floats, neighbors: int, metric: Metric) -> Floats:
     return 1 - mean if metric == "cosine" else -mean
 
 
-def familiarity(densities: Floats, reference: Floats) -> Floats:
+def familiarity(scores: Floats, reference: Floats) -> Floats:
     """The p-value (1 + reference items at least as far out) / (1 + reference items).
 
-    `reference` holds densities of ordinary items, sorted ascending.
+    `reference` holds the scores of ordinary items, sorted ascending; lower is further out.
     """
-    return (1 + np.searchsorted(reference, densities, side="right")) / (1 + len(reference))
+    return (1 + np.searchsorted(reference, scores, side="right")) / (1 + len(reference))
 
 
 def squared(distances: Floats, metric: Metric) -> Floats:

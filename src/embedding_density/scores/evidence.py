@@ -26,6 +26,7 @@ class Evidence:
     stated_confidence: Floats | None = None
     # The linear probe's logits. Its first columns are those of `logits`.
     probe: Floats | None = None
+    mahalanobis: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.distances)

@@ -1,17 +1,15 @@
 """A linear classifier on the base set's embeddings: a second opinion that costs no calibration label."""
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
 from scipy.optimize import minimize
-from scipy.sparse import csr_array
 
 from ..arrays import Floats, Ints
+from .mahalanobis import Gaussians
 
 MOST_CLASSES = 2000
 _MOST_ROWS = 20_000
 # For vectors scaled to a total variance of 1.
 _WEIGHT_VARIANCE = 30.0
-_SHRINKAGE = 0.3
 # In multiplications, not seconds, so that the result does not depend on the machine.
 _BUDGET = 1e10
 _MOST_STEPS = 12
@@ -30,28 +28,16 @@ def training_rows(codes: Ints) -> Ints:
     return np.sort(by_class[place_in_class <= deepest])
 
 
-def fit_probe(vectors: Floats, codes: Ints) -> tuple[Floats, Ints]:
-    """Multinomial logistic regression: (dimensions + 1, classes) weights with the biases last, and the classes.
+def fit_probe(vectors: Floats, labels: Ints, gaussians: Gaussians) -> Floats:
+    """Multinomial logistic regression: (dimensions + 1, classes) weights, the biases last.
 
-    It starts from the discriminant analysis, which is all that a very large problem gets.
+    It starts from the Gaussians' own discriminant, which is all that a very large problem gets.
     """
-    present, labels, sizes = np.unique(codes, return_inverse=True, return_counts=True)
-    center = vectors.mean(axis=0)
-    points = vectors - center
-    scale = float(np.sqrt(np.einsum("ij,ij->", points, points, dtype=np.float64) / len(points))) or 1.0
-    points /= scale
-    members = csr_array((np.ones(len(labels), np.float32), (labels, np.arange(len(labels)))))
-    means = (members @ points).astype(np.float64) / sizes[:, None]
-    within = ((points.T @ points) - (means.T * sizes) @ means) / len(points)
-    # The floor keeps classes of one item, or of identical ones, from looking infinitely tight.
-    ridge = _SHRINKAGE * max(np.trace(within), 0.05) / len(within)
-    root = cholesky(within + ridge * np.eye(len(within)), lower=True)
-    whitening = solve_triangular(root, np.eye(len(root)), lower=True).T
-    whitened_means = means @ whitening
-    start = np.vstack([whitened_means.T, -np.square(whitened_means).sum(axis=1) / 2])
-    fitted = _refine(points, labels, whitening.astype(np.float32), start)
-    weights = whitening @ fitted[:-1] / scale
-    return np.vstack([weights, fitted[-1] - center @ weights]).astype(np.float32), present
+    whitening, means = gaussians.whitening.astype(np.float32), gaussians.means.astype(np.float64)
+    start = np.vstack([means.T, -np.square(means).sum(axis=1) / 2])
+    fitted = _refine(gaussians.standardize(vectors), labels, whitening, start).astype(np.float32)
+    weights = whitening @ fitted[:-1] / np.float32(gaussians.scale)
+    return np.vstack([weights, fitted[-1] - gaussians.center @ weights])
 
 
 def _refine(points: Floats, labels: Ints, whitening: Floats, start: Floats) -> Floats:

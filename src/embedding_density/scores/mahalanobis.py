@@ -1,0 +1,51 @@
+"""Class-conditional Gaussians with one shared covariance (Lee et al.).
+
+On unit vectors, as a cosine index holds them, the distance is Mahalanobis++ (Mueller and Hein).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cholesky, solve_triangular
+from scipy.sparse import csr_array
+
+from ..arrays import Floats, Ints
+
+_SHRINKAGE = 0.1
+
+
+class Gaussians(NamedTuple):
+    """`(x - center) / scale` has a total variance of 1; times `whitening`, it lies around one of `means`."""
+
+    center: Floats
+    scale: Floats
+    whitening: Floats
+    means: Floats
+
+    def standardize(self, vectors: Floats) -> Floats:
+        return (vectors - self.center) / np.float32(self.scale)
+
+    def distance(self, vectors: Floats) -> Floats:
+        """To the nearest class."""
+        points = self.standardize(vectors) @ self.whitening.astype(np.float32)
+        nearest = (points @ self.means.T - np.square(self.means).sum(axis=1) / 2).argmax(axis=1)
+        points -= self.means[nearest]
+        return np.sqrt(np.einsum("ij,ij->i", points, points, dtype=np.float64))
+
+
+def fit_gaussians(vectors: Floats, labels: Ints) -> Gaussians:
+    """`labels` number the classes from 0, with no gaps."""
+    center = vectors.mean(axis=0)
+    points = vectors - center
+    scale = float(np.sqrt(np.einsum("ij,ij->", points, points, dtype=np.float64) / len(points))) or 1.0
+    points /= scale
+    sizes = np.bincount(labels)
+    members = csr_array((np.ones(len(labels), np.float32), (labels, np.arange(len(labels)))))
+    means = (members @ points).astype(np.float64) / sizes[:, None]
+    within = (points.T @ points - (means.T * sizes) @ means) / len(points)
+    # The floor keeps classes of one item, or of identical ones, from looking infinitely tight.
+    ridge = _SHRINKAGE * max(np.trace(within), 0.05) / len(within) + 1e-6
+    root = cholesky(within + ridge * np.eye(len(within)), lower=True)
+    # Rounded before the means are taken through it, since a gate stores it in half precision.
+    whitening = solve_triangular(root, np.eye(len(root)), lower=True).T.astype(np.float16)
+    return Gaussians(center, np.array(scale), whitening, means.astype(np.float32) @ whitening.astype(np.float32))
