@@ -84,7 +84,8 @@ class Classes(BaseModel, frozen=True):
         # A spelling that two classes share could not be read back.
         uses = Counter(style)
         spelled = [name if uses[name] == 1 else str(self.columns[code]) for code, name in enumerate(style)]
-        for label in [*(other for other in others if _loose(other) in set(map(_loose, style))), *labels[::-1]]:
+        in_style = set(map(_loose, style))
+        for label in [*(other for other in others if _loose(other) in in_style), *labels[::-1]]:
             if (code := self.code(label)) >= 0:
                 spelled[code] = label
         return self._with(spelled=spelled, integer=integer and all(re.fullmatch("-?[0-9]+", name) for name in spelled))

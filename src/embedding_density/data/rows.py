@@ -98,7 +98,7 @@ class Rows:
                     return
                 writer = csv.writer(file, delimiter="\t" if suffix == ".tsv" else ",")
                 writer.writerow(self.COLUMNS)
-                for batch in self.to_arrow().to_batches(4096):
+                for batch in self.to_arrow().to_batches(16384):
                     writer.writerows(zip(*map(_cells, batch.columns), strict=True))
 
     @classmethod
@@ -113,7 +113,7 @@ _to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 def _cells(column: pa.Array) -> list[Any]:
     if pa.types.is_list(column.type):
-        return list(map(_to_json, column.to_pylist()))
+        return _neighbors_as_json(column).to_pylist()
     if pa.types.is_boolean(column.type) or pa.types.is_float32(column.type):
         return pc.cast(column, pa.string()).to_pylist()
     cells = column.to_pylist()
@@ -122,6 +122,20 @@ def _cells(column: pa.Array) -> list[Any]:
     return [
         f"'{cell}" if cell and _FORMULA.match(cell) and not _PLAIN_NUMBER.fullmatch(cell) else cell for cell in cells
     ]
+
+
+def _neighbors_as_json(lists: pa.ListArray) -> pa.Array:
+    """Joined by Arrow, with each distinct text encoded once: row by row, this was most of the time."""
+
+    def encoded(values: pa.Array) -> pa.Array:
+        distinct = pc.dictionary_encode(values, null_encoding="encode")
+        return pa.array(map(_to_json, distinct.dictionary.to_pylist()), pa.string()).take(distinct.indices)
+
+    ids, labels, distances = lists.flatten().flatten()
+    parts = ('{"id": ', encoded(ids), ', "label": ', encoded(labels), ', "distance": ', distances.cast(pa.string()), "}")
+    objects = pc.binary_join_element_wise(*parts, "")
+    offsets = pc.subtract(lists.offsets, lists.offsets[0])
+    return pc.binary_join_element_wise("[", pc.binary_join(pa.ListArray.from_arrays(offsets, objects), ", "), "]", "")
 
 
 def _is_our_table(path: Path) -> bool:

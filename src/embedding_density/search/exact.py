@@ -25,11 +25,15 @@ class ExactSearch:
         self._cosine = metric == "cosine"
         self._base = torch.from_numpy(stored).to(self._device)
         on_cpu = self._device.type == "cpu"
-        self._block = 4096 if on_cpu else 131072
+        # A block of scores has this many bytes for each query: in cache on a CPU, and few launches on a GPU.
+        self._score_bytes = 1 << 13 if on_cpu else 1 << 18
         self._pairs_at_once = max(1, (1 << 18 if on_cpu else 1 << 26) // stored.shape[1])
         # Euclidean scores lose their digits far from the origin, so they are taken from the mean.
         self._center = None if self._cosine else self._base.mean(dim=0)
-        self._lengths = torch.cat([self._centered(block.float()).norm(dim=1) for block in self._base.split(1024)])
+        self._lengths = self._base.new_empty(len(stored), dtype=torch.float32)
+        # Into one tensor: small results kept between large scratch blocks stop those from being reused.
+        for block, lengths in zip(self._base.split(1024), self._lengths.split(1024), strict=True):
+            torch.linalg.vector_norm(self._centered(block.float()), dim=1, out=lengths)
         self._longest = float(self._lengths.max())
         self._off_unit_length = float((self._lengths - 1).abs().max())
 
@@ -58,7 +62,7 @@ class ExactSearch:
     def _scan(self, queries: Tensor, k: int, dtype: torch.dtype, may_give_up: bool) -> tuple[Floats, Ints] | None:
         rounded = self._centered(queries.to(dtype))
         candidates = Candidates(k, self._rounding_bound(queries, rounded))
-        size = self._block * (16 if dtype == self._base.dtype and len(queries) == 1 else 1)
+        size = self._score_bytes // dtype.itemsize * (16 if dtype == self._base.dtype and len(queries) == 1 else 1)
         size = min(max(size, 4 * k), len(self._base))
         scores = rounded.new_empty(len(queries), -(-size // _GROUP) * _GROUP)
         for start in range(0, len(self._base), size):
@@ -74,9 +78,9 @@ class ExactSearch:
     def _multiply(self, rounded: Tensor, start: int, size: int, scores: Tensor) -> None:
         """Fill `scores` for one block of the base set; higher is nearer."""
         block = self._centered(self._base[start : start + size].to(rounded.dtype))
-        if self._cosine and rounded.itemsize > 2:
-            lengths = self._lengths[start : start + size] if rounded.itemsize == 4 else block.norm(dim=1)
-            block /= lengths[:, None]
+        # Stored vectors are all but of unit length, and the bound allows for that until the last resort.
+        if self._cosine and rounded.dtype == torch.float64:
+            block /= block.norm(dim=1, keepdim=True)
         filled = scores[:, : len(block)]
         if len(rounded) == 1:
             filled[0] = block @ rounded[0]
@@ -123,7 +127,7 @@ class ExactSearch:
         relative = (dimensions + 8) * roundoff + cut_short * 2.0**-6
         lengths = rounded.norm(dim=1).cpu().double().numpy()
         if self._cosine:
-            return np.full(len(queries), relative + 4 * _FLOAT32_ROUNDOFF)
+            return np.full(len(queries), relative + 4 * _FLOAT32_ROUNDOFF + (rounded.itemsize == 4) * self._off_unit_length)
         return relative * self._longest * (lengths + self._longest) + 4 * _FLOAT32_ROUNDOFF * lengths**2
 
     def _squared_distances(self, queries: Tensor, candidates: Candidates) -> Floats:
