@@ -21,19 +21,16 @@ SETTINGS = {
 }
 
 
-def gains(world, index, size, scale, test):
+def gain(world, index, size, method, scale, test):
     val = world.draw(size)
-    gates = (
-        Gate.calibrate(index, val.x, labels=val.y, logits=scale * val.z, method=method, coverage=0.8)
-        for method in ("auto", "softmax", "margin", "density")
-    )
-    own, *simple = (gate.evaluate(test.x, labels=test.y, logits=scale * test.z).ncg for gate in gates)
-    return own - max(simple)
+    gate = Gate.calibrate(index, val.x, labels=val.y, logits=scale * val.z, method=method, coverage=0.8)
+    return gate.evaluate(test.x, labels=test.y, logits=scale * test.z).ncg
 
 
-heading("NCG of auto less the best simple method's", "100 items, mean of 10", "100 items, worst", "100,000 items")
+heading("NCG", "best simple method", "auto, 100 items, mean of 10", "worst of the 10", "auto, 100,000 items")
 for name, (settings, scale) in SETTINGS.items():
     world = World(**settings)
-    index, test = world.index(5000), world.draw(5000)
-    small = [gains(world, index, 100, scale, test) for _ in range(10)]
-    row(name, *(f"{gain:+.3f}" for gain in (np.mean(small), min(small), gains(world, index, 100_000, scale, test))))
+    index, test = world.index(3000), world.draw(4000)
+    simple = max(gain(world, index, 2000, method, scale, test) for method in ("softmax", "margin", "density"))
+    small = [gain(world, index, 100, "auto", scale, test) for _ in range(10)]
+    row(name, simple, np.mean(small), min(small), gain(world, index, 100_000, "auto", scale, test))

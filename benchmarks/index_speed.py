@@ -7,7 +7,6 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -35,8 +34,7 @@ def main(name):
             return np.concatenate([model(**processor(batch, return_tensors="pt")).pooler_output for batch in batches])
 
     def ours(folder, path):
-        with patch("embedding_density.index.build.load_recorded", return_value=loaded):
-            return Index.build(folder, path, embedder=name, device="cpu")
+        return Index.build(folder, path, embedder=loaded)
 
     print(machine())
     heading(name, "images", "transformers, a second", "ours, a second", "ratio", "lowest cosine")

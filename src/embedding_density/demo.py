@@ -8,25 +8,18 @@ import transformers
 from PIL import Image
 from sklearn.datasets import load_digits
 
-from .errors import InputError
+from .data.files import claim_folder
 from .models.from_transformers import quiet
 
 _KNOWN_DIGITS = 7
 # Images of each known digit. As few as still certify something, because embedding them is the wait.
 _SIZES = {"train": 40, "val": 25, "new": 8}
 _NEW_OF_EACH_UNKNOWN = 5
-_MARKER = ".embedding-density-demo"
 
 
 def prepare(folder: Path) -> list[list[str]]:
     """Write the inputs, and give the commands to run on them."""
-    if folder.exists() and not (folder / _MARKER).exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} exists and is not an earlier demo. Choose another folder with -o.")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / _MARKER).touch()
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another folder with -o.") from error
+    claim_folder(folder, "demo")
     _train_classifier(*_write_images(folder), folder / "classifier")
 
     def at(name: str) -> str:
@@ -60,20 +53,20 @@ def _write_images(folder: Path) -> tuple[list[Image.Image], list[int]]:
 
 
 def _train_classifier(images: list[Image.Image], labels: list[int], folder: Path) -> None:
+    """It sees only 3 x 3 pixels, so that it makes enough mistakes for the gate to catch."""
     torch.manual_seed(0)
-    processor = transformers.ViTImageProcessor(size={"height": 32, "width": 32})
+    processor = transformers.ViTImageProcessor(size={"height": 3, "width": 3})
     names = {digit: str(digit) for digit in range(_KNOWN_DIGITS)}
     config = transformers.ResNetConfig(
-        embedding_size=16, hidden_sizes=[16, 32], depths=[1, 1], layer_type="basic", id2label=names
+        embedding_size=32, hidden_sizes=[32], depths=[1], layer_type="basic", id2label=names
     )
     model = transformers.ResNetForImageClassification(config)
     pixels, targets = processor(images, return_tensors="pt")["pixel_values"], torch.tensor(labels)
     optimizer = torch.optim.Adam(model.parameters(), 3e-3)
-    for _ in range(12):
-        for batch in torch.randperm(len(targets)).split(35):
-            optimizer.zero_grad()
-            model(pixel_values=pixels[batch], labels=targets[batch]).loss.backward()
-            optimizer.step()
+    for _ in range(100):
+        optimizer.zero_grad()
+        model(pixel_values=pixels, labels=targets).loss.backward()
+        optimizer.step()
     with quiet():
         model.save_pretrained(folder)
         processor.save_pretrained(folder)

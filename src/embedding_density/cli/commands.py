@@ -159,6 +159,10 @@ def calibrate(
     max_neighbors: Annotated[
         int | None, Option(metavar="K", help="The largest N to try for density.  [default: 100]")
     ] = None,
+    also_index: Annotated[
+        list[Path] | None, Option(metavar="INDEX", help="The base set by another embedder. May be repeated.")
+    ] = None,
+    search: Annotated[str, Option(metavar="exact|chroma|URL", help="How the gate finds neighbors.")] = "exact",
     device: Device = None,
 ) -> None:
     """Make a gate from labeled, held-out items."""
@@ -181,6 +185,8 @@ def calibrate(
         class_names=class_names,
         only_base_classes=only_base_classes,
         max_neighbors=max_neighbors,
+        also_index=also_index,
+        search=search,
     )
     gate.save(output)
     say_table(words.methods(gate.spec))
@@ -223,6 +229,10 @@ def evaluate(
     gate: GatePath,
     source: Source,
     predictions: Predictions = None,
+    ood: Annotated[Path | None, Option(metavar="SOURCE", help="Out-of-distribution items to tell from these.")] = None,
+    ood_predictions: Annotated[
+        Path | None, Option(metavar="TABLE", help="The classifier's outputs for the --ood items.")
+    ] = None,
     report: Report = None,
     as_json: Json = False,
     index: MovedIndex = None,
@@ -233,12 +243,16 @@ def evaluate(
     from ..report import words
 
     loaded = _load(gate, index, classifier, device, report)
-    evaluation = loaded.evaluate(source, predictions=predictions)
+    evaluation = loaded.evaluate(source, predictions=predictions, ood=ood, ood_predictions=ood_predictions)
     _write_report(loaded, evaluation, report)
     if as_json:
         return say_json(evaluation.to_dict())
     say_table(words.baselines(loaded.spec, evaluation))
     _say_classes(loaded, evaluation, "--json and --report list them all")
+    if evaluation.ood:
+        sentence, figures = words.ood(evaluation.ood)
+        say_table(figures)
+        say(f"\n{sentence}")
     say(words.outcome(evaluation))
     if loaded.certificate:
         say(f"The certificate: {loaded.certificate.statement}")
@@ -292,11 +306,53 @@ def audit(
     _conclude(result.to_dict() if as_json else words.audit(result), alarm=result.verdict == "violated")
 
 
-def _load(gate: Path, index: Path | None, classifier: str | None, device: str | None, report: Path | None) -> "Gate":
+@app.command()
+def study(
+    file: Annotated[Path, Argument(metavar="STUDY.toml", help="The data sets and models; see examples/.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="For the report, the tables and the cache.")],
+    data: Annotated[Path | None, Option(metavar="DIR", help="The data folder, in place of the file's own.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Check every path and model, and estimate the time.")] = False,
+    device: Device = None,
+) -> None:
+    """Make the paper's tables and figures for your data and models."""
+    from ..study.run import estimate_time, run_study
+    from ..study.setup import set_up
+
+    checked = set_up(file, output, data, device)
+    if dry_run:
+        say_table(estimate_time(checked))
+        say("Every path and model is in order. The times are estimates for what is not cached yet.")
+    else:
+        say(f"Wrote {run_study(checked)}, with a CSV file for each table and figure beside it, and results.json.")
+
+
+@app.command()
+def refill(
+    path: Annotated[Path, Argument(metavar="INDEX|GATE")],
+    search: Annotated[str | None, Option(metavar="chroma|URL", help="[default: the gate's own, or chroma]")] = None,
+    index: MovedIndex = None,
+) -> None:
+    """Fill Chroma anew from the index."""
+    from ..index.index import Index
+
+    gate = _load(path, index, None, None, None) if path.is_file() else None
+    search = search or (gate.spec.search if gate else "chroma")
+    if search == "exact":
+        raise InputError(
+            "Exact search reads the index itself, so there is nothing to fill. Pass --search chroma or a URL."
+        )
+    for each in gate.indexes if gate else [Index.open(path)]:
+        each.searcher(search, refill=True)
+        say(f"Filled {search} with {count(len(each), 'vector')}.")
+
+
+def _load(
+    gate: Path, index: list[Path] | None, classifier: str | None, device: str | None, report: Path | None
+) -> "Gate":
     from ..gate.gate import Gate
 
     if report:
-        from ..report.page import check_report_output
+        from ..report.html import check_report_output
 
         check_report_output(report)
     return Gate.load(gate, index=index, classifier=classifier, device=device)

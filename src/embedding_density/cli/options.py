@@ -14,7 +14,9 @@ GatePath = Annotated[Path, Argument(metavar="GATE", help="Made by the calibrate 
 TableOutput = Annotated[Path, Option("--output", "-o", metavar="TABLE", help="A .csv, .tsv, .jsonl or .parquet file.")]
 Device = Annotated[str | None, Option(metavar="DEVICE", help="cpu, cuda, cuda:1 or mps.  [default: the fastest]")]
 Predictions = Annotated[Path | None, Option(metavar="TABLE", help="The classifier's outputs, in place of running it.")]
-MovedIndex = Annotated[Path | None, Option("--index", metavar="INDEX", help="The gate's index, if it has moved.")]
+MovedIndex = Annotated[
+    list[Path] | None, Option("--index", metavar="INDEX", help="The gate's index, if it has moved; once for each.")
+]
 MovedClassifier = Annotated[
     str | None, Option("--classifier", metavar="MODEL", help="The gate's classifier, if it has moved.")
 ]

@@ -50,3 +50,19 @@ def replacing(path: Path) -> Iterator[Path]:
 def relative_to(target: PathLike, folder: PathLike) -> str:
     """A path that still leads from `folder` to `target` after both have moved together."""
     return Path(os.path.relpath(Path(target).resolve(), Path(folder).resolve())).as_posix()
+
+
+def check_folder(folder: Path, kind: str) -> None:
+    """Refuse a folder that holds anything but an earlier `kind`."""
+    is_ours = (folder / f".embedding-density-{kind}").exists()
+    if folder.exists() and not is_ours and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} exists and is not an earlier {kind}. Choose another folder with -o.")
+
+
+def claim_folder(folder: Path, kind: str) -> None:
+    check_folder(folder, kind)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f".embedding-density-{kind}").touch()
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another folder with -o.") from error

@@ -25,6 +25,8 @@ class Items:
     integer_labels: bool = False
     pictures: Sequence[Picture | None] | None = None
     embeddings: Floats | None = None
+    # For a gate's further indexes, in their order.
+    more_embeddings: tuple[Floats, ...] = ()
     logits: Any = None
     digests: list[bytes] | None = None
     origin: Path | None = None
@@ -89,3 +91,11 @@ def from_embeddings(embeddings: Any, origin: Path | None = None) -> Items:
             f"but its shape is {matrix.shape}."
         )
     return Items(ids=list(map(str, np.arange(len(matrix)).tolist())), embeddings=matrix, origin=origin)
+
+
+def from_several_embeddings(matrices: Sequence[Any], origin: Path | None = None) -> Items:
+    items, *others = (from_embeddings(matrix, origin) for matrix in matrices)
+    if any(len(other) != len(items) for other in others):
+        raise InputError(f"The matrices in {items.name} differ in length. Give each one a row for every item.")
+    items.more_embeddings = tuple(other.embeddings for other in others if other.embeddings is not None)
+    return items

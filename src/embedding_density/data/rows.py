@@ -1,6 +1,5 @@
-"""Results with one row for each item, and writing them as tables."""
+"""Results with one row for each item."""
 
-import csv
 import json
 import re
 from collections.abc import Iterator
@@ -11,17 +10,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as parquet
 
 from ..arrays import Floats, Ints, Objects
 from ..errors import InputError
-from .files import PathLike, check_output, replacing
-from .tables import FORMULA, TABLE_SUFFIXES
+from .files import PathLike, check_output
+from .table_writing import write_table
+from .tables import TABLE_SUFFIXES
 
 LISTED_NEIGHBORS = 5
-_FORMULA = re.compile(FORMULA)
-_PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
 @dataclass(frozen=True)
@@ -87,55 +84,13 @@ class Rows:
         """Write a .csv, .tsv, .jsonl or .parquet table."""
         path = Path(path)
         self.check_output(path)
-        suffix = path.suffix.lower()
-        with replacing(path) as scratch:
-            if suffix == ".parquet":
-                parquet.write_table(self.to_arrow(), scratch)
-                return
-            with scratch.open("w", encoding="utf-8", newline="") as file:
-                if suffix == ".jsonl":
-                    file.writelines(_to_json(row) + "\n" for row in self)
-                    return
-                writer = csv.writer(file, delimiter="\t" if suffix == ".tsv" else ",")
-                writer.writerow(self.COLUMNS)
-                for batch in self.to_arrow().to_batches(16384):
-                    writer.writerows(zip(*map(_cells, batch.columns), strict=True))
+        write_table(self.to_arrow(), path)
 
     @classmethod
     def check_output(cls, path: Path) -> None:
         if path.suffix.lower() not in TABLE_SUFFIXES:
             raise InputError(f"Cannot tell what kind of table {path} is. End it in {', '.join(TABLE_SUFFIXES)}.")
         check_output(path, "a table", _is_our_table)
-
-
-_to_json = json.JSONEncoder(ensure_ascii=False).encode
-
-
-def _cells(column: pa.Array) -> list[Any]:
-    if pa.types.is_list(column.type):
-        return _neighbors_as_json(column).to_pylist()
-    if pa.types.is_boolean(column.type) or pa.types.is_float32(column.type):
-        return pc.cast(column, pa.string()).to_pylist()
-    cells = column.to_pylist()
-    if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
-        return cells
-    return [
-        f"'{cell}" if cell and _FORMULA.match(cell) and not _PLAIN_NUMBER.fullmatch(cell) else cell for cell in cells
-    ]
-
-
-def _neighbors_as_json(lists: pa.ListArray) -> pa.Array:
-    """Joined by Arrow, with each distinct text encoded once: row by row, this was most of the time."""
-
-    def encoded(values: pa.Array) -> pa.Array:
-        distinct = pc.dictionary_encode(values, null_encoding="encode")
-        return pa.array(map(_to_json, distinct.dictionary.to_pylist()), pa.string()).take(distinct.indices)
-
-    ids, labels, distances = lists.flatten().flatten()
-    parts = ('{"id": ', encoded(ids), ', "label": ', encoded(labels), ', "distance": ', distances.cast(pa.string()), "}")
-    objects = pc.binary_join_element_wise(*parts, "")
-    offsets = pc.subtract(lists.offsets, lists.offsets[0])
-    return pc.binary_join_element_wise("[", pc.binary_join(pa.ListArray.from_arrays(offsets, objects), ", "), "]", "")
 
 
 def _is_our_table(path: Path) -> bool:

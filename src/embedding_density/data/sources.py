@@ -3,6 +3,7 @@
 import os
 import zipfile
 from collections.abc import Sequence
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from PIL import Image
 from ..errors import InputError, first_line
 from .folders import read_folder
 from .images import Picture, is_image_file
-from .items import Items, check_unique, from_embeddings, printable
+from .items import Items, check_unique, from_embeddings, from_several_embeddings, printable
 from .tables import TABLE_SUFFIXES, read_table
 
 _KINDS = "a folder, an image, a table with a path column, an .npy or .npz file, or an index"
@@ -35,7 +36,7 @@ def read_source(source: Any) -> Items:
         raise InputError("The input is empty. Give at least one item.")
     if isinstance(listed[0], str | os.PathLike | Image.Image):
         return _from_pictures(listed)
-    return from_embeddings(listed)
+    return from_several_embeddings(listed) if getattr(listed[0], "ndim", 1) == 2 else from_embeddings(listed)
 
 
 def _is_listed(source: Any) -> bool:
@@ -65,14 +66,15 @@ def _read_arrays(path: Path) -> Items:
         else:
             with loaded:
                 wanted = ("embeddings", "labels", "ids", "logits")
-                arrays = {name: loaded[name] if name in wanted else None for name in loaded.files}
+                arrays = {name: loaded[name] if name.partition("_")[0] in wanted else None for name in loaded.files}
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(
             f"Cannot read {path}: {first_line(error)}. Save plain arrays of numbers or strings, not objects."
         ) from error
     if "embeddings" not in arrays:
         raise InputError(f"{path} has no array named 'embeddings', only {sorted(arrays)}. Save one by that name.")
-    items = from_embeddings(arrays["embeddings"], path)
+    further = takewhile(arrays.__contains__, (f"embeddings_{number}" for number in count(2)))
+    items = from_several_embeddings([arrays[name] for name in ("embeddings", *further)], path)
     if "labels" in arrays:
         items.set_labels(arrays["labels"])
     if "ids" in arrays:

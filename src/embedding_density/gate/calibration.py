@@ -15,6 +15,7 @@ from ..scores.density import DEFAULT_NEIGHBORS
 from ..scores.paper_rule import ncg_by_neighbors
 from ..scores.support import support, support_scales
 from ..scores.vote import VOTERS
+from .base_set import BaseSet
 from .choosing import Choice, Goal, choose
 from .class_order import check_class_order
 from .grouping import first_of_groups, in_base_set
@@ -40,10 +41,10 @@ def calibrate(
     reviewed = _reviewed_codes(classes, always_review)
     goal.check_enough(sum(map(bool, items.labels)))
     notes: list[str] = []
-    observed = _usable(observer, observer.whole(min(len(index), max(max_neighbors, VOTERS))), notes)
+    observed = _usable(observer, observer.whole(max(max_neighbors, VOTERS)), notes)
     goal.check_enough(len(observed))
-    interpreter = Interpreter(index, classes)
-    evidence = interpreter.evidence(observed)
+    bases = [BaseSet(each, classes) for each in observer.indexes]
+    evidence = Interpreter(bases, classes).evidence(observed)
     assert evidence.predicted is not None
     assert observed.outputs is not None
     labels = [items.labels[position] or "" for position in observed.positions]
@@ -67,7 +68,8 @@ def calibrate(
             max_error=goal.max_error, confidence_level=goal.confidence_level, items=choice.certifying_items
         )
     return GateSpec(
-        index=IndexPin(**{name: value for name, value in index.info().items() if name in IndexPin.model_fields}),
+        indexes=list(map(_pin, observer.indexes)),
+        search=observer.search,
         classifier=classifier,
         outputs=observed.outputs.kind,
         certificate=certificate,
@@ -83,7 +85,7 @@ def calibrate(
             always_review=reviewed,
         ),
         classes=classes,
-        base=interpreter.base,
+        bases=[base.summary for base in bases],
         ncg_by_neighbors=_gains(choice, evidence.distances[:, :max_neighbors], correct),
         reference=Reference(
             signals=signals_of(evidence, scales, observed.outputs.kind, choice.confidence, accepted),
@@ -91,6 +93,10 @@ def calibrate(
             usual_distance=float(np.median(observed.distances[:, 0])),
         ),
     )
+
+
+def _pin(index: Index) -> IndexPin:
+    return IndexPin(**{name: value for name, value in index.info().items() if name in IndexPin.model_fields})
 
 
 def _gains(choice: Choice, distances: Floats, correct: Bools) -> Floats:
@@ -153,9 +159,9 @@ def _distance_neighbors(choice: Choice, index: Index, max_neighbors: int, notes:
     if choice.method != "density":
         return min(DEFAULT_NEIGHBORS, len(index))
     parameters = choice.parameters["density"]
-    best = int(parameters["neighbors"])
+    best = int(parameters["neighbors"][0])
     if not len(parameters["ncg_by_neighbors"]):
         _note(notes, f"N is {best} by default: tuning it takes mistakes among labels that the certificate can spare.")
-    elif 1 < max_neighbors < len(index) and best >= 0.9 * max_neighbors:
-        _note(notes, f"N* = {best} lies near the largest N tried, {max_neighbors}. Try a larger --max-neighbors.")
+    elif 1 < max_neighbors < len(index) and (largest := int(parameters["neighbors"].max())) >= 0.9 * max_neighbors:
+        _note(notes, f"N* = {largest} lies near the largest N tried, {max_neighbors}. Try a larger --max-neighbors.")
     return best

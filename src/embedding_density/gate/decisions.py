@@ -1,6 +1,7 @@
 """Accept or abstain, with the reason."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,7 +50,7 @@ class Decisions(Rows):
 
 
 def neighbors_needed(spec: GateSpec) -> int:
-    return min(spec.index.items, max(spec.rule.distance_neighbors, VOTERS))
+    return int(max(VOTERS, *spec.rule.parameters.get("neighbors", [1])))
 
 
 def judge(rule: Rule, evidence: Evidence) -> tuple[Floats, Objects]:
@@ -64,7 +65,14 @@ def judge(rule: Rule, evidence: Evidence) -> tuple[Floats, Objects]:
     return confidence, reasons
 
 
-def decide(spec: GateSpec, interpreter: Interpreter, observer: Observer, audit_rate: float) -> Decisions:
+def decide(
+    spec: GateSpec,
+    interpreter: Interpreter,
+    observer: Observer,
+    audit_rate: float,
+    keep: Callable[[Observed], None] | None = None,
+) -> Decisions:
+    """`keep` sees each chunk too, so that another use of the items needs no second pass."""
     items = observer.items
     size = len(items)
     numbers = ("confidence", "familiarity", "vote", "support", "top_probability")
@@ -76,6 +84,8 @@ def decide(spec: GateSpec, interpreter: Interpreter, observer: Observer, audit_r
     listed = nearest.rows.shape[1]
     reference = np.sort(spec.reference.signals["support"])
     for observed in observer.chunks(neighbors_needed(spec)):
+        if keep:
+            keep(observed)
         at = observed.positions
         found = _columns(spec, interpreter, observed, reference)
         if audit_rate:

@@ -13,6 +13,7 @@ from ..errors import InputError, count, warn
 from ..metrics.intervals import interval
 from .decisions import Decisions
 from .naming import warn_of_unknown_labels
+from .ood import OodResult
 from .per_class import ClassResult, per_class
 from .spec import GateSpec
 
@@ -56,13 +57,15 @@ class Evaluation:
     perfect: Ranking
     classes: list[ClassResult] = field(repr=False)
     outcomes: Outcomes = field(repr=False)
+    ood: OodResult | None = None
     decisions: Decisions | None = field(default=None, repr=False)
     labels: list[Label] | None = field(default=None, repr=False)
     accepted_mistakes: Any = field(default=None, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         figures = {item.name: getattr(self, item.name) for item in fields(self) if item.repr}
-        baselines = {"softmax": self.softmax and asdict(self.softmax), "perfect": asdict(self.perfect)}
+        baselines: dict[str, Any] = {"softmax": self.softmax and asdict(self.softmax), "perfect": asdict(self.perfect)}
+        baselines["ood"] = self.ood and self.ood.to_dict()
         return figures | baselines | {"classes": [asdict(result) for result in self.classes]}
 
 

@@ -65,7 +65,7 @@ def _familiarity(reference: Signals, batch: Signals) -> tuple[float, float, str]
     if "energy" in reference and "energy" in batch:
         old_energy, new_energy = reference["energy"].mean(), batch["energy"].mean()
         text += (
-            f" The logits' level (log-sum-exp) {_verb(old_energy, new_energy)} from {old_energy:.2f} to "
+            f" The logits' level (a soft maximum) {_verb(old_energy, new_energy)} from {old_energy:.2f} to "
             f"{new_energy:.2f}."
         )
     return before, after, text

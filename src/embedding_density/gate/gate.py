@@ -1,6 +1,5 @@
 """A calibrated accept-or-abstain rule."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import numpy as np
 
-from ..data.files import PathLike, relative_to
+from ..data.files import PathLike
 from ..data.items import Items
 from ..data.outputs import Outputs, from_scores
 from ..data.predictions import read_outputs
@@ -18,19 +17,22 @@ from ..index.index import Index
 from ..models.model import Model
 from ..models.records import ModelRecord, load_again, load_recorded
 from ..scores.paper_rule import DEFAULT_MAX_NEIGHBORS
-from . import calibration
+from . import calibration, pinning
 from .audit import Audit, audit
+from .base_set import BaseSet
 from .choosing import Goal
 from .decisions import Decisions, decide
 from .evaluation import Evaluation, evaluate, on_calibration_set
 from .interpreting import Interpreter
 from .naming import require_labels, settle_classes
-from .observing import Observer
+from .observing import Observed, Observer
+from .ood import against_ood
+from .signals import Signals, joined
 from .spec import Certificate, GateSpec, check_gate_output, read_spec, write_spec
+from .watching import Drift, observe, read_signals
 
 if TYPE_CHECKING:
     from .monitor import Monitor
-    from .watching import Drift
 
 _GIVE_OUTPUTS = "Pass --classifier or --predictions (in Python also logits= or probabilities=), or an .npz with logits."
 _DESCRIBED = {
@@ -53,10 +55,11 @@ class GivenOutputs(TypedDict, total=False):
 class Gate:
     """Make one with `calibrate` or `load`."""
 
-    def __init__(self, spec: GateSpec, index: Index, classifier: Any = None) -> None:
-        self.spec, self.index = spec, index
+    def __init__(self, spec: GateSpec, indexes: Sequence[Index], classifier: Any = None) -> None:
+        self.spec, self.indexes, self.index = spec, indexes, indexes[0]
         self._given_classifier = classifier
-        self.interpreter = Interpreter(index, spec.classes, spec.base)
+        bases = [BaseSet(index, spec.classes, summary) for index, summary in zip(indexes, spec.bases, strict=True)]
+        self.interpreter = Interpreter(bases, spec.classes)
 
     @classmethod
     def calibrate(
@@ -74,6 +77,8 @@ class Gate:
         class_names: Any = None,
         only_base_classes: bool = False,
         max_neighbors: int | None = None,
+        also_index: Any = None,
+        search: str = "exact",
         **outputs: Unpack[GivenOutputs],
     ) -> "Gate":
         """Calibrate on labeled items that the classifier was not trained on.
@@ -83,8 +88,12 @@ class Gate:
         """
         goal = Goal.checked(method, max_error, coverage, confidence_level)
         index = index if isinstance(index, Index) else Index.open(index)
-        max_neighbors = min(DEFAULT_MAX_NEIGHBORS, len(index)) if max_neighbors is None else max_neighbors
-        index.check_neighbors(max_neighbors)
+        indexes = [index]
+        for other in pinning.listed(also_index):
+            indexes.append(other if isinstance(other, Index) else Index.open(other, device=index.device))
+        smallest = min(indexes, key=len)
+        max_neighbors = min(DEFAULT_MAX_NEIGHBORS, len(smallest)) if max_neighbors is None else max_neighbors
+        smallest.check_neighbors(max_neighbors)
         items = _labeled(index, source, labels)
         if classifier is not None and any(value is not None for value in outputs.values()):
             raise InputError("Give either a classifier or its outputs, not both.")
@@ -96,42 +105,31 @@ class Gate:
             form = given
         else:
             raise InputError(f"Calibration needs the classifier's predictions. {_GIVE_OUTPUTS}")
-        observer = Observer(index, items, given, model)
-        classes = settle_classes(index, items, form, class_names, only_base_classes=only_base_classes)
-        gate = cls(calibration.calibrate(observer, classes, record, goal, max_neighbors, always_review), index)
+        observer = Observer(indexes, items, given, model, search=search)
+        classes = settle_classes(index.classes, items, form, class_names, only_base_classes=only_base_classes)
+        gate = cls(calibration.calibrate(observer, classes, record, goal, max_neighbors, always_review), indexes)
         if model:
             gate._classifier = model
         return gate
 
     @classmethod
-    def load(
-        cls, path: PathLike, *, index: Index | PathLike | None = None, classifier: Any = None, device: str | None = None
-    ) -> "Gate":
-        """Pass `index` or `classifier` if they have moved. Each must be the one that was calibrated with."""
+    def load(cls, path: PathLike, *, index: Any = None, classifier: Any = None, device: str | None = None) -> "Gate":
+        """Pass `index` or `classifier` if they have moved. Each must be the one that was calibrated with.
+
+        For a gate of several indexes, `index` may be a list in their order.
+        """
         spec, folder = read_spec(Path(path)), Path(path).resolve().parent
-        pinned = spec.index.fingerprint
-        if index is None:
-            index = os.path.normpath(folder / (spec.index.path or ""))
-            if not os.path.exists(index):
-                raise InputError(f"The gate's index is no longer at {index}. Point --index at it.")
-        if not isinstance(index, Index):
-            index = Index.open(index, device=device, fingerprint=pinned)
-        elif index.fingerprint != pinned:
-            index = index.earlier_state(pinned)
+        indexes = pinning.open_pinned(spec.indexes, folder, pinning.listed(index), device)
         record = spec.classifier and spec.classifier.found_from(folder)
-        return cls(spec.model_copy(update={"classifier": record}), index, classifier)
+        return cls(spec.model_copy(update={"classifier": record}), indexes, classifier)
 
     def save(self, path: PathLike) -> None:
         """Write one JSON file. An in-memory index is stored beside it."""
         path = Path(path)
         check_gate_output(path)
-        folder, home = path.resolve().parent, self.index.path
-        if home is None:
-            home = folder / f"{path.stem}-{self.index.fingerprint[:8]}.index"
-            self.index.store_at(home)
-        pin = self.spec.index.model_copy(update={"path": relative_to(home, folder)})
-        record = self.spec.classifier and self.spec.classifier.seen_from(folder)
-        write_spec(self.spec.model_copy(update={"index": pin, "classifier": record}), path)
+        pins = [pinning.seen_from(path, pin, index) for pin, index in zip(self.spec.indexes, self.indexes, strict=True)]
+        record = self.spec.classifier and self.spec.classifier.seen_from(path.resolve().parent)
+        write_spec(self.spec.model_copy(update={"indexes": pins, "classifier": record}), path)
 
     def __repr__(self) -> str:
         return f"Gate({self.id}, method={self.method!r}, threshold={self.threshold:.4g})"
@@ -168,13 +166,35 @@ class Gate:
         check_share("The audit rate", audit_rate, zero=True, one=True)
         return decide(self.spec, self.interpreter, self.observer(source, outputs), audit_rate)
 
-    def evaluate(self, source: Any, *, labels: Any = None, **outputs: Unpack[GivenOutputs]) -> Evaluation:
-        """Coverage, error and ranking on labeled items, beside the softmax and a perfect ranking."""
-        items = _labeled(self.index, source, labels)
-        assert items.labels is not None
-        return evaluate(self.spec, self.predict(items, **outputs), items.labels)
+    def evaluate(
+        self,
+        source: Any,
+        *,
+        labels: Any = None,
+        ood: Any = None,
+        ood_logits: Any = None,
+        ood_predictions: PathLike | None = None,
+        **outputs: Unpack[GivenOutputs],
+    ) -> Evaluation:
+        """Coverage, error and ranking on labeled items, beside the softmax and a perfect ranking.
 
-    def drift(self, source: Any, *, alpha: float = 0.01, **outputs: Unpack[GivenOutputs]) -> "Drift":
+        With `ood`, a source of out-of-distribution items, also how well they are told from these.
+        """
+        spec, items = self.spec, _labeled(self.index, source, labels)
+        assert items.labels is not None
+        if ood is None:
+            return evaluate(spec, self.predict(items, **outputs), items.labels)
+        outside = self.observer(ood, {"logits": ood_logits, "predictions": ood_predictions}, optional=True)
+        parts: list[Signals] = []
+
+        def keep(observed: Observed) -> None:
+            parts.append(read_signals(spec, self.interpreter, observed))
+
+        result = evaluate(spec, decide(spec, self.interpreter, self.observer(items, outputs), 0, keep), items.labels)
+        foreign = read_signals(spec, self.interpreter, observe(spec, outside))
+        return replace(result, ood=against_ood(spec.reference.signals, joined(*parts), foreign))
+
+    def drift(self, source: Any, *, alpha: float = 0.01, **outputs: Unpack[GivenOutputs]) -> Drift:
         """Test one batch against the calibration set. It needs no labels, and the outputs are optional."""
         from .drift import check_alpha, drift_of_batch  # SciPy's statistics are slow to import
 
@@ -204,7 +224,7 @@ class Gate:
             raise InputError(f"The gate needs the classifier's predictions for {items.name}. {_GIVE_OUTPUTS}")
         if given or model:
             self._check_kind(given.kind if given else "logits")
-        return Observer(self.index, items, given, model, expected)
+        return Observer(self.indexes, items, given, model, expected, self.spec.search)
 
     def _check_kind(self, kind: str) -> None:
         needed, given = _DESCRIBED[self.spec.outputs], _DESCRIBED[kind]
@@ -235,8 +255,9 @@ def _form_of(model: Model, record: ModelRecord, index: Index, items: Items) -> O
     """Outputs of the right width, to match the labels with before the long run."""
     sample = np.array([record.probe])
     if not record.probe:
-        first = replace(items, ids=items.ids[:16])
-        sample = Observer(index, first, None, model).whole(1).outputs.scores[:1]  # type: ignore[union-attr,index]
+        first = Observer([index], replace(items, ids=items.ids[:16]), None, model).whole(1).outputs
+        assert first
+        sample = np.asarray(first.scores)[:1]
     outputs = from_scores(sample, "logits", ["the probe image"])
     assert outputs.scores is not None
     names = model.class_names if len(model.class_names or []) == outputs.scores.shape[1] else None

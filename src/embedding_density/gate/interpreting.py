@@ -1,5 +1,6 @@
 """From what was observed to evidence, in terms of one gate's classes."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,53 +9,21 @@ from ..arrays import Floats, Objects
 from ..data.classes import Classes
 from ..data.outputs import Outputs
 from ..errors import InputError, some
-from ..index.index import Index
-from ..scores import linear_probe
 from ..scores.evidence import Evidence
-from ..scores.mahalanobis import Gaussians, fit_gaussians
-from ..scores.vote import VOTERS
+from .base_set import BaseSet
 from .observing import Observed
-from .spec import BaseSummary
 
 
 class Interpreter:
-    def __init__(self, index: Index, classes: Classes, base: BaseSummary | None = None) -> None:
-        """Without `base`, it is fitted on the index."""
-        self._index, self._classes = index, classes
-        codes = classes.codes(index.classes)
-        # A base class that the classifier lacks still votes, against every prediction.
-        extra = np.flatnonzero(codes < 0)
-        self.base_has_votes = len(extra) < len(codes)
-        codes[extra] = len(classes) + np.arange(len(extra))
-        self._base_codes = np.append(codes, -1)[index.class_numbers]
-        self.spelled = np.array([*classes.spelled, *(index.classes[number] for number in extra)], dtype=object)
-        self.base = base or self._summarize_base()
+    """The first of `bases` gives familiarity and the neighbors that are shown; all give evidence."""
 
-    def _summarize_base(self) -> BaseSummary:
-        codes = self._base_codes
-        has_classes = 1 < len(np.unique(codes[codes >= 0])) <= linear_probe.MOST_CLASSES
-        codes = codes if has_classes else np.zeros_like(codes)
-        rows = linear_probe.training_rows(codes)
-        present, labels = np.unique(codes[rows], return_inverse=True)
-        vectors = self._index.vectors[rows].astype(np.float32)
-        gaussians = fit_gaussians(vectors, labels)
-        if not (has_classes and self.base_has_votes):
-            return BaseSummary(gaussians=gaussians._asdict())
-        probe = linear_probe.fit_probe(vectors, labels, gaussians)
-        return BaseSummary(gaussians=gaussians._asdict(), probe=probe, probe_codes=present)
+    def __init__(self, bases: Sequence[BaseSet], classes: Classes) -> None:
+        self._bases, self._classes, self.spelled = bases, classes, bases[0].spelled
 
     def evidence(self, observed: Observed) -> Evidence:
-        base, probe = self.base, None
-        if base.probe is not None and base.probe_codes is not None:
-            # The spare last column is where the code -1, a class that the gate has never met, lands.
-            probe = linear_probe.probe_logits(observed.vectors, base.probe, base.probe_codes, len(self.spelled) + 1)
-        from_embeddings = Evidence(
-            self._index.metric,
-            observed.distances,
-            self._base_codes[observed.rows[:, :VOTERS]] if self.base_has_votes else None,
-            probe=probe,
-            mahalanobis=Gaussians(**base.gaussians).distance(observed.vectors),
-        )
+        views = zip(self._bases, (observed, *observed.others), strict=True)
+        first, *others = (base.evidence(seen) for base, seen in views)
+        from_embeddings = replace(first, others=tuple(others))
         outputs = observed.outputs
         if outputs is None:
             return from_embeddings

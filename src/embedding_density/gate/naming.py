@@ -6,13 +6,12 @@ from ..data.classes import Classes, read_class_names
 from ..data.items import Items
 from ..data.outputs import Outputs
 from ..errors import InputError, count, some, warn
-from ..index.index import Index
 
 _REMEDY = "Name the classifier's outputs in order with --class-names (class_names= in Python)."
 
 
 def settle_classes(
-    index: Index, items: Items, outputs: Outputs, class_names: Any, *, only_base_classes: bool
+    base_labels: list[str], items: Items, outputs: Outputs, class_names: Any, *, only_base_classes: bool
 ) -> Classes:
     """`outputs` need only show their form: their columns, or else all their predictions."""
     assert items.labels is not None
@@ -24,25 +23,25 @@ def settle_classes(
         if given and len(given) != width:
             raise InputError(f"There are {len(given):,} class names for {width:,} outputs. Give one name for each.")
         names = given or outputs.class_names
-        classes = Classes.of_outputs(width, names, [*labels, *index.classes], named_by_user=bool(given))
+        classes = Classes.of_outputs(width, names, [*labels, *base_labels], named_by_user=bool(given))
         predictable = set(range(width))
     else:
         if given:
-            classes = Classes.of_outputs(len(given), given, [*labels, *index.classes], named_by_user=True)
+            classes = Classes.of_outputs(len(given), given, [*labels, *base_labels], named_by_user=True)
         else:
-            classes = Classes.of_predictions(predictions, index.classes)
+            classes = Classes.of_predictions(predictions, base_labels)
         predictable = set(classes.codes(predictions).tolist()) - {-1}
     if predictable.isdisjoint(classes.codes(labels).tolist()):
         raise InputError(
             f"None of the labels ({some(labels)}) matches a class of the classifier "
             f"({some(predictions or classes.names)}). {_REMEDY}"
         )
-    base_codes = classes.codes(index.classes)
+    base_codes = classes.codes(base_labels)
     if only_base_classes:
         classes = _restricted(classes, sorted(set(base_codes[base_codes >= 0].tolist())), outputs)
-    elif index.classes and (base_codes < 0).all():
-        warn(f"No label of the base set ({some(index.classes)}) matches a class, so its items cannot vote. {_REMEDY}")
-    return classes.spelled_as(labels, index.classes, integer=items.integer_labels)
+    elif base_labels and (base_codes < 0).all():
+        warn(f"No label of the base set ({some(base_labels)}) matches a class, so its items cannot vote. {_REMEDY}")
+    return classes.spelled_as(labels, base_labels, integer=items.integer_labels)
 
 
 def _restricted(classes: Classes, kept: list[int], outputs: Outputs) -> Classes:

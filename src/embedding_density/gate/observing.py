@@ -1,7 +1,7 @@
 """One pass over some items: embed them, search the base set, and read the classifier's outputs."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from ..data.images import digest_of
 from ..data.items import Items
 from ..data.outputs import Kind, Outputs, from_scores
 from ..errors import InputError
+from ..index.chunks import View, in_chunks
 from ..index.index import Index
 from ..models.model import Model
 
@@ -25,6 +26,8 @@ class Observed:
     rows: Ints
     distances: Floats
     outputs: Outputs | None
+    # The same items as the gate's further indexes see them.
+    others: tuple["Observed", ...] = ()
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -39,18 +42,22 @@ class Observed:
             return self
         digests = self.digests and [self.digests[row] for row in at]
         outputs = self.outputs and self.outputs.take(at)
-        return Observed(self.positions[at], self.vectors[at], digests, self.rows[at], self.distances[at], outputs)
+        others = tuple(other.take(at) for other in self.others)
+        return Observed(
+            self.positions[at], self.vectors[at], digests, self.rows[at], self.distances[at], outputs, others
+        )
 
 
 @dataclass
 class Observer:
     """The outputs come from `given`, or else from `classifier`, if either."""
 
-    index: Index
+    indexes: Sequence[Index]
     items: Items
     given: Outputs | None
     classifier: Model | None
     expected: Kind | None = None
+    search: str = "exact"
 
     def __post_init__(self) -> None:
         self.problems: dict[int, str] = {}
@@ -60,19 +67,40 @@ class Observer:
                 "Give its logits or a --predictions table."
             )
 
+    @property
+    def index(self) -> Index:
+        return self.indexes[0]
+
+    def _views(self) -> list[View]:
+        items, views = self.items, []
+        at_hand = [items.embeddings, *items.more_embeddings]
+        for number, index in enumerate(self.indexes):
+            embeddings = at_hand[number] if number < len(at_hand) else None
+            if embeddings is None and items.pictures is None:
+                raise InputError(
+                    f"The gate has {len(self.indexes)} indexes, but {items.name} has embeddings for {len(at_hand)}. "
+                    "Give images, a list with one matrix for each index, or an .npz with embeddings, embeddings_2..."
+                )
+            index.check_dimensions(embeddings, items.name)
+            index.searcher(self.search)  # so that a server that is down is noticed before the long run
+            views.append(index.view(embeddings))
+        return views
+
     def chunks(self, neighbors: int) -> Iterator[Observed]:
-        for chunk in self.index.embed(self.items, self.classifier):
+        for chunk in in_chunks(self.items, self._views(), self.classifier):
             self.problems |= chunk.problems
             if not len(chunk.positions):
                 continue
             outputs = self.given and self.given.take(chunk.positions)
             if chunk.logits is not None:
-                outputs = from_scores(
-                    chunk.logits, "logits", [self.items.ids[at] for at in chunk.positions], self.expected
-                )
+                ids = [self.items.ids[at] for at in chunk.positions]
+                outputs = from_scores(chunk.logits, "logits", ids, self.expected)
                 self.expected = outputs.kind
-            found = self.index.search_prepared(chunk.vectors, neighbors)
-            yield Observed(chunk.positions, chunk.vectors, chunk.digests, found.rows, found.distances, outputs)
+            seen = []
+            for index, vectors in zip(self.indexes, chunk.vectors, strict=True):
+                found = index.search_prepared(vectors, min(neighbors, len(index)), self.search)
+                seen.append(Observed(chunk.positions, vectors, None, found.rows, found.distances, None))
+            yield replace(seen[0], digests=chunk.digests, outputs=outputs, others=tuple(seen[1:]))
 
     def whole(self, neighbors: int) -> Observed:
         parts = list(self.chunks(neighbors))
@@ -81,14 +109,19 @@ class Observer:
             raise InputError(
                 f"No image in {self.items.name} can be read. The first, {self.items.ids[position]!r}: {problem}."
             )
-
-        def joined(name: str) -> Any:
-            return np.concatenate([getattr(part, name) for part in parts])
-
-        positions, first = joined("positions"), parts[0]
-        outputs = self.given and self.given.take(positions)
-        if first.outputs and not self.given:
+        whole, outputs = _joined(parts), parts[0].outputs
+        if self.given:
+            outputs = self.given.take(whole.positions)
+        elif outputs:
             scores: list[Any] = [part.outputs.scores for part in parts if part.outputs]
-            outputs = Outputs(first.outputs.kind, np.concatenate(scores))
-        digests = first.digests and [digest for part in parts for digest in part.digests or []]
-        return Observed(positions, joined("vectors"), digests, joined("rows"), joined("distances"), outputs)
+            outputs = Outputs(outputs.kind, np.concatenate(scores))
+        return replace(whole, outputs=outputs)
+
+
+def _joined(parts: Sequence[Observed]) -> Observed:
+    def joined(name: str) -> Any:
+        return np.concatenate([getattr(part, name) for part in parts])
+
+    digests = parts[0].digests and [digest for part in parts for digest in part.digests or []]
+    others = tuple(map(_joined, zip(*(part.others for part in parts), strict=True)))
+    return Observed(joined("positions"), joined("vectors"), digests, joined("rows"), joined("distances"), None, others)

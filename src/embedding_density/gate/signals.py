@@ -12,6 +12,11 @@ from ..scores.support import support
 
 Signals = dict[str, Any]
 
+# Chosen on the validation split of the tiny suite, against half of its unseen classes' images.
+_FROM_EMBEDDINGS = {"support": 1.3, "class_fit": 0.5}
+_WITH_LOGITS = {"support": 0.2, "gaussian_fit": 0.4, "energy": 1.0, "joint_energy": 1.0}
+_ENERGY_TEMPERATURE, _CLASSIFIER_IN_JOINT = 2.0, 0.8
+
 
 def signals_of(
     evidence: Evidence, scales: Floats, kind: Kind | None, confidence: Floats | None, accepted: Bools | None
@@ -19,10 +24,16 @@ def signals_of(
     """One array for each signal that the evidence allows."""
     # Probabilities have lost the logits' level, and rounding distorts their spread.
     logits = evidence.logits if kind == "logits" else None
+    joint = None
+    if logits is not None and evidence.probe is not None:
+        # High only if the classifier and the base set both know one and the same class.
+        joint = _CLASSIFIER_IN_JOINT * logits + evidence.probe[:, : logits.shape[1]]
     signals = {
         "support": support(evidence, scales),
         "class_fit": None if evidence.probe is None else evidence.probe.max(axis=1),
-        "energy": None if logits is None else energy(logits),
+        "gaussian_fit": None if evidence.mahalanobis is None else -evidence.mahalanobis,
+        "energy": None if logits is None else energy(logits, _ENERGY_TEMPERATURE),
+        "joint_energy": None if joint is None else energy(joint),
         "logit_spread": None if logits is None else logits.std(axis=1),
         "top_probability": evidence.top_probability,
         "predicted": None if evidence.predicted is None else evidence.predicted.astype(np.int32),
@@ -33,8 +44,8 @@ def signals_of(
 
 
 def typicality(signals: Signals, scale_by: Signals, *, with_logits: bool) -> Floats:
-    """Lower for items of unseen classes: the sum of the signals that fall for them, each standardized."""
-    weights = {"support": 1.3, "class_fit": 0.5} | ({"energy": 1.3} if with_logits else {})
+    """Minus the gate's OOD score: a sum of the signals that fall for unseen classes, each standardized."""
+    weights = _WITH_LOGITS if with_logits and "energy" in signals and "energy" in scale_by else _FROM_EMBEDDINGS
     terms = [
         weight * (signals[name] - scale_by[name].mean()) / (scale_by[name].std() or 1.0)
         for name, weight in weights.items()

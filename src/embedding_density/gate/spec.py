@@ -108,7 +108,8 @@ class MethodResult(Record, frozen=True):
 class GateSpec(Record, frozen=True):
     kind: Literal["embedding-density gate"] = "embedding-density gate"
     format: int = FORMAT
-    index: IndexPin
+    indexes: list[IndexPin]
+    search: str
     classifier: ModelRecord | None
     outputs: Kind
     certificate: Certificate | None
@@ -116,15 +117,21 @@ class GateSpec(Record, frozen=True):
     notes: list[str]
     rule: Rule
     classes: Classes
-    base: BaseSummary
+    bases: list[BaseSummary]
     ncg_by_neighbors: Array
     reference: Reference
 
     @cached_property
     def id(self) -> str:
         """The same wherever the gate is kept. It begins with a letter so that spreadsheets leave it alone."""
-        content = self.model_dump_json(include={"certificate", "rule", "classes", "base", "reference"})
-        return "g" + hashlib.sha256((self.index.fingerprint + content).encode()).hexdigest()[:12]
+        content = self.model_dump_json(include={"certificate", "rule", "classes", "bases", "reference"})
+        return (
+            "g" + hashlib.sha256(("".join(pin.fingerprint for pin in self.indexes) + content).encode()).hexdigest()[:12]
+        )
+
+    @property
+    def index(self) -> IndexPin:
+        return self.indexes[0]
 
     @property
     def max_error(self) -> float | None:
@@ -136,6 +143,8 @@ class GateSpec(Record, frozen=True):
         return {
             **index.model_dump(include={"items", "dimensions", "classes", "embedder", "metric"}),
             "index": index.path,
+            "also_indexes": [pin.path for pin in self.indexes[1:]],
+            "search": self.search,
             "gate": self.id,
             "classifier": self.classifier and self.classifier.title,
             "method": rule.method,

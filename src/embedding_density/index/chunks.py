@@ -1,6 +1,6 @@
 """Items as vectors, a bounded number at a time, whether they came as pictures or as embeddings."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -16,33 +16,46 @@ from ..search.vectors import prepare
 CHUNK = 8192
 
 
+@dataclass(frozen=True)
+class View:
+    """How one index sees the items: by embeddings that are at hand, or through its embedder."""
+
+    metric: Metric
+    source: Floats | Model
+
+
 @dataclass
 class Chunk:
-    """The readable items at `positions`; the others are in `problems`."""
+    """The readable items at `positions`, with one matrix for each view. The others are in `problems`."""
 
     positions: Ints
-    vectors: Floats
+    vectors: list[Floats]
     logits: Floats | None
     digests: list[bytes] | None
     problems: dict[int, str]
 
 
-def in_chunks(items: Items, metric: Metric, embedder: Model | None, classifier: Model | None) -> Iterator[Chunk]:
-    models = {name: model for name, model in (("embedder", embedder), ("classifier", classifier)) if model}
-    return _from_pictures(items, metric, models) if models else _from_embeddings(items, metric)
+def in_chunks(items: Items, views: Sequence[View], classifier: Model | None = None) -> Iterator[Chunk]:
+    names = [f"embedder {number}" if number > 1 else "embedder" for number in range(1, len(views) + 1)]
+    models = {name: view.source for name, view in zip(names, views, strict=True) if isinstance(view.source, Model)}
+    models |= {"classifier": classifier} if classifier else {}
+    for chunk, outputs in _from_pictures(items, models) if models else _from_embeddings(items):
+        ids = [items.ids[position] for position in chunk.positions]
+        for name, view in zip(names, views, strict=True) if ids else ():
+            embeddings = outputs[name] if isinstance(view.source, Model) else view.source[chunk.positions]
+            chunk.vectors.append(prepare(embeddings, view.metric, ids))
+        yield chunk
 
 
-def _from_embeddings(items: Items, metric: Metric) -> Iterator[Chunk]:
-    assert items.embeddings is not None
+def _from_embeddings(items: Items) -> Iterator[tuple[Chunk, dict[str, Floats]]]:
     with progress.track("Searching", len(items)) as advance:
         for start in range(0, len(items), CHUNK):
-            part = slice(start, start + CHUNK)
-            vectors = prepare(items.embeddings[part], metric, items.ids[part])
-            yield Chunk(start + np.arange(len(vectors)), vectors, None, items.digests and items.digests[part], {})
-            advance(len(vectors))
+            end = min(start + CHUNK, len(items))
+            yield Chunk(np.arange(start, end), [], None, items.digests and items.digests[start:end], {}), {}
+            advance(end - start)
 
 
-def _from_pictures(items: Items, metric: Metric, models: dict[str, Model]) -> Iterator[Chunk]:
+def _from_pictures(items: Items, models: dict[str, Model]) -> Iterator[tuple[Chunk, dict[str, Floats]]]:
     from ..models.running import run_models
 
     assert items.pictures is not None
@@ -51,11 +64,7 @@ def _from_pictures(items: Items, metric: Metric, models: dict[str, Model]) -> It
         outcomes = [pair for batch in batches for pair in zip(batch.positions, batch.problems, strict=True)]
         positions = np.array([position for position, problem in outcomes if not problem], dtype=np.int64)
         problems = {position: problem for position, problem in outcomes if problem}
-        if not len(positions):
-            yield Chunk(positions, np.empty((0, 0), np.float32), None, [], problems)
-            continue
-        outputs = {name: np.concatenate([batch.outputs[name] for batch in batches if batch.digests]) for name in models}
-        embeddings = outputs["embedder"] if items.embeddings is None else items.embeddings[positions]
-        vectors = prepare(embeddings, metric, [items.ids[position] for position in positions])
-        digests = [digest for batch in batches for digest in batch.digests]
-        yield Chunk(positions, vectors, outputs.get("classifier"), digests, problems)
+        read = [batch for batch in batches if batch.digests]
+        outputs = {name: np.concatenate([batch.outputs[name] for batch in read]) for name in models if read}
+        digests = [digest for batch in read for digest in batch.digests]
+        yield Chunk(positions, [], outputs.get("classifier"), digests, problems), outputs

@@ -1,11 +1,10 @@
 """The base set: its embeddings, and what can be asked of them alone."""
 
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,14 +19,12 @@ from ..errors import InputError, check_positive
 from ..models.model import Model
 from ..models.records import load_again
 from ..scores.density import DEFAULT_NEIGHBORS, Metric, density, familiarity
+from ..search.backends import Search, open_search
 from ..search.vectors import check_metric, prepare, to_stored
 from . import build, store
-from .chunks import Chunk, in_chunks
+from .chunks import View, in_chunks
 from .manifest import Manifest
 from .reference import reference_densities
-
-if TYPE_CHECKING:
-    from ..search.exact import ExactSearch
 
 
 @dataclass(frozen=True)
@@ -60,6 +57,7 @@ class Index:
         self.path = snapshot.path if snapshot else None
         self.changes: build.Changes | None = None
         self._snapshot, self._given_embedder = snapshot, embedder
+        self._searchers: dict[str, Search] = {}
         self._references: dict[int, Floats] = {}
 
     @classmethod
@@ -203,16 +201,16 @@ class Index:
             "format": self.manifest.format,
         }
 
-    def search(self, queries: Any, k: int = DEFAULT_NEIGHBORS) -> Neighbors:
-        """The exact `k` nearest base items for each embedding. Ties go to the earlier row."""
+    def search(self, queries: Any, k: int = DEFAULT_NEIGHBORS, *, search: str = "exact") -> Neighbors:
+        """The `k` nearest base items for each embedding. `search` may also be "chroma", or a Chroma server's URL."""
         items = from_embeddings(np.atleast_2d(as_floats(queries, "queries")))
-        self._check_dimensions(items)
+        self.check_dimensions(items.embeddings, items.name)
         assert items.embeddings is not None
-        return self.search_prepared(prepare(items.embeddings, self.metric, items.ids), k)
+        return self.search_prepared(prepare(items.embeddings, self.metric, items.ids), k, search)
 
-    def search_prepared(self, vectors: Floats, k: int) -> Neighbors:
+    def search_prepared(self, vectors: Floats, k: int, search: str = "exact") -> Neighbors:
         self.check_neighbors(k)
-        return Neighbors(*self._search.search(vectors, k), self.column("id"))
+        return Neighbors(*self.searcher(search).search(vectors, k), self.column("id"))
 
     def check_neighbors(self, k: int) -> None:
         check_positive("The number of neighbors", k)
@@ -222,11 +220,11 @@ class Index:
                 "Ask for fewer, or index more."
             )
 
-    @cached_property
-    def _search(self) -> "ExactSearch":
-        from ..search.exact import ExactSearch  # imports torch, which `info` does without
-
-        return ExactSearch(self.vectors, self.metric, self.device)
+    def searcher(self, search: str, *, refill: bool = False) -> Search:
+        """A back end, opened once. With `refill`, one that keeps a copy of the vectors makes it anew."""
+        if refill or search not in self._searchers:
+            self._searchers[search] = open_search(self, search, refill)
+        return self._searchers[search]
 
     def score(self, source: Any, *, neighbors: int | None = None) -> Scores:
         """How far each item lies from the base set, by its 10 nearest `neighbors` unless told otherwise."""
@@ -236,13 +234,15 @@ class Index:
         listed = min(LISTED_NEIGHBORS, len(self))
         distance, densities = np.full(len(items), np.nan, np.float32), np.full(len(items), np.nan)
         nearest, problems = self.blank_nearest(len(items)), np.full(len(items), None, object)
-        for chunk in self.embed(items):
-            found = self.search_prepared(chunk.vectors, max(neighbors, listed))
+        for chunk in in_chunks(items, [self.view(items.embeddings)]):
+            problems[list(chunk.problems)] = list(chunk.problems.values())
+            if not chunk.vectors:
+                continue
+            found = self.search_prepared(chunk.vectors[0], max(neighbors, listed))
             at = chunk.positions
             distance[at] = found.distances[:, neighbors - 1]
             densities[at] = density(found.distances, neighbors, self.metric)
             nearest.rows[at], nearest.distances[at] = found.rows[:, :listed], found.distances[:, :listed]
-            problems[list(chunk.problems)] = list(chunk.problems.values())
         if neighbors not in self._references:
             self._references[neighbors] = reference_densities(self, neighbors)
         p_values = np.where(np.isnan(densities), np.nan, familiarity(densities, self._references[neighbors]))
@@ -269,7 +269,7 @@ class Index:
                     "Give the images themselves, or index them with the same embedder."
                 )
         items = other.as_items() if other else _read(source)
-        self._check_dimensions(items)
+        self.check_dimensions(items.embeddings, items.name)
         return items
 
     def _check_usable_as(self, metric: Metric) -> None:
@@ -279,10 +279,10 @@ class Index:
                 "Index its source with --metric euclidean."
             )
 
-    def _check_dimensions(self, items: Items) -> None:
-        if items.embeddings is not None and items.embeddings.shape[1] != self.dimensions:
+    def check_dimensions(self, embeddings: Floats | None, where: str) -> None:
+        if embeddings is not None and embeddings.shape[1] != self.dimensions:
             raise InputError(
-                f"The embeddings in {items.name} have {items.embeddings.shape[1]} dimensions, but the index has "
+                f"The embeddings in {where} have {embeddings.shape[1]} dimensions, but the index has "
                 f"{self.dimensions}. Use embeddings of the model that made the index."
             )
 
@@ -298,9 +298,9 @@ class Index:
             origin=self.path,
         )
 
-    def embed(self, items: Items, classifier: Model | None = None) -> Iterator[Chunk]:
-        """The items' vectors, ready for `search_prepared`, with the classifier's outputs if one is given."""
-        return in_chunks(items, self.metric, self._embedder if items.embeddings is None else None, classifier)
+    def view(self, embeddings: Floats | None) -> View:
+        """How this index sees some items: by their `embeddings` or, with none, through its embedder."""
+        return View(self.metric, self._embedder if embeddings is None else embeddings)
 
     @cached_property
     def _embedder(self) -> Model:

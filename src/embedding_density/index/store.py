@@ -114,7 +114,7 @@ def _reading(path: Path) -> Iterator[None]:
         ) from error
 
 
-def _has_commit(path: Path) -> bool:
+def has_commit(path: Path) -> bool:
     return any((path / "_versions").glob("*.manifest"))
 
 
@@ -123,7 +123,7 @@ def open_whole(path: Path, wanted: str | None = None) -> Snapshot:
     if not is_index(path):
         cause = "is not an index" if path.exists() else "does not exist"
         raise InputError(f"{path} {cause}. Build one with: embedding-density index SOURCE -o INDEX")
-    latest = Snapshot(path) if _has_commit(path) else None
+    latest = Snapshot(path) if has_commit(path) else None
     if latest is None or latest.manifest.fingerprint is None:
         raise InputError(f"The index {path} is unfinished. Run the same index command again to finish it.")
     if latest.manifest.complete and wanted in (None, latest.manifest.fingerprint):
@@ -144,7 +144,7 @@ class Writer:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self.before = Snapshot(path) if _has_commit(path) else None
+        self.before = Snapshot(path) if has_commit(path) else None
         self._dataset = lance.dataset(path) if self.before else None
         self._stored = self.before.manifest if self.before else None
 
@@ -211,7 +211,7 @@ class Writer:
 def writing(path: Path) -> Iterator[Writer]:
     if path.exists() and not is_index(path) and (not path.is_dir() or any(path.iterdir())):
         raise InputError(f"{path} exists and is not an index, so it will not be replaced. Choose another path.")
-    if _has_commit(path):
+    if has_commit(path):
         Snapshot(path)  # refuses someone else's Lance data set before anything is put into it
     is_new = not path.exists()
     try:

@@ -8,6 +8,7 @@ from safetensors.torch import load_file
 from torchvision import models
 
 from ..errors import InputError, some
+from .internals import head_name
 from .model import Network, Role
 
 
@@ -29,7 +30,7 @@ def load(name: str, role: Role) -> Network:
     preprocessing = " ".join(repr(transform).split())
     if role == "classifier":
         return Network(module, transform, preprocessing, class_names=class_names)
-    module.set_submodule(_head_name(module), torch.nn.Identity())
+    module.set_submodule(head_name(module), torch.nn.Identity())
     return Network(module, transform, preprocessing, pooling="before the head", resizes_to=max(transform.resize_size))
 
 
@@ -50,14 +51,9 @@ def _from_file(architecture: str, file: Path) -> torch.nn.Module:
     # These two rescale their input when built from the published weights, and so when fine-tuned.
     options = {"transform_input": True, "init_weights": False} if architecture in ("googlenet", "inception_v3") else {}
     with torch.device("meta"):
-        head = _head_name(models.get_model(architecture, **options))
+        head = head_name(models.get_model(architecture, **options))
     if f"{head}.weight" not in state:
         raise InputError(f"{file} is not the state_dict of a {architecture}: it has no {head}.weight")
     module = models.get_model(architecture, num_classes=len(state[f"{head}.weight"]), **options)
     module.load_state_dict(state)
     return module
-
-
-def _head_name(module: torch.nn.Module) -> str:
-    layers = [name for name, layer in module.named_modules() if isinstance(layer, torch.nn.Linear | torch.nn.Conv2d)]
-    return layers[-1]

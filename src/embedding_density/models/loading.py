@@ -14,7 +14,7 @@ from ..arrays import Floats, as_floats
 from ..errors import InputError, first_line
 from . import faster, hub
 from .device import fastest_dtype, pick_device
-from .model import Model, Network, Role
+from .model import OUTPUTS_OF, Model, Network, Role
 from .probe import differs, probe_image
 
 # A cosine of 0.998 between two unit vectors.
@@ -63,6 +63,8 @@ def _probe(model: Model) -> Floats:
 
 
 def _load_network(name: str, role: Role) -> Network:
+    if name.startswith(OUTPUTS_OF):
+        return replace(_load_network(name.removeprefix(OUTPUTS_OF), "classifier"), pooling="outputs")
     if name.startswith("torchvision/"):
         from . import from_torchvision
 
@@ -122,6 +124,7 @@ def _place(network: Network, device: torch.device) -> Model:
         network.class_names,
         streams=on_cpu,
         batch_size=_cpu_batch_size(dtype) if on_cpu else 64,
+        network=network,
     )
 
 

@@ -9,6 +9,8 @@ from PIL import Image
 from ..arrays import Floats
 
 Role = Literal["embedder", "classifier"]
+# Before a classifier's name: its outputs serve as the embedding, as the paper has it for MobileNet-V2.
+OUTPUTS_OF = "outputs:"
 
 
 @dataclass
@@ -24,6 +26,8 @@ class Model:
     # Whether several threads may each call `run`, on one core each.
     streams: bool = False
     batch_size: int = 16
+    # For a torch model: the way to its features and gradients.
+    network: "Network | None" = None
 
 
 @dataclass

@@ -2,13 +2,13 @@
 
 import os
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel
 
 from ..data.files import relative_to
 from ..errors import InputError
-from .model import Model, Role
+from .model import OUTPUTS_OF, Model, Role
 from .probe import differs
 
 DEFAULT_EMBEDDER = "facebook/dinov2-base"
@@ -42,17 +42,29 @@ class ModelRecord(BaseModel, frozen=True):
         return not differs(self.probe, other.probe)
 
 
+class Loaded(NamedTuple):
+    """May be passed wherever a model is named, so that it is not loaded again."""
+
+    model: Model
+    record: ModelRecord
+
+
 def _split_local(name: str, must_exist: bool = True) -> tuple[str, str]:
     """A name's local path, if it has one, and what stands before it."""
     if name.startswith("torchvision/"):
         prefix, colon, path = name.partition(":")
         return prefix + colon, path
+    if name.startswith(OUTPUTS_OF):
+        prefix, path = _split_local(name.removeprefix(OUTPUTS_OF), must_exist)
+        return OUTPUTS_OF + prefix, path
     return ("", name) if not must_exist or os.path.exists(name) else (name, "")
 
 
-def load_recorded(model: Any, role: Role, device: str | None) -> tuple[Model, ModelRecord]:
+def load_recorded(model: Any, role: Role, device: str | None) -> Loaded:
     from .loading import load_model  # imports torch, which `info` does without
 
+    if isinstance(model, Loaded):
+        return model
     name = None
     if isinstance(model, str | os.PathLike):
         model = os.fspath(model)
@@ -60,10 +72,10 @@ def load_recorded(model: Any, role: Role, device: str | None) -> tuple[Model, Mo
         name = prefix + (os.path.abspath(path) if path else "")
     loaded, probe = load_model(model, role, device)
     record = ModelRecord(name=name, preprocessing=loaded.preprocessing, pooling=loaded.pooling, probe=probe.tolist())
-    return loaded, record
+    return Loaded(loaded, record)
 
 
-def load_again(record: ModelRecord, model: Any, role: Role, device: str | None) -> tuple[Model, ModelRecord]:
+def load_again(record: ModelRecord, model: Any, role: Role, device: str | None) -> Loaded:
     """The recorded model, or `model` in its place, provided that it gives the same output."""
     if model is None and record.name is None:
         raise InputError(f"The {role} was passed in Python, so it cannot be loaded by name. Pass {role}= again.")
@@ -76,4 +88,4 @@ def load_again(record: ModelRecord, model: Any, role: Role, device: str | None) 
             else f"This {owner} was made with the {role} {record.title}, and {current.title} gives other outputs"
         )
         raise InputError(f"{cause}. Use the original {role}, or {remedy}.")
-    return loaded, current
+    return Loaded(loaded, current)

@@ -1,18 +1,16 @@
-"""One HTML file that works offline."""
+"""The pages for decisions, an evaluation and a drift test."""
 
-import base64
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ..data.files import PathLike, begins_with, check_output, replacing
+from ..data.files import PathLike
 from ..gate.decisions import Decisions
 from ..gate.evaluation import Evaluation
 from ..gate.gate import Gate
 from ..gate.watching import Drift
 from . import galleries, plots, words
+from .html import Section, write_page
 
 _LISTED_ROWS = 200
 _LISTED_CLASSES = 1000
@@ -23,44 +21,17 @@ _DISTRIBUTIONS = {
 }
 
 
-@dataclass
-class Section:
-    title: str
-    sentences: list[str] = field(default_factory=list)
-    warning: str | None = None
-    table: words.Table | None = None
-    plots: dict[str, bytes] = field(default_factory=dict)
-    cards: list[galleries.Card] = field(default_factory=list)
-    # The table's cells are prose, not figures.
-    wordy: bool = False
-
-
-def check_report_output(path: Path) -> None:
-    check_output(path, "a report", lambda existing: begins_with(existing, b'content="embedding-density"'))
-
-
 def write_report(gate: Gate, result: Decisions | Evaluation | Drift, path: PathLike) -> None:
     """The page for what `gate.predict`, `gate.evaluate`, `gate.drift` or a monitor gave."""
-    path = Path(path)
-    check_report_output(path)
     if isinstance(result, Drift):
         title, sections = "Has the data drifted?", _drift(gate, result)
     elif isinstance(result, Evaluation):
         title, sections = "How the gate does on labeled items", _evaluation(gate, result)
     else:
         title, sections = "What the gate decided", _decisions(gate, result)
-    pages = Environment(
-        loader=PackageLoader(__package__),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    pages.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    with replacing(path) as scratch:
-        scratch.write_text(
-            pages.get_template("page.html").render(title=title, gate=gate.spec, sections=sections), "utf-8"
-        )
+    base = gate.spec.index
+    embedded = f" embedded by {base.embedder}" if base.embedder else ""
+    write_page(Path(path), title, f"Gate {gate.id}, on a base set of {base.items:,} items{embedded}.", sections)
 
 
 def _about(gate: Gate) -> Section:
@@ -126,6 +97,9 @@ def _evaluation(gate: Gate, evaluation: Evaluation) -> list[Section]:
         _about(gate),
         _ranking(gate, evaluation, "Ranking the mistakes"),
     ]
+    if evaluation.ood:
+        sentence, figures = words.ood(evaluation.ood)
+        sections.append(Section("Out-of-distribution items", [sentence], table=figures))
     if decided is not None and labels is not None:
         sections += _pictures(galleries.of_decisions(gate.index, decided, labels, mistakes))
         listed = [

@@ -1,6 +1,7 @@
-"""Plots as PNG bytes. None holds a user's text, and each is as quick for a million rows as for a thousand."""
+"""Plots as PNG bytes. Each is as quick for a million rows as for a thousand."""
 
 import io
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ def _axes(x_label: str, y_label: str) -> Axes:
 
 
 def _png(axes: Axes) -> bytes:
-    axes.legend(frameon=False, fontsize=9)
+    axes.legend(frameon=False, fontsize=8)
     encoded = io.BytesIO()
     figure: Any = axes.figure
     figure.savefig(encoded, format="png", dpi=160)
@@ -83,4 +84,28 @@ def distributions(name: str, reference: Floats, new: Floats) -> bytes:
     for label, values, color in (("calibration set", reference, _GREY), ("new items", new, _BLUE)):
         axes.hist(values, edges, weights=np.full(len(values), 1 / len(values)), color=color, alpha=0.55, label=label)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return _png(axes)
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Named (x, y) series. With a `floor`, the area between it and the first series is shaded."""
+
+    x_label: str
+    y_label: str
+    series: dict[str, tuple[Floats, Floats]]
+    log_x: bool = False
+    floor: float | None = None
+
+
+def lines(drawn: Lines) -> bytes:
+    axes = _axes(drawn.x_label, drawn.y_label)
+    for name, (x, y) in drawn.series.items():
+        # Matplotlib would read $ as the start of a formula, and pass over a name that begins with _.
+        axes.plot(x, y, linewidth=1.2, label=" " + name.replace("$", r"\$"))
+    if drawn.floor is not None:
+        x, y = next(iter(drawn.series.values()))
+        axes.fill_between(x, drawn.floor, 1, color=_GREY, alpha=0.15, label="maximum confidence gain")
+        axes.fill_between(x, drawn.floor, y, color=_BLUE, alpha=0.3, label="confidence gain")
+    axes.set_xscale("log" if drawn.log_x else "linear")
     return _png(axes)

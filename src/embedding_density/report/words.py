@@ -6,6 +6,7 @@ from ..errors import count, some
 from ..gate.audit import Audit
 from ..gate.decisions import Decisions
 from ..gate.evaluation import Evaluation
+from ..gate.ood import OodResult
 from ..gate.per_class import ClassResult
 from ..gate.spec import GateSpec
 from ..gate.watching import Drift
@@ -29,7 +30,13 @@ def between(bounds: tuple[float, float]) -> str:
 def rule(spec: GateSpec) -> list[str]:
     """What the gate does, and what it promises."""
     own = spec.rule
-    if own.method == "density":
+    if own.method == "density" and len(spec.indexes) > 1:
+        counts = ", ".join(str(int(neighbors)) for neighbors in own.parameters["neighbors"])
+        sentences = [
+            f"The gate accepts a prediction when the paper's rule does in any of its {len(spec.indexes)} indexes "
+            f"(N* = {counts}), each set to a coverage of {percent(min(1, 1 - own.threshold))}."
+        ]
+    elif own.method == "density":
         sentences = [
             f"The gate accepts a prediction when at least {count(own.distance_neighbors, 'base item')} (N*) "
             f"{'lies' if own.distance_neighbors == 1 else 'lie'} within a {spec.index.metric} distance of "
@@ -87,6 +94,16 @@ def baselines(spec: GateSpec, evaluation: Evaluation) -> Table:
         if ranking
     ]
     return [["", "NCG", "AURC", "AUGRC", f"error at {percent(evaluation.coverage)} coverage"], *rows]
+
+
+def ood(result: OodResult) -> tuple[str, Table]:
+    rejected = "" if result.rejected is None else f" The gate rejects {percent(result.rejected)} of the latter."
+    rows = [
+        [name, *map(figure, (found.auroc, found.aupr_in, found.aupr_out, found.fpr95, found.best_accuracy))]
+        for name, found in {"the gate's OOD score": result, **result.baselines}.items()
+    ]
+    sentence = f"{result.in_items:,} ordinary items against {result.out_items:,} out of distribution.{rejected}"
+    return sentence, [["", "AUROC", "AUPR in", "AUPR out", "FPR95", "best accuracy"], *rows]
 
 
 def classes(results: list[ClassResult]) -> Table:

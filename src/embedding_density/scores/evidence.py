@@ -1,7 +1,8 @@
 """All that is known of some items when their predictions are judged."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
@@ -27,13 +28,21 @@ class Evidence:
     # The linear probe's logits. Its first columns are those of `logits`.
     probe: Floats | None = None
     mahalanobis: Floats | None = None
+    # What further indexes say of the same items, without the classifier's outputs.
+    others: tuple["Evidence", ...] = ()
 
     def __len__(self) -> int:
         return len(self.distances)
 
     def take(self, rows: Ints) -> "Evidence":
-        arrays = (getattr(self, field.name) for field in fields(self)[1:])
-        return Evidence(self.metric, *(None if array is None else array[rows] for array in arrays))  # type: ignore[arg-type]
+        arrays = {item.name: getattr(self, item.name) for item in fields(self)}
+        taken: dict[str, Any] = {name: array[rows] for name, array in arrays.items() if isinstance(array, np.ndarray)}
+        return replace(self, others=tuple(other.take(rows) for other in self.others), **taken)
+
+    @property
+    def views(self) -> tuple["Evidence", ...]:
+        """One for each index."""
+        return (self, *self.others)
 
     @cached_property
     def density(self) -> Floats:

@@ -28,8 +28,7 @@ def fit_logistic(features: Floats, targets: Floats, prior: Floats, stiffness: Fl
 
 def fit_probability_map(log_odds: Floats, correct: Bools) -> Floats:
     """Platt scaling: a slope and an offset. The slope is positive, so the order of the scores is kept."""
-    right, wrong = correct.sum(), (~correct).sum()
-    targets = np.where(correct, (right + 1) / (right + 2), 1 / (wrong + 2))
     matrix = np.column_stack([log_odds, np.ones_like(log_odds)])
-    fitted = fit_logistic(matrix, targets, np.array([1.0, 0.0]), np.array([2.0, 0.01]))
-    return fitted if fitted[0] > 1e-3 else np.array([1e-3, logit(targets.mean()) - 1e-3 * log_odds.mean()])
+    fitted = fit_logistic(matrix, correct.astype(float), np.array([1.0, 0.0]), np.array([4.0, 0.25]))
+    accuracy = (correct.sum() + 1) / (len(correct) + 2)
+    return fitted if fitted[0] > 1e-3 else np.array([1e-3, logit(accuracy) - 1e-3 * log_odds.mean()])

@@ -33,7 +33,7 @@ class Gaussians(NamedTuple):
         return np.sqrt(np.einsum("ij,ij->i", points, points, dtype=np.float64))
 
 
-def fit_gaussians(vectors: Floats, labels: Ints) -> Gaussians:
+def fit_gaussians(vectors: Floats, labels: Ints, shrinkage: float = _SHRINKAGE) -> Gaussians:
     """`labels` number the classes from 0, with no gaps."""
     center = vectors.mean(axis=0)
     points = vectors - center
@@ -44,7 +44,7 @@ def fit_gaussians(vectors: Floats, labels: Ints) -> Gaussians:
     means = (members @ points).astype(np.float64) / sizes[:, None]
     within = (points.T @ points - (means.T * sizes) @ means) / len(points)
     # The floor keeps classes of one item, or of identical ones, from looking infinitely tight.
-    ridge = _SHRINKAGE * max(np.trace(within), 0.05) / len(within) + 1e-6
+    ridge = shrinkage * max(np.trace(within), 0.05) / len(within) + 1e-6
     root = cholesky(within + ridge * np.eye(len(within)), lower=True)
     # Rounded before the means are taken through it, since a gate stores it in half precision.
     whitening = solve_triangular(root, np.eye(len(root)), lower=True).T.astype(np.float16)

@@ -8,6 +8,7 @@ from .density import DEFAULT_NEIGHBORS
 from .evidence import Evidence, Parameters
 
 DEFAULT_MAX_NEIGHBORS = 100
+_COVERAGES = np.linspace(0, 1, 1001)
 
 
 def ncg_by_neighbors(distances: Floats, correct: Bools) -> Floats:
@@ -18,10 +19,29 @@ def ncg_by_neighbors(distances: Floats, correct: Bools) -> Floats:
 
 
 def fit(evidence: Evidence, rows: Ints, correct: Bools, max_neighbors: int) -> Parameters:
-    gains = ncg_by_neighbors(evidence.distances[rows, :max_neighbors], correct)
-    best = gains.argmax() + 1 if len(gains) else min(DEFAULT_NEIGHBORS, max_neighbors)
-    return {"neighbors": np.array(float(best)), "ncg_by_neighbors": gains}
+    """N* for each index and, if there are several, the limits L at which each reaches every coverage."""
+    gains = [ncg_by_neighbors(view.distances[rows, :max_neighbors], correct) for view in evidence.views]
+    best = [each.argmax() + 1 if len(each) else min(DEFAULT_NEIGHBORS, max_neighbors) for each in gains]
+    parameters = {"neighbors": np.array(best, float), "ncg_by_neighbors": gains[0]}
+    if evidence.others:
+        parameters["limits"] = np.quantile(_distances(evidence, parameters), _COVERAGES, axis=1).T.copy()
+    return parameters
+
+
+def _distances(evidence: Evidence, parameters: Parameters) -> Floats:
+    columns = zip(evidence.views, parameters["neighbors"], strict=True)
+    return np.array([view.distances[:, int(neighbors) - 1] for view, neighbors in columns], np.float64)
 
 
 def score(evidence: Evidence, parameters: Parameters) -> Floats:
-    return -evidence.distances[:, int(parameters["neighbors"]) - 1].astype(np.float64)
+    """Minus the N*-th distance.
+
+    With several indexes it is the greedy ensemble: each is set to the same coverage and takes what
+    the earlier ones left, so an item is accepted if any of them accepts it, whatever their order.
+    The score is then 1 less the lowest such coverage.
+    """
+    distances = _distances(evidence, parameters)
+    if not evidence.others:
+        return np.asarray(-distances[0])
+    pairs = zip(distances, parameters["limits"], strict=True)
+    return np.asarray(1 - np.min([np.interp(own, limits, _COVERAGES, right=2) for own, limits in pairs], axis=0))

@@ -12,11 +12,16 @@ from torch import Tensor
 from ..arrays import Floats, Ints
 from ..models.device import fastest_dtype, pick_device
 from ..scores.density import Metric
+from .backends import Searchable
 from .candidates import Candidates
 
 _QUERY_BLOCK = 1024
 _GROUP = 32
 _FLOAT32_ROUNDOFF = 2.0**-24
+
+
+def open_search(base: Searchable, search: str, refill: bool) -> "ExactSearch":
+    return ExactSearch(base.vectors, base.metric, base.device)
 
 
 class ExactSearch:
@@ -38,7 +43,6 @@ class ExactSearch:
         self._off_unit_length = float((self._lengths - 1).abs().max())
 
     def search(self, queries: Floats, k: int) -> tuple[Floats, Ints]:
-        """Distances and rows, nearest first; ties go to the lower row. `queries` come from `prepare`."""
         distances, rows = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
         precisions = self._precisions(len(queries))
         for start in range(0, len(queries), _QUERY_BLOCK):
@@ -127,7 +131,9 @@ class ExactSearch:
         relative = (dimensions + 8) * roundoff + cut_short * 2.0**-6
         lengths = rounded.norm(dim=1).cpu().double().numpy()
         if self._cosine:
-            return np.full(len(queries), relative + 4 * _FLOAT32_ROUNDOFF + (rounded.itemsize == 4) * self._off_unit_length)
+            return np.full(
+                len(queries), relative + 4 * _FLOAT32_ROUNDOFF + (rounded.itemsize == 4) * self._off_unit_length
+            )
         return relative * self._longest * (lengths + self._longest) + 4 * _FLOAT32_ROUNDOFF * lengths**2
 
     def _squared_distances(self, queries: Tensor, candidates: Candidates) -> Floats:

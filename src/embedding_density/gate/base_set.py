@@ -1,0 +1,52 @@
+"""What one index says of new items, in terms of a gate's classes."""
+
+import numpy as np
+
+from ..data.classes import Classes
+from ..index.index import Index
+from ..scores import linear_probe
+from ..scores.evidence import Evidence
+from ..scores.mahalanobis import Gaussians, fit_gaussians
+from ..scores.vote import VOTERS
+from .observing import Observed
+from .spec import BaseSummary
+
+
+class BaseSet:
+    def __init__(self, index: Index, classes: Classes, summary: BaseSummary | None = None) -> None:
+        """Without a `summary`, it is fitted on the index."""
+        self._metric = index.metric
+        codes = classes.codes(index.classes)
+        # A base class that the classifier lacks still votes, against every prediction.
+        extra = np.flatnonzero(codes < 0)
+        self._has_votes = len(extra) < len(codes)
+        codes[extra] = len(classes) + np.arange(len(extra))
+        self._codes = np.append(codes, -1)[index.class_numbers]
+        self.spelled = np.array([*classes.spelled, *(index.classes[number] for number in extra)], dtype=object)
+        self.summary = summary or self._summarize(index)
+
+    def _summarize(self, index: Index) -> BaseSummary:
+        codes = self._codes
+        has_classes = 1 < len(np.unique(codes[codes >= 0])) <= linear_probe.MOST_CLASSES
+        codes = codes if has_classes else np.zeros_like(codes)
+        rows = linear_probe.training_rows(codes)
+        present, labels = np.unique(codes[rows], return_inverse=True)
+        vectors = index.vectors[rows].astype(np.float32)
+        gaussians = fit_gaussians(vectors, labels)
+        if not (has_classes and self._has_votes):
+            return BaseSummary(gaussians=gaussians._asdict())
+        probe = linear_probe.fit_probe(vectors, labels, gaussians)
+        return BaseSummary(gaussians=gaussians._asdict(), probe=probe, probe_codes=present)
+
+    def evidence(self, observed: Observed) -> Evidence:
+        base, probe = self.summary, None
+        if base.probe is not None and base.probe_codes is not None:
+            # The spare last column is where the code -1, a class that the gate has never met, lands.
+            probe = linear_probe.probe_logits(observed.vectors, base.probe, base.probe_codes, len(self.spelled) + 1)
+        return Evidence(
+            self._metric,
+            observed.distances,
+            self._codes[observed.rows[:, :VOTERS]] if self._has_votes else None,
+            probe=probe,
+            mahalanobis=Gaussians(**base.gaussians).distance(observed.vectors),
+        )

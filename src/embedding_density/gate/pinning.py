@@ -1,0 +1,42 @@
+"""How a gate file finds the exact states of its indexes again."""
+
+import os
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from ..data.files import relative_to
+from ..errors import InputError, count
+from ..index.index import Index
+from .spec import IndexPin
+
+
+def listed(indexes: Any) -> list[Any]:
+    """None, one index or path, or several."""
+    if isinstance(indexes, Index | str | os.PathLike):
+        return [indexes]
+    return list(indexes or ())
+
+
+def open_pinned(pins: list[IndexPin], folder: Path, moved: list[Any], device: str | None) -> list[Index]:
+    if len(moved) > len(pins):
+        raise InputError(f"The gate has {count(len(pins), 'index', 'indexes')}, but {len(moved)} were given.")
+    opened = []
+    for pin, index in zip_longest(pins, moved):
+        if index is None:
+            index = os.path.normpath(folder / (pin.path or ""))
+            if not os.path.exists(index):
+                raise InputError(f"The gate's index is no longer at {index}. Point --index at it.")
+        if not isinstance(index, Index):
+            index = Index.open(index, device=device, fingerprint=pin.fingerprint)
+        opened.append(index if index.fingerprint == pin.fingerprint else index.earlier_state(pin.fingerprint))
+    return opened
+
+
+def seen_from(gate_file: Path, pin: IndexPin, index: Index) -> IndexPin:
+    """The pin with its relative path. An in-memory index is first stored beside the gate."""
+    folder, home = gate_file.resolve().parent, index.path
+    if home is None:
+        home = folder / f"{gate_file.stem}-{index.fingerprint[:8]}.index"
+        index.store_at(home)
+    return pin.model_copy(update={"path": relative_to(home, folder)})

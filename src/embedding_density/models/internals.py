@@ -1,0 +1,78 @@
+"""What the OOD baselines need from inside a torch classifier: its features, and its gradients."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..arrays import Floats
+from ..errors import InputError
+from ..scores.logits import log_odds
+from .model import Model, Network
+
+
+def head_name(module: torch.nn.Module) -> str:
+    """The last layer with weights, which turns features into logits."""
+    layers = [name for name, layer in module.named_modules() if isinstance(layer, torch.nn.Linear | torch.nn.Conv2d)]
+    return layers[-1]
+
+
+def _network_of(classifier: Model) -> Network:
+    if classifier.network is None:
+        raise InputError("ODIN and Mahalanobis need a classifier's insides, which only a torch model shows.")
+    return classifier.network
+
+
+def with_features(classifier: Model) -> Model:
+    """From the same pass: each row holds the logits, and then the penultimate features."""
+    module, seen = _network_of(classifier).module, threading.local()
+
+    def keep(_: Any, inputs: tuple[torch.Tensor, ...]) -> None:
+        if getattr(seen, "features", None) is not None:
+            features = inputs[0].float()
+            seen.features.append((features.mean(dim=(2, 3)) if features.ndim == 4 else features).cpu().numpy())
+
+    module.get_submodule(head_name(module)).register_forward_pre_hook(keep)
+
+    def run(inputs: Sequence[Any]) -> Floats:
+        seen.features = []
+        logits, features, seen.features = classifier.run(inputs), np.concatenate(seen.features), None
+        return np.hstack([logits, features.reshape(len(logits), -1)])
+
+    return replace(classifier, run=run)
+
+
+def odin(classifier: Model, settings: Sequence[tuple[float, float]], columns: Sequence[int]) -> Model:
+    """ODIN (Liang et al.) among the outputs in `columns`: one score for each (temperature, epsilon).
+
+    The score is the log-odds of the top softmax probability after one signed gradient step. Epsilon
+    is measured in the model's own input, that is, after normalization, as the paper's formula has it.
+    """
+    network = _network_of(classifier)
+    weights = next(network.module.requires_grad_(False).parameters())
+
+    def logits_of(pixels: torch.Tensor) -> torch.Tensor:
+        return network.forward(network.module, pixels).float()[:, list(columns)]
+
+    def run(inputs: Sequence[Any]) -> Floats:
+        pixels = torch.stack(list(inputs)).to(weights.device, weights.dtype).requires_grad_()
+        with torch.enable_grad():
+            logits = logits_of(pixels)
+            steps = {
+                temperature: _step(pixels, logits / temperature)
+                for temperature in {temperature for temperature, epsilon in settings if epsilon}
+            }
+        with torch.no_grad():
+            moved = [logits_of(pixels - epsilon * steps[heat]) if epsilon else logits for heat, epsilon in settings]
+        scaled = [each.detach().cpu().numpy() / heat for each, (heat, _) in zip(moved, settings, strict=True)]
+        return np.column_stack([log_odds(each, each.argmax(axis=1)) for each in scaled])
+
+    return replace(classifier, run=run)
+
+
+def _step(pixels: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+    loss = torch.nn.functional.cross_entropy(logits, logits.argmax(dim=1), reduction="sum")
+    return torch.autograd.grad(loss, pixels, retain_graph=True)[0].sign()

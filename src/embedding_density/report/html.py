@@ -1,0 +1,44 @@
+"""One HTML file that works offline, from sections of sentences, tables, plots and pictures."""
+
+import base64
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from ..data.files import begins_with, check_output, replacing
+from . import galleries, words
+
+
+@dataclass
+class Section:
+    title: str
+    sentences: list[str] = field(default_factory=list)
+    warning: str | None = None
+    table: words.Table | None = None
+    plots: dict[str, bytes] = field(default_factory=dict)
+    cards: list[galleries.Card] = field(default_factory=list)
+    # The table's cells are prose, not figures.
+    wordy: bool = False
+    # The table is wide, and is shown whole in small type.
+    compact: bool = False
+
+
+def check_report_output(path: Path) -> None:
+    check_output(path, "a report", lambda existing: begins_with(existing, b'content="embedding-density"'))
+
+
+def write_page(path: Path, title: str, subtitle: str, sections: list[Section]) -> None:
+    check_report_output(path)
+    pages = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    with replacing(path) as scratch:
+        scratch.write_text(
+            pages.get_template("page.html").render(title=title, subtitle=subtitle, sections=sections), "utf-8"
+        )

@@ -1,0 +1,39 @@
+"""The table of search back ends. To add one, write it in a file beside this and list it here."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Protocol
+
+from ..arrays import Floats, Ints
+from ..errors import InputError
+from ..scores.density import Metric
+
+# By name or URL scheme. Each module has `open_search(base, search, refill)`, and is imported only when used.
+_MODULES = {"exact": ".exact", "chroma": ".chroma", "http": ".chroma", "https": ".chroma"}
+
+
+class Searchable(Protocol):
+    """What a back end needs of an index."""
+
+    @property
+    def vectors(self) -> Floats: ...
+    @property
+    def metric(self) -> Metric: ...
+    @property
+    def fingerprint(self) -> str: ...
+
+    path: Path | None
+    device: str | None
+
+
+class Search(Protocol):
+    def search(self, queries: Floats, k: int) -> tuple[Floats, Ints]:
+        """Distances and rows, nearest first; ties go to the lower row. `queries` come from `prepare`."""
+
+
+def open_search(base: Searchable, search: str, refill: bool = False) -> Search:
+    module = _MODULES.get(search.partition("://")[0])
+    if module is None:
+        raise InputError(f"The search must be exact, chroma, or a Chroma server's http:// address, not {search!r}.")
+    opened: Search = import_module(module, __package__).open_search(base, search, refill)
+    return opened

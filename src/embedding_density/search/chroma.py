@@ -1,0 +1,131 @@
+"""Approximate search through Chroma, embedded or as a server. It holds only a copy of the index's vectors."""
+
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+import numpy as np
+
+from .. import progress
+from ..arrays import Floats, Ints
+from ..errors import InputError, first_line
+from .backends import Searchable
+from .exact import ExactSearch
+from .vectors import prepare
+
+_FILL_BATCH = 2000
+# Chroma looks its results up in one SQL statement, which takes a limited number of them.
+_RESULTS_AT_ONCE = 16_000
+_CHECKED_ROWS = 64
+_SECONDS_TO_ANSWER = 10
+_GRAPH = {"ef_construction": 200, "ef_search": 200, "max_neighbors": 32}
+
+
+def open_search(base: Searchable, search: str, refill: bool) -> "ChromaSearch":
+    return ChromaSearch(base, search, refill)
+
+
+class ChromaSearch:
+    """One collection for each state of an index, named by its fingerprint, with row numbers as ids."""
+
+    def __init__(self, base: Searchable, search: str, refill: bool) -> None:
+        self._base, self._name = base, search
+        self._where = "The embedded Chroma store" if search == "chroma" else f"The Chroma server at {search}"
+        self._remedy = "" if search == "chroma" else " Start it with: chroma run --path FOLDER"
+        name, settings = f"embedding-density-{base.fingerprint}", _GRAPH | {"space": self._space}
+        with self._asking():
+            client = _connect(search, base)
+            if refill:
+                client.get_or_create_collection(name, embedding_function=None)
+                client.delete_collection(name)
+            self._collection = client.get_or_create_collection(
+                name, configuration={"hnsw": settings}, embedding_function=None
+            )
+            self._check(whole=False)
+            self._fill()
+            self._check(whole=True)
+
+    @property
+    def _space(self) -> str:
+        return "cosine" if self._base.metric == "cosine" else "l2"
+
+    @contextmanager
+    def _asking(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:  # from Chroma, its HTTP library or its storage
+            raise InputError(f"{self._where} does not answer: {first_line(error)}.{self._remedy}") from error
+
+    def _vectors(self, rows: Any) -> Floats:
+        return prepare(self._base.vectors[rows], self._base.metric, [])
+
+    def _fill(self) -> None:
+        """In row order, so that a run that was killed goes on from the count."""
+        size = len(self._base.vectors)
+        held = self._collection.count()
+        with progress.track("Filling Chroma", size - held) as advance:
+            for start in range(held, size, _FILL_BATCH):
+                rows = range(start, min(start + _FILL_BATCH, size))
+                self._collection.upsert(list(map(str, rows)), self._vectors(rows))
+                advance(len(rows))
+
+    def _check(self, *, whole: bool) -> None:
+        size, held = len(self._base.vectors), self._collection.count()
+        fits = (held == size if whole else held <= size) and self._collection.configuration["hnsw"][
+            "space"
+        ] == self._space
+        if fits and held:
+            rows = np.unique(np.linspace(0, held - 1, _CHECKED_ROWS).astype(int))
+            found = self._collection.get(list(map(str, rows)), include=["embeddings"])
+            ours = self._vectors(list(map(int, found["ids"])))
+            fits = len(ours) == len(rows) and ours.shape == np.shape(found["embeddings"])
+            fits = fits and np.allclose(found["embeddings"], ours, rtol=1e-4, atol=1e-6)
+        if not fits:
+            raise InputError(
+                f"{self._where} holds other vectors than the index in its collection {self._collection.name}. "
+                f"Fill it again with: embedding-density refill INDEX|GATE --search {self._name}"
+            )
+
+    def search(self, queries: Floats, k: int) -> tuple[Floats, Ints]:
+        distances, rows = np.empty((len(queries), k), np.float32), np.full((len(queries), k), -1)
+        step = max(1, _RESULTS_AT_ONCE // k)
+        for start in range(0, len(queries), step):
+            with self._asking():
+                found = self._collection.query(queries[start : start + step], n_results=k, include=["distances"])
+            for query, (ids, gaps) in enumerate(zip(found["ids"], found["distances"], strict=True), start):
+                if len(ids) == k:
+                    rows[query], distances[query] = list(map(int, ids)), gaps
+        # Chroma's l2 is squared, and its cosine distance can round to just below zero.
+        distances = np.where(rows < 0, 0, distances).clip(0)
+        distances = distances if self._space == "cosine" else np.sqrt(distances)
+        # Its graph may not reach k rows, as among many copies of one vector.
+        if (short := rows[:, 0] < 0).any():
+            exact = ExactSearch(self._base.vectors, self._base.metric, self._base.device)
+            distances[short], rows[short] = exact.search(queries[short], k)
+        order = np.lexsort((rows, distances))
+        return np.take_along_axis(distances, order, axis=1), np.take_along_axis(rows, order, axis=1)
+
+
+def _connect(search: str, base: Searchable) -> Any:
+    try:
+        import chromadb
+    except ImportError:
+        raise InputError(
+            'Searching with Chroma needs the chroma extra. In a checkout: pip install ".[chroma]"'
+        ) from None
+    settings = chromadb.Settings(anonymized_telemetry=False)
+    if search == "chroma":
+        if base.path is None:
+            return chromadb.EphemeralClient(settings)
+        return chromadb.PersistentClient(base.path / "chroma", settings)
+    address = urlsplit(search)
+    if not address.hostname or address.username or address.query or address.path.strip("/"):
+        raise InputError("A Chroma server's address must be like http://127.0.0.1:8000, with no path or credentials.")
+    # Chroma's own client would wait forever for a server that accepts the connection and says nothing.
+    urllib.request.urlopen(f"{search.rstrip('/')}/api/v2/heartbeat", timeout=_SECONDS_TO_ANSWER).close()
+    secure = address.scheme == "https"
+    return chromadb.HttpClient(address.hostname, address.port or (443 if secure else 80), secure, settings=settings)

@@ -1,0 +1,1 @@
+"""The paper's whole study, from one file, out of the product's own parts."""

@@ -1,0 +1,112 @@
+"""A study's tables and figures, and the files that they become."""
+
+import json
+import math
+import platform
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import torch
+
+from ..data.files import replacing
+from ..data.table_writing import write_table
+from ..models.device import pick_device
+from ..report import plots, words
+from ..report.html import Section, write_page
+from .protocol import mean_and_deviation
+from .setup import Study
+
+Row = dict[str, Any]
+_LIBRARIES = ("embedding-density", "torch", "torchvision", "transformers", "timm", "numpy", "pillow")
+
+
+@dataclass
+class Result:
+    """`rows` go to the files. The page shows them as they are, unless it is given `shown` or `drawn`."""
+
+    name: str
+    title: str
+    note: str
+    rows: list[Row] = field(default_factory=list)
+    shown: words.Table | None = None
+    drawn: dict[str, plots.Lines] = field(default_factory=dict)
+
+
+def spread(name: str, values: list[float]) -> Row:
+    mean, deviation = mean_and_deviation(values)
+    return {name: mean, f"{name}_sd": deviation}
+
+
+def cell(row: Row, name: str) -> str:
+    value, deviation = row[name], row.get(f"{name}_sd")
+    if isinstance(value, float):
+        text = (
+            f"{value:.3f}"
+            if f"{name}_sd" in row or 0.1 <= abs(value) < 100
+            else f"{value:,.0f}"
+            if abs(value) >= 100
+            else f"{value:.3g}"
+        )
+        return text + ("" if deviation is None else f" \N{PLUS-MINUS SIGN} {deviation:.3f}")
+    return "-" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def pivot(rows: list[Row], keys: list[str], column: str, text: Any) -> words.Table:
+    """One line for each combination of `keys`, and one column for each value of `column`."""
+    columns = list(dict.fromkeys(row[column] for row in rows))
+    lines: dict[tuple[str, ...], dict[str, str]] = {}
+    for row in rows:
+        lines.setdefault(tuple(cell(row, key) for key in keys), {})[row[column]] = text(row)
+    return [[*keys, *columns], *([*line, *(cells.get(name, "") for name in columns)] for line, cells in lines.items())]
+
+
+def figure(name: str, title: str, note: str, drawn: dict[str, plots.Lines]) -> Result:
+    rows = [
+        {"panel": panel, "series": series, "x": x, "y": y}
+        for panel, lines in drawn.items()
+        for series, (xs, ys) in lines.series.items()
+        for x, y in zip(xs.astype(float).tolist(), ys.tolist(), strict=True)
+    ]
+    return Result(name, title, note, rows, None, {panel: lines for panel, lines in drawn.items() if lines.series})
+
+
+def write_results(study: Study, results: list[Result], notes: list[str]) -> Path:
+    settings = study.settings
+    about = {
+        "seed": settings.seed,
+        "versions": {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}},
+        "machine": f"{platform.machine()}, {torch.get_num_threads()} cores, device {pick_device(study.device)}",
+        "items": {name: len(data.items) for name, data in study.sets.items()},
+        "settings": settings.model_dump(),
+        "notes": notes,
+    }
+    for result in results:
+        result.rows = [{key: _defined(value) for key, value in row.items()} for row in result.rows]
+        write_table(pa.Table.from_pylist(result.rows), study.folder / f"{result.name}.csv")
+    with replacing(study.folder / "results.json") as scratch:
+        scratch.write_text(json.dumps(about | {result.name: result.rows for result in results}, indent=1))
+    facts = [
+        f"Images: {', '.join(f'{len(data.items):,} {name}' for name, data in study.sets.items())}.",
+        f"Versions: {', '.join(f'{name} {version(name)}' for name in _LIBRARIES)}.",
+    ]
+    sections = [Section("The run", [*facts, *notes]), *map(_section, results)]
+    page = study.folder / "report.html"
+    write_page(page, "Prior distribution and model confidence", f"Seed {settings.seed}; {about['machine']}.", sections)
+    return page
+
+
+def _defined(value: Any) -> Any:
+    return None if isinstance(value, float) and math.isnan(value) else value
+
+
+def _section(result: Result) -> Section:
+    if result.name.startswith("figure"):
+        return Section(
+            result.title, [result.note], plots={name: plots.lines(each) for name, each in result.drawn.items()}
+        )
+    names = [name for name in (result.rows[0] if result.rows else ()) if not name.endswith("_sd")]
+    plain = [[name.replace("_", " ") for name in names], *([cell(row, name) for name in names] for row in result.rows)]
+    return Section(result.title, [result.note], table=result.shown or (plain if result.rows else None), compact=True)

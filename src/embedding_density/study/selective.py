@@ -1,0 +1,135 @@
+"""Ranking the classifiers' mistakes: every method, for every pair of classifier and embedder."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..arrays import Bools, Floats, Ints
+from ..gate.base_set import BaseSet
+from ..gate.choosing import Goal, choose
+from ..gate.class_order import check_class_order
+from ..gate.interpreting import Interpreter
+from ..gate.observing import Observed
+from ..scores.density import Metric
+from ..scores.evidence import Evidence
+from ..scores.methods import METHODS
+from ..scores.vote import VOTERS
+from .datasets import DataSet
+from .protocol import label_disjoint_subsets
+from .setup import Classifier, Study
+
+TEST_SETS = ("internal", "external")
+COMBINATION = "Combination"
+DEFAULT_GATE = "default gate"
+# The figures do not depend on the threshold, so any coverage will do.
+_GOAL = Goal.checked("auto", None, 0.8, 0.95)
+
+
+@dataclass(frozen=True)
+class Ranked:
+    """Each method's confidence for the items of one set."""
+
+    confidence: dict[str, Floats]
+    correct: Bools
+    subsets: list[Ints]
+
+    @property
+    def rows(self) -> Ints:
+        return np.concatenate(self.subsets)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`parts` holds the tuning split and the test sets."""
+
+    metric: Metric
+    classifier: str
+    embedder: str
+    best_neighbors: list[int]
+    ncg_by_neighbors: Floats
+    tuning_distances: Floats | None
+    parts: dict[str, Ranked]
+
+
+@dataclass(frozen=True)
+class _View:
+    """One embedder's base set for each classifier, and its view of each set."""
+
+    bases: dict[str, BaseSet]
+    observed: dict[str, Observed]
+
+
+def max_neighbors(study: Study) -> int:
+    return min(study.settings.max_neighbors, len(study.sets["base"].items))
+
+
+def _view(study: Study, embedder: str, metric: Metric) -> _View:
+    index, job = study.base_index(embedder, metric), study.embedders[embedder]
+    fitted: dict[bytes, BaseSet] = {}
+    bases = {}
+    for name, classifier in study.classifiers.items():
+        # Classifiers with the same classes share one fit.
+        key = np.append(classifier.classes.codes(index.classes), len(classifier.classes)).tobytes()
+        bases[name] = fitted[key] = fitted.get(key) or BaseSet(index, classifier.classes)
+    searched = max(max_neighbors(study), VOTERS)
+    observed = {
+        name: study.cache.observed(index, study.sets[name], study.run(job, study.sets[name]), searched)
+        for name in TEST_SETS
+    }
+    return _View(bases, observed)
+
+
+def run_trials(study: Study) -> Iterator[Trial]:
+    for metric in study.settings.metrics:
+        views = {name: _view(study, name, metric) for name in study.embedders}
+        groups = {name: [view] for name, view in views.items()}
+        groups |= {COMBINATION: list(views.values())} if len(views) > 1 else {}
+        for name, classifier in study.classifiers.items():
+            outputs = {
+                part: classifier.outputs(study.run(classifier.job, study.sets[part]), study.sets[part])
+                for part in TEST_SETS
+            }
+            for embedder, group in groups.items():
+                interpreter = Interpreter([view.bases[name] for view in group], classifier.classes)
+                evidence = {}
+                for part in TEST_SETS:
+                    first, *others = (view.observed[part] for view in group)
+                    evidence[part] = interpreter.evidence(replace(first, outputs=outputs[part], others=tuple(others)))
+                yield _trial(study, metric, name, embedder, evidence)
+
+
+def _judged(data: DataSet, classifier: Classifier, evidence: Evidence) -> tuple[Bools, Bools]:
+    """Which predictions are right, and which items are of a class that the classifier has."""
+    assert evidence.predicted is not None
+    right = {label: set(classifier.classes.codes(data.classes_of(label)).tolist()) - {-1} for label in set(data.labels)}
+    pairs = zip(data.labels, evidence.predicted.tolist(), strict=True)
+    return np.array([code in right[label] for label, code in pairs]), np.array(
+        [bool(right[label]) for label in data.labels]
+    )
+
+
+def _trial(study: Study, metric: Metric, name: str, embedder: str, evidence: dict[str, Evidence]) -> Trial:
+    classifier, settings, is_tuning = study.classifiers[name], study.settings, study.tuning("internal")
+    judged = {part: _judged(study.sets[part], classifier, evidence[part]) for part in TEST_SETS}
+    tuning, correct = evidence["internal"].take(np.flatnonzero(is_tuning)), judged["internal"][0][is_tuning]
+    assert tuning.predicted is not None
+    check_class_order(
+        classifier.classes, tuning.predicted, classifier.classes.codes(study.sets["internal"].labels)[is_tuning]
+    )
+    choice = choose(_GOAL, tuning, correct, np.ones(len(tuning), bool), max_neighbors(study))
+    methods = {"density": "density", "softmax": "softmax", DEFAULT_GATE: choice.method}
+
+    def confidences(of: Evidence) -> dict[str, Floats]:
+        return {title: METHODS[method].confidence(of, choice.parameters[method]) for title, method in methods.items()}
+
+    parts = {"tuning": Ranked(confidences(tuning), correct, [np.arange(len(tuning))])}
+    for part, among in (("internal", ~is_tuning), ("external", judged["external"][1])):
+        subsets = label_disjoint_subsets(study.sets[part].labels, among, settings.seed)
+        parts[part] = Ranked(confidences(evidence[part]), judged[part][0], subsets)
+    paper = choice.parameters["density"]
+    is_featured = (name, embedder) == (settings.featured_classifiers[0], settings.featured_embedder)
+    best = paper["neighbors"].astype(int).tolist()
+    return Trial(
+        metric, name, embedder, best, paper["ncg_by_neighbors"], tuning.distances if is_featured else None, parts
+    )

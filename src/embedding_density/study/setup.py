@@ -1,0 +1,129 @@
+"""Everything that a study file names, found and loaded before any long work starts."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Bools, Floats, Ints
+from ..data.classes import Classes
+from ..data.files import check_folder
+from ..data.outputs import Outputs, from_scores
+from ..errors import InputError, count
+from ..gate.naming import settle_classes
+from ..index.index import Index
+from ..models.internals import with_features
+from ..models.model import Role
+from ..models.records import Loaded, load_recorded
+from ..scores.density import Metric
+from ..scores.linear_probe import training_rows
+from .cache import Cache, derived, rows_in
+from .datasets import DataSet, read_set
+from .protocol import tuning_mask
+from .settings import ModelSettings, Settings, StudyFile
+
+_FEWEST_ITEMS = 4
+
+
+@dataclass(frozen=True)
+class Job:
+    """One model, run for one purpose. `key` names its outputs in the cache."""
+
+    key: str
+    loaded: Loaded
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """`job` gives the logits and, for a featured classifier, the features after them."""
+
+    loaded: Loaded
+    job: Job
+    width: int
+    classes: Classes
+
+    def outputs(self, rows: Floats, data: DataSet) -> Outputs:
+        return from_scores(rows[:, : self.width], "logits", data.items.ids)
+
+
+@dataclass
+class Study:
+    settings: Settings
+    folder: Path
+    device: str | None
+    sets: dict[str, DataSet]
+    embedders: dict[str, Job]
+    classifiers: dict[str, Classifier]
+    cache: Cache
+
+    def run(self, job: Job, data: DataSet) -> Floats:
+        return self.cache.outputs(job.key, job.loaded, data)
+
+    def base_index(self, embedder: str, metric: Metric) -> Index:
+        base = self.sets["base"]
+        vectors = self.run(self.embedders[embedder], base)
+        return Index.from_embeddings(vectors, labels=base.labels, metric=metric, device=self.device)
+
+    def tuning(self, name: str) -> Bools:
+        return tuning_mask(name, len(self.sets[name].items), self.settings.seed)
+
+    def base_sample(self) -> tuple[Ints, Ints]:
+        """The base rows that Mahalanobis is fitted on, and their classes numbered from 0."""
+        codes = np.unique(self.sets["base"].labels, return_inverse=True)[1]
+        rows = training_rows(codes)
+        return rows, codes[rows]
+
+    def drop_unreadable(self) -> None:
+        """The featured embedder sees every set, so its pass shows which images every model can read."""
+        job = self.embedders[self.settings.featured_embedder]
+        for name, data in self.sets.items():
+            rows = rows_in(self.cache.index(job.key, job.loaded, data), data)
+            self.sets[name] = data.take(np.flatnonzero(rows >= 0))
+
+
+def set_up(path: Path, folder: Path, data: Path | None, device: str | None) -> Study:
+    file = StudyFile(path)
+    settings = file.settings
+    check_folder(folder, "study")
+    data = data or path.parent / Path(settings.data).expanduser()
+    if not data.is_dir():
+        with file.at("data"):
+            raise InputError(f"The data folder {data} does not exist. Change it there, or pass --data.")
+    sets = {}
+    for name, chosen in settings.sets:
+        with file.at("sets", name, "path"):
+            sets[name] = replace(read_set(chosen, data, settings.seed), role=name)
+            if len(sets[name].items) < _FEWEST_ITEMS:
+                raise InputError(f"{count(len(sets[name].items), 'labeled image')} cannot be split. Give more.")
+    embedders, classifiers = {}, {}
+    for name, entry in settings.embedders.items():
+        with file.at("embedders", name, "model"):
+            loaded = _load(entry, "embedder", path.parent, device)
+            embedders[name] = Job(f"embeddings {loaded.record.name}", loaded)
+    for name, entry in settings.classifiers.items():
+        with file.at("classifiers", name, "model"):
+            loaded = _load(entry, "classifier", path.parent, device)
+            names = entry.class_names and path.parent / entry.class_names
+            classifiers[name] = _classifier(loaded, names, sets, settings, name in settings.featured_classifiers)
+    return Study(settings, folder, device, sets, embedders, classifiers, Cache(folder / "cache"))
+
+
+def _load(entry: ModelSettings, role: Role, beside: Path, device: str | None) -> Loaded:
+    local = beside / entry.model
+    return load_recorded(local if local.exists() else entry.model, role, device)
+
+
+def _classifier(loaded: Loaded, names: Any, sets: dict[str, DataSet], settings: Settings, featured: bool) -> Classifier:
+    form = replace(from_scores([loaded.record.probe], "logits", ["the probe"]), class_names=loaded.model.class_names)
+    base_labels = sorted(set(sets["base"].labels))
+    classes = settle_classes(
+        base_labels, sets["internal"].items, form, names, only_base_classes=settings.only_base_classes
+    )
+    external = sets["external"]
+    if (classes.codes(name for label in set(external.labels) for name in external.classes_of(label)) < 0).all():
+        raise InputError("None of the external set's labels is one of this classifier's classes.")
+    job = Job(f"logits {loaded.record.name}", loaded)
+    if featured:
+        job = Job(f"logits and features {loaded.record.name}", derived(loaded, with_features(loaded.model)))
+    return Classifier(loaded, job, len(loaded.record.probe), classes)
