@@ -11,8 +11,8 @@ from embedding_density import Gate
 
 warnings.simplefilter("ignore")
 ALPHA, SIZE, DRAWS = 0.01, 200, 200
-# Each of MMD's tests takes seconds.
-MMD_DRAWS = 20
+# Each test of these two takes a second or more.
+SLOW, SLOW_DRAWS = ("Univariate", "MMD"), 10
 
 base, val, test, blurred, bursts = (split("tiny", name) for name in ("base", "val", "test", "blurred", "bursts"))
 # The test's weights were chosen with the even rows.
@@ -77,7 +77,7 @@ for title, draw in BATCHES.items():
     shares = []
     for name, detect in DETECTORS.items():
         random = np.random.default_rng(0)
-        runs = [timed(detect, draw(random)) for _ in range(MMD_DRAWS if name.startswith("MMD") else DRAWS)]
+        runs = [timed(detect, draw(random)) for _ in range(SLOW_DRAWS if name.startswith(SLOW) else DRAWS)]
         seconds[name] += [taken for taken, _ in runs]
         shares.append(f"{np.mean([flagged for _, flagged in runs]):.1%}")
     row(title, *shares)

@@ -8,6 +8,7 @@ from common import heading, machine, row, timed
 from synthetic import World
 
 from embedding_density import Gate, write_report
+from embedding_density.scores.paper_rule import ncg_by_neighbors
 
 warnings.simplefilter("ignore")
 ITEMS = 10_000
@@ -47,6 +48,12 @@ for base, dimensions, classes in ((10_000, 384, 100), (10_000, 384, 2), (50_000,
         rates,
         f"{drift:.2f} s",
     )
+
+world = World(100, 384, apart=8)
+index, val = world.index(10_000), world.draw(7500)
+distances = index.search(val.x, 1000).distances
+heading("tuning N from 1 to 1,000 on 7,500 items", "seconds")
+row("after their search", f"{best(ncg_by_neighbors, distances, val.correct):.2f}")
 
 world = World(10, 32)
 gate, new = world.gate(2000), world.draw(1_000_000)

@@ -23,7 +23,7 @@ def chances_wrong(case, index, sample):
         return np.full(len(sample.x), 0.051)
     found = index.search(sample.x, 10)
     if case == "by distance alone":
-        return 0.5 * expit(60 * (found.distances[:, -1] - 0.64))
+        return 0.5 * expit(60 * (found.distances[:, -1] - 0.63))
     top_two = np.sort(sample.z)[:, -2:]
     agreement = (index.class_numbers[found.rows] == sample.z.argmax(axis=1)[:, None]).mean(axis=1)
     return expit(0.8 - 0.5 * (top_two[:, 1] - top_two[:, 0]) - 3.5 * agreement)

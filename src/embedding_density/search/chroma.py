@@ -75,7 +75,7 @@ class ChromaSearch:
 
     def _check(self, *, whole: bool) -> None:
         size, held = len(self._base.vectors), self._collection.count()
-        fits = (held == size if whole else held <= size) and self._collection.configuration["hnsw"][
+        fits = (held == size if whole else held <= size) and self._collection.configuration_json["hnsw"][
             "space"
         ] == self._space
         if fits and held:
