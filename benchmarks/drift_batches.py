@@ -4,15 +4,15 @@ import warnings
 
 import numpy as np
 from common import heading, row, timed
-from dataeval.shift import DriftKNeighbors, DriftMMD, DriftUnivariate
+from dataeval.shift import DriftKNeighbors, DriftUnivariate
 from suites import FRAMES, Split, base_index, split
 
 from embedding_density import Gate
 
 warnings.simplefilter("ignore")
 ALPHA, SIZE, DRAWS = 0.01, 200, 200
-# Each test of these two takes a second or more.
-SLOW, SLOW_DRAWS = ("Univariate", "MMD"), 10
+# Each univariate test takes about a second. dataeval's MMD test takes several, and is left out.
+SLOW, SLOW_DRAWS = "Univariate", 10
 
 base, val, test, blurred, bursts = (split("tiny", name) for name in ("base", "val", "test", "blurred", "bursts"))
 # The test's weights were chosen with the even rows.
@@ -68,7 +68,6 @@ DETECTORS = {
     "KNeighbors, base": peer(DriftKNeighbors(p_val=ALPHA, distance_metric="cosine"), base),
     "KNeighbors, val": peer(DriftKNeighbors(p_val=ALPHA, distance_metric="cosine"), val),
     "Univariate, val": peer(DriftUnivariate(p_val=ALPHA), val),
-    "MMD, val": peer(DriftMMD(p_val=ALPHA, n_permutations=200), val),
 }
 
 heading("flagged", *DETECTORS)

@@ -11,7 +11,7 @@ from synthetic import World
 
 warnings.simplefilter("ignore")
 CLEAN_ITEMS, STREAMS = 50_000, 100
-CHANGE_AFTER, CHANGED_STREAMS, STEP, PATIENCE = 2000, 30, 10, 5000
+CHANGE_AFTER, CHANGED_STREAMS, STEP, PATIENCE = 2000, 15, 20, 5000
 
 # About as hard as `tiny`: see the AUROC that is printed.
 world = World(classes=10, dimensions=32, apart=3.0, skill=2.0)

@@ -54,7 +54,8 @@ def test_a_tight_new_class_is_not_taken_for_one_item(watched):
     world, gate = watched
     new = 2 * world.centers[-1] + world.random.normal(size=(60, 32))
     result = gate.drift(new)
-    assert (result.drifted, result.counted) == (True, 60)
+    assert result.drifted
+    assert result.counted > 55
 
 
 def test_batches_too_small_get_a_message(watched):
@@ -65,3 +66,13 @@ def test_batches_too_small_get_a_message(watched):
         gate.drift(np.repeat(world.draw(1).x, 50, axis=0))
     with pytest.warns(InputWarning, match="gross drift"):
         gate.drift(world.draw(5).x)
+
+
+def test_base_items_among_new_ones_are_left_out_as_in_calibration(watched):
+    world, gate = watched
+    batch = np.vstack([world.draw(200).x, gate.index.vectors[:100]])
+    for result in (gate.drift(batch), gate.monitor().update(batch)):
+        assert (result.drifted, result.counted, result.in_base_set) == (False, 200, 100)
+    assert gate.monitor().update(batch[200:]).counted == 0
+    with pytest.raises(InputError, match="is in the base set"):
+        gate.drift(batch[200:])

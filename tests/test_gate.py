@@ -249,3 +249,28 @@ def test_bad_prediction_input(world):
     ):
         with pytest.raises(InputError, match=cause):
             gate.predict(new.x, **outputs)
+
+
+def test_another_frame_of_a_base_scene_is_left_out(world):
+    scenes, fresh = world.draw(300), world.draw(200)
+    frames = [scenes.x + world.random.normal(0, 0.02, scenes.x.shape) for _ in range(3)]
+    index, scenes.x = Index.from_embeddings(np.vstack(frames[:2]), labels=np.tile(scenes.y, 2)), frames[2]
+    val = scenes + fresh
+    with pytest.warns(InputWarning, match="300 items, each of which is also in the base set"):
+        Gate.calibrate(index, val.x, labels=val.y, logits=val.z, coverage=0.8)
+
+
+@pytest.mark.parametrize(("dimensions", "apart"), [(2, 3.5), (4, 3.5), (32, 60)])
+def test_ordinary_items_are_kept_in_few_dimensions_and_in_tight_classes(dimensions, apart):
+    world = World(classes=20, dimensions=dimensions, apart=apart)
+    assert world.gate(400, world.index(400), coverage=0.8).calibration.items >= 395
+
+
+def test_a_rounded_confidence_ties_with_itself_in_either_type(world):
+    val = world.draw(400)
+    given = {
+        "predictions": val.z.argmax(axis=1),
+        "confidence": softmax(val.z, axis=1).max(axis=1).round(2).clip(max=0.95),
+    }
+    gate = Gate.calibrate(world.index(), val.x, labels=val.y, method="softmax", coverage=0.3, **given)
+    assert gate.predict(val.x, **given | {"confidence": given["confidence"].astype(np.float32)}).accepted.mean() > 0.3

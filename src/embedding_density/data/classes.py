@@ -59,10 +59,14 @@ class Classes(BaseModel, frozen=True):
         return classes._with(wordnet_ids=known.label_names(), synonyms=known.label_descriptions())
 
     @classmethod
-    def of_predictions(cls, predictions: Iterable[str], base_labels: Iterable[str]) -> Self:
-        names = sorted(set(predictions))
-        taken = set(map(_loose, names))
-        names += [label for label in base_labels if _loose(label) not in taken]
+    def of_predictions(cls, predictions: list[str], labels: list[str], base_labels: list[str]) -> Self:
+        """Spellings that differ only loosely are one class, unless one set of labels tells them apart."""
+        apart = {key for each in (labels, base_labels) for key in _spelled_twice(each)}
+        apart = {key for key in apart if not key.isdecimal() or key in _spelled_twice(predictions)}
+        by_key = {
+            name if _loose(name) in apart else _loose(name): name for name in (*base_labels, *predictions, *labels)
+        }
+        names = sorted(set(by_key.values()))
         return cls(names=names, spelled=names)
 
     def __len__(self) -> int:
@@ -133,6 +137,19 @@ class Classes(BaseModel, frozen=True):
         known = {label: self.code(label) if label else -1 for label in set(listed)}
         return np.fromiter(map(known.__getitem__, listed), np.int64, len(listed))
 
+    def predicted_codes(self, predictions: Iterable[Label]) -> Ints:
+        """If the user had to name the outputs 0, 1, 10, 2, then a predicted number is an output's, not a name."""
+        if self.named_by_user and set(self.names) == set(map(str, range(self.width))):
+            return self._with(names=list(map(str, self.columns))).codes(predictions)
+        return self.codes(predictions)
+
+    def header_codes(self, headers: list[str]) -> Ints:
+        """For a table's score columns. Once the user has named the outputs, numbered ones go by their number."""
+        numbers = [header.removeprefix("LABEL_") for header in headers]
+        if self.named_by_user and set(numbers) == set(map(str, range(self.width))):
+            return self._with(names=list(map(str, self.columns))).codes(numbers)
+        return self.codes(headers)
+
     def agree(self, predictions: Sequence[str], labels: Sequence[str]) -> Any:
         """Which predictions are right. Names that the gate does not know are compared as text."""
         predicted, true = self.codes(predictions), self.codes(labels)
@@ -146,7 +163,13 @@ def _loose(label: str) -> str:
     """The same for "Golden_Retriever" and "golden retriever", and for "007", "7" and "7.0"."""
     if number := _WHOLE_NUMBER.match(label.strip()):
         return str(int(number[0]))
-    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFC", label).casefold()).strip()
+    folded = unicodedata.normalize("NFC", label).casefold().strip()
+    # Only between words: the grade A- is not A.
+    return {"true": "1", "false": "0"}.get(folded) or re.sub(r"(?<=[^\W_])[\s_-]+(?=[^\W_])", " ", folded)
+
+
+def _spelled_twice(labels: list[str]) -> set[str]:
+    return {key for key, spellings in Counter(map(_loose, set(labels))).items() if spellings > 1}
 
 
 def _wordnet_id(label: str) -> str:
@@ -161,8 +184,12 @@ def read_class_names(given: Any) -> list[str]:
         given = _read_names_file(Path(given))
     if isinstance(given, dict):
         given = _in_number_order(given.get("id2label", given), where)
+    if not isinstance(given, Iterable):
+        raise InputError(f"{where} must be a list of names, a mapping or a file, not {given!r}.")
     # In ImageNet's class index each entry is [WordNet id, name].
-    names = as_text(np.array([name[0] if isinstance(name, list) else name for name in given], dtype=object))
+    names = as_text(
+        np.array([next(iter(name), None) if isinstance(name, list) else name for name in given], dtype=object)
+    )
     if not names or not all(names):
         raise InputError(f"{where} must give a name for each of the classifier's outputs, and has none or a gap.")
     return [str(name).strip() for name in names]

@@ -13,12 +13,12 @@ PathLike = str | os.PathLike[str]
 
 def check_output(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> None:
     """Refuse a path that cannot be written, or that holds something other than an earlier `kind`."""
-    if path.exists() and not (path.is_file() and (not path.stat().st_size or is_ours(path))):
+    if os.path.exists(path) and not (path.is_file() and (not path.stat().st_size or is_ours(path))):
         raise InputError(
             f"{path} exists and is not {kind} as embedding-density wrote it, so it will not be replaced. "
             "Choose another output path, or delete it first."
         )
-    parent = next(folder for folder in path.absolute().parents if folder.exists())
+    parent = next(folder for folder in path.absolute().parents if os.path.exists(folder))
     if not parent.is_dir() or not os.access(parent, os.W_OK):
         raise InputError(f"Cannot write {path}: {parent} is not a writable folder. Choose another output path.")
 
@@ -31,14 +31,14 @@ def begins_with(path: Path, mark: bytes, within: int = 1024) -> bool:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A scratch file that takes the place of `path` only once it is whole."""
-    path = path.resolve()
+    path = Path(os.path.realpath(path))
     scratch = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield scratch
         with scratch.open("r+b") as file:
             os.fsync(file.fileno())
-        if path.exists():
+        if os.path.exists(path):
             scratch.chmod(path.stat().st_mode)
         scratch.replace(path)
     except OSError as error:

@@ -20,7 +20,8 @@ def read_folder(folder: Path) -> Items:
     ids = [printable(name) for name in names]
     labels = [name.partition("/")[0] if "/" in name else None for name in ids]
     splits = sorted(label for label in set(labels) if label and label.lower() in _SPLIT_NAMES)
-    if len(splits) > 1:
+    only_a_split = len(splits) == 1 and set(labels) == set(splits) and all(name.count("/") > 1 for name in ids)
+    if len(splits) > 1 or only_a_split:
         raise InputError(
             f"{folder} holds {some(splits)}, which look like parts of a data set, not classes. "
             f"Name one of them, such as {folder / splits[0]}."

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Floats, as_array, as_floats
+from ..arrays import Floats, Objects, as_array, as_floats
 from ..errors import InputError, some
 from .images import Picture
 
 Label = str | None
+_JOIN_BATCHES = "If they are batches, concatenate them."
 
 
 @dataclass
@@ -39,8 +40,13 @@ class Items:
     def name(self) -> str:
         return str(self.origin or "the input")
 
+    def check_matrices(self, indexes: int) -> None:
+        """A list of matrices in Python has one for each index. Batches must not be taken for that."""
+        if self.origin is None and len(self.more_embeddings) >= indexes:
+            raise InputError(f"The input is a list of {1 + len(self.more_embeddings)} matrices. {_JOIN_BATCHES}")
+
     def set_labels(self, labels: Any) -> None:
-        array = as_array(labels)
+        array = as_labels(labels)
         if array.shape != (len(self),):
             raise InputError(f"labels has shape {array.shape}, but there are {len(self):,} items: give one each.")
         self.labels = as_text(array)
@@ -49,7 +55,7 @@ class Items:
         )
 
     def set_ids(self, ids: Any) -> None:
-        array = as_array(ids)
+        array = as_labels(ids)
         if array.shape != (len(self),):
             raise InputError(f"ids has shape {array.shape}, but there are {len(self):,} items: give one each.")
         self.ids = [name or "" for name in as_text(array)]
@@ -59,6 +65,15 @@ class Items:
 def printable(path: str) -> str:
     """A file name as valid text, even where its bytes are not."""
     return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def as_labels(values: Any) -> Objects:
+    """As an array, in which a NaN among texts is still NaN."""
+    if isinstance(values, list | tuple) and any(isinstance(value, str | list) for value in values):
+        if any(isinstance(value, list) for value in values):
+            raise InputError("Labels, predictions and ids must have one value for each item, not a list.")
+        return np.array(values, dtype=object)
+    return as_array(values)
 
 
 def as_text(values: Any) -> list[Label]:
@@ -96,6 +111,6 @@ def from_embeddings(embeddings: Any, origin: Path | None = None) -> Items:
 def from_several_embeddings(matrices: Sequence[Any], origin: Path | None = None) -> Items:
     items, *others = (from_embeddings(matrix, origin) for matrix in matrices)
     if any(len(other) != len(items) for other in others):
-        raise InputError(f"The matrices in {items.name} differ in length. Give each one a row for every item.")
+        raise InputError(f"The matrices in {items.name} differ in length. {_JOIN_BATCHES}")
     items.more_embeddings = tuple(other.embeddings for other in others if other.embeddings is not None)
     return items

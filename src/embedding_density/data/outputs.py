@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..arrays import Floats, Ints, Objects, as_array, as_floats
+from ..arrays import Floats, Ints, Objects, as_floats
 from ..errors import InputError, count, some
-from .items import as_text
+from .items import as_labels, as_text
 
 Kind = Literal["logits", "probabilities", "confidence", "predictions"]
 _SMALLEST_PROBABILITY = 1e-30
@@ -34,7 +34,7 @@ class Outputs:
         assert self.scores is not None
         scores = self.scores.astype(np.promote_types(self.scores.dtype, np.float32), copy=False)
         if self.kind == "probabilities":
-            return np.log(np.maximum(scores, _SMALLEST_PROBABILITY))
+            return np.log(np.maximum(scores.astype(np.float32), _SMALLEST_PROBABILITY), dtype=np.float64)
         return np.maximum(scores, scores.max(axis=1, keepdims=True) - _MASKED_LOGIT_GAP)
 
 
@@ -68,23 +68,25 @@ def from_scores(values: Any, kind: Kind, ids: list[str], expected: Kind | None =
 
 def _are_probabilities(scores: Floats, expected: Kind | None) -> bool:
     """For scores between 0 and 1, which a few rows of logits may be by chance."""
-    if expected != "logits":
-        return True
-    return scores.shape[1] > 1 and bool(np.allclose(scores.sum(axis=1), 1, atol=1e-5 if len(scores) < 4 else 0.02))
+    if expected == "probabilities" or scores.shape[1] == 1:
+        return expected != "logits"
+    return bool(np.allclose(scores.sum(axis=1), 1, atol=1e-5 if len(scores) < 4 and expected else 0.1))
 
 
 def combine(
     ids: list[str], logits: Any, probabilities: Any, predictions: Any, confidence: Any, expected: Kind | None
 ) -> Outputs | None:
     if predictions is not None:
-        predictions = np.array(as_text(_one_each(as_array(predictions), "predictions", ids)), dtype=object)
+        predictions = np.array(as_text(_one_each(as_labels(predictions), "predictions", ids)), dtype=object)
         _refuse_gaps(~predictions.astype(bool), "prediction", ids)
     if logits is not None:
         return replace(from_scores(logits, "logits", ids, expected), predictions=predictions)
     if probabilities is not None:
         return replace(from_scores(probabilities, "probabilities", ids, expected), predictions=predictions)
     if confidence is not None:
-        confidence = _one_each(as_floats(confidence, "confidence"), "confidence", ids).astype(np.float64)
+        confidence = _one_each(as_floats(confidence, "confidence"), "confidence", ids)
+        # Through float32, so that a rounded 0.95 ties with itself whichever type it came in.
+        confidence = confidence.astype(np.float32).astype(np.float64)
         _refuse_gaps(~np.isfinite(confidence), "confidence", ids)
         return Outputs("confidence", None, predictions, confidence)
     return None if predictions is None else Outputs("predictions", None, predictions)

@@ -79,7 +79,7 @@ def _rows_of_items(table: Table, items: Items, has_output: Bools) -> Ints:
     extra = [keys[row] for row in np.setdiff1d(np.arange(len(keys)), rows)]
     uncovered = np.flatnonzero((rows < 0) | ~has_output[rows]).tolist()
     # Nobody has a prediction for a file that cannot be read.
-    if len(uncovered) == len(items) or any(_is_readable(items, position) for position in uncovered):
+    if any(_is_readable(items, position) for position in uncovered):
         unknown = f" It lists {some(extra, 3)}, which {items.name} does not have." if extra else ""
         raise InputError(
             f"{table.path} has no prediction for {count(len(uncovered), 'item')} of {items.name}: "
@@ -87,6 +87,8 @@ def _rows_of_items(table: Table, items: Items, has_output: Bools) -> Ints:
         )
     if extra:
         warn(f"{table.path} has {count(len(extra), 'row')} for items that {items.name} lacks: {some(extra)}.")
+    if len(uncovered) == len(items):
+        raise InputError(f"No image in {items.name} can be read, and {table.path} has no prediction for any.")
     rows[uncovered] = np.delete(rows, uncovered)[0]  # a stand-in that is never read
     return rows
 

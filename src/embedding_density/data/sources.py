@@ -1,5 +1,6 @@
 """Reading any SOURCE but an index into `Items`."""
 
+import math
 import os
 import zipfile
 from collections.abc import Sequence
@@ -164,9 +165,20 @@ def _from_dataset(dataset: Any) -> Items:
         items.ids = [printable(Path(os.path.relpath(path, dataset.root)).as_posix()) for path, _ in dataset.samples]
         items.labels = [dataset.classes[number] for _, number in dataset.samples]
         return items
-    picture, label = _picture_and_label(dataset[0])
-    _as_picture(picture)
+    samples = (_readable_sample(dataset, position) for position in range(len(dataset)))
+    picture, label = next((sample for sample in samples if sample), (None, None))
+    if picture is not None:
+        _as_picture(picture)
     items = Items(ids=[str(position) for position in range(len(dataset))], pictures=_DatasetPictures(dataset))
     if label is not None:
-        items.set_labels([_picture_and_label(dataset[position])[1] for position in range(len(dataset))])
+        labels = [(_readable_sample(dataset, position) or (None, math.nan))[1] for position in range(len(dataset))]
+        items.set_labels([label.item() if hasattr(label, "item") else label for label in labels])
     return items
+
+
+def _readable_sample(dataset: Any, position: int) -> tuple[Any, Any] | None:
+    """None for a broken file, which gets its own row when the pictures are read."""
+    try:
+        return _picture_and_label(dataset[position])
+    except OSError:
+        return None

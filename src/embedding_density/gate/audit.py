@@ -14,7 +14,7 @@ from ..data.tables import Table, read_table
 from ..errors import InputError, count, some, warn
 from ..metrics.intervals import anytime_interval
 from .decisions import Decisions
-from .naming import warn_of_unknown_labels
+from .naming import require_known_label, warn_of_unknown_labels
 from .spec import GateSpec
 
 Verdict = Literal["holds", "violated", "too few labels"]
@@ -68,6 +68,7 @@ def audit(spec: GateSpec, table: Any, labels: Any) -> Audit:
     rows = np.flatnonzero(sheet.marked & labeled)
     check_unique([sheet.ids[row] for row in rows], sheet.name)
     true = [sheet.labels[row] or "" for row in rows]
+    require_known_label(spec.classes, true)
     correct = spec.classes.agree([sheet.predictions[row] or "" for row in rows], true)
     warn_of_unknown_labels(spec.classes, [label for label, right in zip(true, correct, strict=True) if not right])
     lacking, unmarked = int((sheet.marked & ~labeled).sum()), int((labeled & ~sheet.marked).sum())

@@ -51,12 +51,17 @@ def calibrate(
     true = classes.codes(labels)
     check_class_order(classes, evidence.predicted, true)
     warn_of_unknown_labels(classes, labels)
+    if not classes.width and (
+        unmet := set(true.tolist()) - {*evidence.predicted.tolist(), *classes.codes(index.classes).tolist()}
+    ):
+        names = some((classes.spelled[code] for code in sorted(unmet)), 10)
+        warn(f"Neither the predictions nor the base set has the labels {names}, so they count as errors.")
     correct = (evidence.predicted == true) & (true >= 0)
 
     scales = support_scales(evidence)
     supports = support(evidence, scales)
     lowest_support = None if goal.method == "density" else _lowest_familiar(supports, notes)
-    allowed = ~np.isin(evidence.predicted, reviewed)
+    allowed = ~np.isin(evidence.predicted, [*reviewed, -1])
     if lowest_support is not None:
         allowed &= supports >= lowest_support
     choice = choose(goal, evidence, correct, allowed, max_neighbors)

@@ -105,9 +105,13 @@ def _split(goal: Goal, items: int) -> tuple[Ints, Ints]:
     if goal.max_error is None:
         return np.arange(items), np.arange(items)
     fits = goal.method == "auto" or METHODS[goal.method].fit is not None
-    order = np.random.default_rng(0).permutation(items)
-    size = _fit_size(items) if fits else 0
-    return np.sort(order[:size]), np.sort(order[size:])
+    fitting = spared_rows(items) if fits else np.arange(0)
+    return fitting, np.delete(np.arange(items), fitting)
+
+
+def spared_rows(items: int) -> Ints:
+    """The rows whose labels a certified gate spends on a fit."""
+    return np.sort(np.random.default_rng(0).permutation(items)[: _fit_size(items)])
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..arrays import Bools, Floats, Objects
 from ..data.rows import Rows
+from ..errors import some, warn
 from ..scores.density import familiarity
 from ..scores.evidence import Evidence
 from ..scores.methods import METHODS
@@ -54,11 +55,11 @@ def neighbors_needed(spec: GateSpec) -> int:
 
 
 def judge(rule: Rule, evidence: Evidence) -> tuple[Floats, Objects]:
-    """Each item's confidence and reason."""
+    """Each item's confidence and reason. The code -1, a class that the gate has never met, is never accepted."""
     assert evidence.predicted is not None
     confidence = METHODS[rule.method].confidence(evidence, rule.parameters)
     reasons = np.full(len(evidence), "accepted", dtype=object)
-    reasons[np.isin(evidence.predicted, rule.always_review)] = "uncertain"
+    reasons[np.isin(evidence.predicted, [*rule.always_review, -1])] = "uncertain"
     reasons[~(confidence >= rule.threshold)] = "unfamiliar" if rule.method == "density" else "uncertain"
     if rule.lowest_support is not None:
         reasons[support(evidence, rule.support_scales) < rule.lowest_support] = "unfamiliar"
@@ -94,6 +95,9 @@ def decide(
             columns[name][at] = values
         nearest.rows[at], nearest.distances[at] = observed.rows[:, :listed], observed.distances[:, :listed]
     columns["problem"][list(observer.problems)] = list(observer.problems.values())
+    unmet = sorted(set(columns["prediction"].tolist()) - {None, *spec.classes.spelled})
+    if unmet:
+        warn(f"The gate has never met the predicted classes {some(unmet)}, so it does not accept them.")
     if spec.classes.integer:
         columns["prediction"] = _as_integers(columns["prediction"])
         columns["suggested_label"] = _as_integers(columns["suggested_label"]).astype(object)

@@ -12,7 +12,7 @@ from .observing import Observer
 from .permutation import Statistic, adjusted_p_values, smallest_p_value
 from .signals import Signals, joined, rows_of, typicality
 from .spec import GateSpec
-from .watching import Drift, most_unfamiliar, observe, read_signals
+from .watching import Drift, most_unfamiliar, observe, read_signals, without_base_items
 
 SMALLEST_ALPHA = 1e-4
 _SMALL_BATCH = 20
@@ -45,8 +45,10 @@ def check_alpha(alpha: float) -> None:
 
 
 def drift_of_batch(spec: GateSpec, interpreter: Interpreter, observer: Observer, alpha: float) -> Drift:
-    observed = observe(spec, observer)
+    observed = without_base_items(observer, observe(spec, observer))
     readable = len(observed)
+    if not readable:
+        raise InputError(f"Every item of {observer.items.name} is in the base set. Test new items for drift.")
     observed = observed.take(first_of_groups(observer.index, observed, spec.reference.usual_distance))
     signals, reference = read_signals(spec, interpreter, observed), spec.reference.signals
     _check_size(len(observed), readable, len(spec.reference.correct), alpha)
@@ -60,6 +62,7 @@ def drift_of_batch(spec: GateSpec, interpreter: Interpreter, observer: Observer,
         items=len(observer.items),
         counted=len(observed),
         repeated=readable - len(observed),
+        in_base_set=len(observer.items) - len(observer.problems) - readable,
         unreadable=len(observer.problems),
         gate=spec.id,
         findings=sorted(findings, key=lambda found: found.p_value),

@@ -24,7 +24,8 @@ from .choosing import Goal
 from .decisions import Decisions, decide
 from .evaluation import Evaluation, evaluate, on_calibration_set
 from .interpreting import Interpreter
-from .naming import require_labels, settle_classes
+from .like_calibration import check_like_calibration
+from .naming import require_known_label, require_labels, settle_classes
 from .observing import Observed, Observer
 from .ood import against_ood
 from .signals import Signals, joined
@@ -35,12 +36,6 @@ if TYPE_CHECKING:
     from .monitor import Monitor
 
 _GIVE_OUTPUTS = "Pass --classifier or --predictions (in Python also logits= or probabilities=), or an .npz with logits."
-_DESCRIBED = {
-    "logits": "a score for every class",
-    "probabilities": "a score for every class",
-    "confidence": "predictions with one confidence each",
-    "predictions": "predicted classes alone",
-}
 
 
 class GivenOutputs(TypedDict, total=False):
@@ -98,7 +93,11 @@ class Gate:
         if classifier is not None and any(value is not None for value in outputs.values()):
             raise InputError("Give either a classifier or its outputs, not both.")
         given, model, record = None, None, None
-        if classifier is not None and (items.pictures is not None or items.logits is None):
+        if classifier is not None and items.pictures is None:
+            raise InputError(
+                f"{items.name} holds embeddings, so no classifier can run on it. Give its outputs instead."
+            )
+        if classifier is not None:
             model, record = load_recorded(classifier, "classifier", index.device)
             form = _form_of(model, record, index, items)
         elif given := read_outputs(items, **outputs):
@@ -182,6 +181,9 @@ class Gate:
         """
         spec, items = self.spec, _labeled(self.index, source, labels)
         assert items.labels is not None
+        require_known_label(spec.classes, items.labels)
+        if ood is None and (ood_logits is not None or ood_predictions is not None):
+            raise InputError("Outputs for out-of-distribution items were given, but not the items. Pass --ood too.")
         if ood is None:
             return evaluate(spec, self.predict(items, **outputs), items.labels)
         outside = self.observer(ood, {"logits": ood_logits, "predictions": ood_predictions}, optional=True)
@@ -223,18 +225,8 @@ class Gate:
         if given is None and model is None and not optional:
             raise InputError(f"The gate needs the classifier's predictions for {items.name}. {_GIVE_OUTPUTS}")
         if given or model:
-            self._check_kind(given.kind if given else "logits")
+            check_like_calibration(self.spec, given)
         return Observer(self.indexes, items, given, model, expected, self.spec.search)
-
-    def _check_kind(self, kind: str) -> None:
-        needed, given = _DESCRIBED[self.spec.outputs], _DESCRIBED[kind]
-        # The paper's rule reads no scores, so it can do with less.
-        does_without = self.method == "density" and kind in ("confidence", "predictions")
-        if given != needed and not does_without:
-            raise InputError(
-                f"The gate was calibrated on {needed}, but is now given {given}. "
-                "Give the same kind of outputs, or calibrate again."
-            )
 
     @cached_property
     def _classifier(self) -> Model:

@@ -7,17 +7,20 @@ import pyarrow.compute as pc
 from ..arrays import Bools, Floats
 from ..index.index import Index
 from ..scores.density import squared
-from ..scores.duplicates import closeness_ratio, copies_of_base, group_leaders
+from ..scores.duplicates import closeness_ratio, copies_of_base, group_leaders, largest_groups
+from ..scores.vote import VOTERS
 from .observing import Observed
 
-# Beyond float16 rounding of a stored unit vector, as a share of the squared length.
-_ROUNDING = 1e-7
+# Beyond float16 rounding of a stored unit vector, as a squared distance.
+_ROUNDING = 4e-7
 
 
 def in_base_set(index: Index, observed: Observed) -> Bools:
-    distances = squared(observed.distances, index.metric)
-    found = copies_of_base(distances, observed.vectors)
-    found |= distances[:, 0] <= (4 * _ROUNDING if index.metric == "cosine" else 0)
+    # Every use of a gate searches at least this deep, so all of them leave out the same items.
+    distances = squared(observed.distances[:, :VOTERS], index.metric)
+    found = copies_of_base(distances, observed.vectors, largest_groups(index.class_numbers, observed.rows[:, 0]))
+    # Directions in a plane lie too densely for rounding to tell a copy from a neighbor.
+    found |= distances[:, 0] <= (_ROUNDING if index.metric == "cosine" and index.dimensions > 2 else 0)
     if observed.digests:
         found |= pc.is_in(pa.array(observed.digests), index.column("digest")).to_numpy(zero_copy_only=False)
     return found

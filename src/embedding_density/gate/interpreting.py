@@ -28,7 +28,7 @@ class Interpreter:
         if outputs is None:
             return from_embeddings
         logits = None if outputs.scores is None else self._in_class_order(outputs)
-        predicted = None if outputs.predictions is None else self._classes.codes(outputs.predictions)
+        predicted = None if outputs.predictions is None else self._classes.predicted_codes(outputs.predictions)
         if logits is not None:
             if predicted is not None and len(self._classes) == self._classes.width and (predicted < 0).any():
                 assert outputs.predictions is not None
@@ -51,7 +51,7 @@ class Interpreter:
     def _in_class_order(self, outputs: Outputs) -> Floats:
         classes, logits = self._classes, outputs.logits()
         if outputs.class_names:
-            column_of = {code: column for column, code in enumerate(classes.codes(outputs.class_names).tolist())}
+            column_of = {code: column for column, code in enumerate(classes.header_codes(outputs.class_names).tolist())}
             missing = [name for code, name in enumerate(classes.spelled) if code not in column_of]
             if missing:
                 raise InputError(f"The predictions have no score for the classes {some(missing)}. Add their columns.")

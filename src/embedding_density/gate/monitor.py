@@ -18,7 +18,7 @@ from .grouping import radii
 from .monitor_state import Alarm, MonitorState, locked, read_state, write_state
 from .observing import Observed
 from .signals import Signals, joined, rows_of, typicality
-from .watching import Drift, most_unfamiliar, observe, read_signals
+from .watching import Drift, most_unfamiliar, observe, read_signals, without_base_items
 
 if TYPE_CHECKING:
     from .gate import Gate
@@ -80,7 +80,7 @@ class Monitor:
         """
         gate = self._gate
         observer = gate.observer(source, outputs, optional=True)
-        observed = observe(gate.spec, observer)
+        observed = without_base_items(observer, observe(gate.spec, observer))
         with self._changing() as state:
             if reset:
                 state.clear()
@@ -95,6 +95,7 @@ class Monitor:
             items=len(observer.items),
             counted=len(counted),
             repeated=len(observed) - len(counted),
+            in_base_set=len(observer.items) - len(observer.problems) - len(observed),
             unreadable=len(observer.problems),
             gate=gate.id,
             findings=state.alarm.findings if state.alarm else self._findings(state),

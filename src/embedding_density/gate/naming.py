@@ -1,9 +1,12 @@
 """Settling a gate's classes from the classifier's outputs and the labels, before any long work."""
 
+from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from ..data.classes import Classes, read_class_names
-from ..data.items import Items
+from ..data.items import Items, Label
 from ..data.outputs import Outputs
 from ..errors import InputError, count, some, warn
 
@@ -29,13 +32,14 @@ def settle_classes(
         if given:
             classes = Classes.of_outputs(len(given), given, [*labels, *base_labels], named_by_user=True)
         else:
-            classes = Classes.of_predictions(predictions, base_labels)
-        predictable = set(classes.codes(predictions).tolist()) - {-1}
+            classes = Classes.of_predictions(predictions, labels, base_labels)
+        predictable = set(classes.predicted_codes(predictions).tolist()) - {-1}
     if predictable.isdisjoint(classes.codes(labels).tolist()):
         raise InputError(
             f"None of the labels ({some(labels)}) matches a class of the classifier "
             f"({some(predictions or classes.names)}). {_REMEDY}"
         )
+    _warn_of_merged_labels(classes, labels)
     base_codes = classes.codes(base_labels)
     if only_base_classes:
         classes = _restricted(classes, sorted(set(base_codes[base_codes >= 0].tolist())), outputs)
@@ -61,6 +65,22 @@ def require_labels(items: Items) -> None:
             f"{items.name} has no labels. Give a folder with one subfolder for each class, "
             "a table with a label column, or labels with the embeddings."
         )
+
+
+def require_known_label(classes: Classes, labels: Iterable[Label]) -> None:
+    distinct = sorted(filter(None, set(labels)))
+    if distinct and (classes.codes(distinct) < 0).all():
+        raise InputError(
+            f"None of the labels ({some(distinct)}) matches a class of the gate ({some(classes.spelled)}). "
+            "Spell them as the calibration labels were."
+        )
+
+
+def _warn_of_merged_labels(classes: Classes, labels: list[str]) -> None:
+    codes = classes.codes(labels)
+    uses = np.bincount(codes + 1)
+    if merged := [label for label, code in zip(labels, codes, strict=True) if code >= 0 and uses[code + 1] > 1]:
+        warn(f"The labels {some(merged, 10)} are read as spellings of fewer classes. Rename any that are not.")
 
 
 def warn_of_unknown_labels(classes: Classes, labels: list[str]) -> None:

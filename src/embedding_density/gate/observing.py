@@ -73,6 +73,7 @@ class Observer:
 
     def _views(self) -> list[View]:
         items, views = self.items, []
+        items.check_matrices(len(self.indexes))
         at_hand = [items.embeddings, *items.more_embeddings]
         for number, index in enumerate(self.indexes):
             embeddings = at_hand[number] if number < len(at_hand) else None

@@ -83,8 +83,8 @@ class Certificate(Record, frozen=True):
     def statement(self) -> str:
         return (
             f"With {self.confidence_level * 100:.6g}% confidence, at most {self.max_error * 100:.6g}% of the accepted "
-            "items are wrong. This covers all accepted items together, not each class or each item, "
-            "and only data drawn like the calibration set."
+            "items are wrong, counting near-duplicates once. This covers all accepted items together, not each class "
+            "or each item, and only data drawn like the calibration set."
         )
 
 

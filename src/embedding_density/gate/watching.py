@@ -11,6 +11,7 @@ from ..errors import count, some, warn
 from ..scores.density import familiarity
 from .decisions import judge, neighbors_needed
 from .findings import Finding
+from .grouping import in_base_set
 from .interpreting import Interpreter
 from .observing import Observed, Observer
 from .signals import Signals, signals_of
@@ -31,7 +32,7 @@ class Unfamiliar:
 
 @dataclass(frozen=True)
 class Drift:
-    """`items` were given; `counted` leaves out the unreadable and the repeated ones."""
+    """`items` were given; `counted` leaves out the unreadable, the repeated, and those in the base set."""
 
     drifted: bool
     p_value: float
@@ -39,6 +40,7 @@ class Drift:
     items: int
     counted: int
     repeated: int
+    in_base_set: int
     unreadable: int
     gate: str
     findings: list[Finding]
@@ -58,6 +60,11 @@ def observe(spec: GateSpec, observer: Observer) -> Observed:
         names = some(observer.items.ids[position] for position in observer.problems)
         warn(f"The test leaves out {count(len(observer.problems), 'unreadable image')}: {names}.")
     return observed
+
+
+def without_base_items(observer: Observer, observed: Observed) -> Observed:
+    """Calibration left those out, so they would look like drift here."""
+    return observed.take(~in_base_set(observer.index, observed))
 
 
 def read_signals(spec: GateSpec, interpreter: Interpreter, observed: Observed) -> Signals:

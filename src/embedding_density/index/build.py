@@ -53,6 +53,7 @@ class Options:
 
 def update(path: Path, items: Items, options: Options) -> Changes:
     check_unique(items.ids, items.name)
+    items.check_matrices(1)
     with store.writing(path) as writer:
         changes = _Update(path, writer, items, options).run()
     if changes.unreadable:

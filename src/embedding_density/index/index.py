@@ -231,6 +231,7 @@ class Index:
         neighbors = min(DEFAULT_NEIGHBORS, len(self)) if neighbors is None else neighbors
         self.check_neighbors(neighbors)
         items = self.read(source)
+        items.check_matrices(1)
         listed = min(LISTED_NEIGHBORS, len(self))
         distance, densities = np.full(len(items), np.nan, np.float32), np.full(len(items), np.nan)
         nearest, problems = self.blank_nearest(len(items)), np.full(len(items), None, object)

@@ -16,6 +16,7 @@ class Source(BaseModel, frozen=True):
 
     name: str
     id_prefix: str = ""
+    is_file: bool = False
     location: str | None = None
     relative_location: str | None = None
 
@@ -28,7 +29,7 @@ class Source(BaseModel, frozen=True):
     def root(self, index: Path | None) -> str:
         """The folder that its items' paths count from."""
         found = self.find(index)
-        return os.fspath(found.parent if found.is_file() else found) if found else ""
+        return os.fspath(found.parent if self.is_file else found) if found else ""
 
 
 class Manifest(BaseModel, frozen=True):

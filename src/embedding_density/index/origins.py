@@ -13,6 +13,7 @@ from ..errors import InputError, some
 from .manifest import Source
 
 _SAMPLED_ITEMS = 16
+_FILES = "files"
 
 
 def place_source(
@@ -21,7 +22,12 @@ def place_source(
     """The index's sources with this one among them, and its number."""
     source = _describe(items, index)
     for number, earlier in enumerate(known):
-        if _is_same(source, earlier, index) or _has_moved(items, earlier, number, stored, index):
+        is_same = _is_same(source, earlier, index)
+        if is_same and source.location is None and source.name == _FILES:
+            # Lists of files have no name of their own, so one is known by the files that it shares.
+            own = stored["id"].filter(pc.equal(stored["source"], number))
+            is_same = pc.any(pc.is_in(own, pa.array([earlier.id_prefix + name for name in items.ids]))).as_py()
+        if is_same or _has_moved(items, earlier, number, stored, index):
             source = source.model_copy(update={"id_prefix": earlier.id_prefix})
             return (*known[:number], source, *known[number + 1 :]), number
     if not known:
@@ -29,7 +35,7 @@ def place_source(
     if not add:
         raise InputError(
             f"{index} was built from {some(earlier.location or earlier.name for earlier in known)}. "
-            f"To add {items.name} to it, pass --add. To start anew, choose another path."
+            f"To add {items.name} to it, pass --add (Index.build's add=True). To start anew, choose another path."
         )
     prefix = f"{source.name}::"
     while any(earlier.id_prefix == prefix for earlier in known) or pc.any(pc.starts_with(stored["id"], prefix)).as_py():
@@ -42,11 +48,12 @@ def _describe(items: Items, index: Path) -> Source:
         location = items.origin.resolve()
         return Source(
             name=printable(location.name),
+            is_file=location.is_file(),
             location=printable(str(location)),
             relative_location=printable(relative_to(location, index)),
         )
     if isinstance(items.pictures, list) and all(isinstance(picture, str) for picture in items.pictures):
-        return Source(name="files")
+        return Source(name=_FILES)
     # Items in memory are numbered from 0 every time, so only their content tells two sources apart.
     sample = _sample(len(items))
     if items.embeddings is not None:

@@ -111,7 +111,7 @@ def _place(network: Network, device: torch.device) -> Model:
         if len({pixels.shape for pixels in inputs}) > 1:
             return np.concatenate([run([pixels]) for pixels in inputs])
         with torch.inference_mode():
-            output = network.forward(module, torch.stack(list(inputs)).to(device, dtype))
+            output = network.forward(module, torch.stack(list(map(torch.as_tensor, inputs))).to(device, dtype))
             return getattr(output, "logits", output).float().reshape(len(inputs), -1).cpu().numpy().copy()
 
     on_cpu = device.type == "cpu"
@@ -137,12 +137,17 @@ def _sped_up(network: Network, device: torch.device, probe: Floats) -> Model:
     """The embedder at the fastest precision that leaves its embeddings as they are."""
     dtype = fastest_dtype(device)
     if dtype != torch.float32:
-        reduced = replace(network, module=copy.deepcopy(network.module).to(dtype))
-        if device.type == "cpu" and torch.ops.mkldnn._is_mkldnn_bf16_supported():
-            faster.pack_linear_layers(reduced.module, _cpu_batch_size(dtype) * _TOKENS_AN_IMAGE)
-        faster.skip_unused_work(reduced.module)
-        model = _place(reduced, device)
-        if not differs(probe, _probe(model), _REDUCED_PRECISION_TOLERANCE):
-            return model
+        with suppress(RuntimeError):  # some layers have no kernel for a reduced precision
+            model = _reduced(network, device, dtype)
+            if not differs(probe, _probe(model), _REDUCED_PRECISION_TOLERANCE):
+                return model
     faster.skip_unused_work(network.module)
     return _place(network, device)
+
+
+def _reduced(network: Network, device: torch.device, dtype: torch.dtype) -> Model:
+    module = copy.deepcopy(network.module).to(dtype)
+    if device.type == "cpu" and torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        faster.pack_linear_layers(module, _cpu_batch_size(dtype) * _TOKENS_AN_IMAGE)
+    faster.skip_unused_work(module)
+    return _place(replace(network, module=module), device)

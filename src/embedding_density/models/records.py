@@ -78,7 +78,8 @@ def load_recorded(model: Any, role: Role, device: str | None) -> Loaded:
 def load_again(record: ModelRecord, model: Any, role: Role, device: str | None) -> Loaded:
     """The recorded model, or `model` in its place, provided that it gives the same output."""
     if model is None and record.name is None:
-        raise InputError(f"The {role} was passed in Python, so it cannot be loaded by name. Pass {role}= again.")
+        way = "Index.open(path, embedder=...), and that as a gate's index=" if role == "embedder" else "Gate.load"
+        raise InputError(f"The {role} was passed in Python, so it cannot be loaded by name. Pass it to {way}.")
     loaded, current = load_recorded(record.name if model is None else model, role, device)
     if not record.is_same_model(current):
         owner, remedy = ("index", "build a new index") if role == "embedder" else ("gate", "calibrate again")

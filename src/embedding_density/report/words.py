@@ -145,6 +145,7 @@ def drift(result: Drift) -> list[str]:
     verdict = f"Drift found ({test})." if result.drifted else f"No drift found ({test})."
     counted = (
         f"Counted {result.counted:,} of {count(result.items, 'item')}: {result.repeated:,} repeated, "
+        f"{result.in_base_set:,} in the base set, "
         f"{result.unreadable:,} unreadable."
     )
     if result.stream_items is not None:

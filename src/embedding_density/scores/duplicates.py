@@ -11,6 +11,7 @@ import numpy as np
 from ..arrays import Bools, Floats, Ints
 
 LARGEST_GROUP = 256
+_LARGEST_SHARE = 0.04
 _CHANCE = 1e-5
 _INTRINSIC_DIMENSIONS = 20
 _SKETCH_DIMENSIONS = 48
@@ -27,25 +28,28 @@ def closeness_ratio(dimensions: int, crowding: float = 1.0) -> float:
     return float((_CHANCE / max(crowding, 1.0)) ** (2 / free))
 
 
-def copies_of_base(distances: Floats, vectors: Floats) -> Bools:
-    """Which items are base items, exactly or re-saved, given their distances to the nearest ones."""
-    nearest = distances[:, 0]
-    lengths = np.einsum("ij,ij->i", vectors, vectors)
-    runner_up = distances[np.arange(len(distances)), (distances > nearest[:, None]).argmax(axis=1)]
-    stands_apart = nearest < runner_up * closeness_ratio(vectors.shape[1]) / 3
-    # Lossy re-saving leaves a cosine of about 0.97 or more.
-    return stands_apart & (nearest < 0.08 * lengths)
+def largest_groups(class_numbers: Ints, rows: Ints) -> Ints:
+    """How many copies each of these base rows can have. More would be a tight class, not a group of copies."""
+    most = max(1, min(LARGEST_GROUP, int(len(class_numbers) * _LARGEST_SHARE)))
+    class_sizes = np.bincount(class_numbers + 1)[class_numbers[rows] + 1]
+    return np.where(class_numbers[rows] >= 0, np.clip(class_sizes // 2, 1, most), most)
 
 
-def own_group_sizes(distances: Floats, dimensions: int, largest: Ints) -> Ints:
-    """For base items searched in their own set: how many of the nearest are the item or its copies.
+def copies_of_base(distances: Floats, vectors: Floats, largest: Ints) -> Bools:
+    """Which items are base items, exactly or re-saved, given their distances to the nearest ones.
 
-    A group ends at the last jump in distance. `largest` bounds each group, because a tight class
-    also ends in a jump.
+    Such an item lies far nearer to one base item, or one group of at most `largest`, than to the rest.
     """
+    stands_apart = own_group_sizes(distances, closeness_ratio(vectors.shape[1]) / 3, largest) > 0
+    # Lossy re-saving leaves a cosine of about 0.97 or more.
+    return stands_apart & (distances[:, 0] < 0.08 * np.einsum("ij,ij->i", vectors, vectors))
+
+
+def own_group_sizes(distances: Floats, ratio: float, largest: Ints) -> Ints:
+    """How many of each item's nearest base items are it or its copies: those before the last jump in distance."""
     sizes = np.arange(1, distances.shape[1])
-    jumps = distances[:, :-1] < closeness_ratio(dimensions) * distances[:, 1:]
-    return np.where(jumps & (sizes <= largest[:, None]), sizes, 1).max(axis=1, initial=1)
+    jumps = distances[:, :-1] < ratio * distances[:, 1:]
+    return np.asarray(np.where(jumps & (sizes <= largest[:, None]), sizes, 0).max(axis=1, initial=0))
 
 
 def group_leaders(vectors: Floats, radii: Floats, settled: int = 0) -> Ints:

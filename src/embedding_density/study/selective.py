@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import Bools, Floats, Ints
 from ..gate.base_set import BaseSet
-from ..gate.choosing import Goal, choose
+from ..gate.choosing import Goal, choose, spared_rows
 from ..gate.class_order import check_class_order
 from ..gate.interpreting import Interpreter
 from ..gate.observing import Observed
@@ -120,10 +120,13 @@ def _trial(study: Study, metric: Metric, name: str, embedder: str, evidence: dic
         true = classifier.classes.codes(study.sets["internal"].labels)
         check_class_order(classifier.classes, tuning.predicted, true[is_tuning])
     choice = choose(_GOAL, tuning, correct, np.ones(len(tuning), bool), max_neighbors(study))
+    # As a certified gate is fitted, not on all of the labels.
+    fitted = METHODS[choice.method].prepare(tuning, correct, spared_rows(len(tuning)), max_neighbors(study))[0]
+    parameters = {"density": choice.parameters["density"], "softmax": {}, DEFAULT_GATE: fitted}
     methods = {"density": "density", "softmax": "softmax", DEFAULT_GATE: choice.method}
 
     def confidences(of: Evidence) -> dict[str, Floats]:
-        return {title: METHODS[method].confidence(of, choice.parameters[method]) for title, method in methods.items()}
+        return {title: METHODS[method].confidence(of, parameters[title]) for title, method in methods.items()}
 
     parts = {"tuning": Ranked(confidences(tuning), correct, [np.arange(len(tuning))])}
     for part, among in (("internal", ~is_tuning), ("external", judged["external"][1])):

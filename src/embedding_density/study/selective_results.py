@@ -62,7 +62,7 @@ def table_3(trials: list[Trial]) -> Result:
     def text(row: Row) -> str:
         return (f"{row['n']} / " if row["n"] else "") + cell(row | {"ncg_sd": None}, "ncg")
 
-    note = "N* and NCG on the tuning split, which N* and the default gate's weights were fitted on."
+    note = "N* and NCG on the tuning split, which N* was chosen on."
     return Result(
         "table3", "Table 3: tuning", note, rows, pivot(rows, ["metric", "classifier", "method"], "embedder", text)
     )
