@@ -206,6 +206,6 @@ def test_the_demo(cli):
         unknown: [row["accepted"] == "true" for row in rows if (row["id"] >= "7") == unknown]
         for unknown in (False, True)
     }
-    assert np.mean(accepted[False]) > 0.7
+    assert np.mean(accepted[False]) > 0.55
     assert np.mean(accepted[True]) < 0.5
     assert "Farthest from the base set" in Path("demo/report.html").read_text()

@@ -53,9 +53,9 @@ def _write_images(folder: Path) -> tuple[list[Image.Image], list[int]]:
 
 
 def _train_classifier(images: list[Image.Image], labels: list[int], folder: Path) -> None:
-    """It sees only 3 x 3 pixels, so that it makes enough mistakes for the gate to catch."""
+    """It sees only six pixels, so that it makes enough mistakes for the gate to catch."""
     torch.manual_seed(0)
-    processor = transformers.ViTImageProcessor(size={"height": 3, "width": 3})
+    processor = transformers.ViTImageProcessor(size={"height": 3, "width": 2})
     names = {digit: str(digit) for digit in range(_KNOWN_DIGITS)}
     config = transformers.ResNetConfig(
         embedding_size=32, hidden_sizes=[32], depths=[1], layer_type="basic", id2label=names

@@ -1,5 +1,6 @@
 """What reaches the terminal: results on stdout, progress and warnings on stderr."""
 
+import io
 import json
 import math
 import re
@@ -44,6 +45,8 @@ def _with_nulls(value: Any) -> Any:
 
 @contextmanager
 def listening() -> Iterator[None]:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a class name must not crash an ASCII terminal
     with warnings.catch_warnings(), progress.listen(_show_progress):
         warnings.simplefilter("always", InputWarning)
         warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}", sys.stderr)

@@ -163,7 +163,7 @@ def _loose(label: str) -> str:
     """The same for "Golden_Retriever" and "golden retriever", and for "007", "7" and "7.0"."""
     if number := _WHOLE_NUMBER.match(label.strip()):
         return str(int(number[0]))
-    folded = unicodedata.normalize("NFC", label).casefold().strip()
+    folded = unicodedata.normalize("NFKC", label).casefold().strip()
     # Only between words: the grade A- is not A.
     return {"true": "1", "false": "0"}.get(folded) or re.sub(r"(?<=[^\W_])[\s_-]+(?=[^\W_])", " ", folded)
 

@@ -89,7 +89,7 @@ def read_table(path: Path, *, key: tuple[str, ...]) -> Table:
     try:
         if suffix == ".parquet":
             _check_file(path)
-            loaded = parquet.read_table(path)
+            loaded = parquet.ParquetFile(path).read()
         else:
             text = read_text(path)
             loaded = _parse_json_lines(text, path) if suffix == ".jsonl" else _parse_delimited(text, path, key)
@@ -151,8 +151,9 @@ def _parse_delimited(text: str, path: Path, key: tuple[str, ...]) -> pa.Table:
         if f'{delimiter} "' in body:
             raise pa.ArrowInvalid("Arrow would keep the quotes that follow a space")
         table = arrow_csv.read_csv(
-            io.BytesIO(body.encode()),
-            arrow_csv.ReadOptions(column_names=numbered, block_size=1 << 24),
+            pa.BufferReader(body.encode()),
+            # Arrow's threads can still hold a Python buffer when the program exits, and then abort it.
+            arrow_csv.ReadOptions(column_names=numbered, block_size=1 << 24, use_threads=False),
             arrow_csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(numbered, pa.string())),
         )
