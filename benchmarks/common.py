@@ -1,7 +1,10 @@
 """What every benchmark prints and times with."""
 
 import platform
+import subprocess
+import sys
 import time
+from pathlib import Path
 
 
 def machine():
@@ -17,6 +20,10 @@ def timed(function, *arguments, **options):
     started = time.perf_counter()
     result = function(*arguments, **options)
     return time.perf_counter() - started, result
+
+
+def run(*arguments):
+    return subprocess.check_output([Path(sys.executable).with_name("embedding-density"), *map(str, arguments)])
 
 
 def heading(*columns):

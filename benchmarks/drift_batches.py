@@ -1,5 +1,9 @@
-"""Batches of 200 from `tiny`, at alpha 0.01, beside dataeval's detectors on the same embeddings."""
+"""Batches of 200 from `tiny`, at alpha 0.01, beside dataeval's detectors on the same embeddings.
 
+Usage: drift_batches.py [WORD], to run only the kinds of batch with that word in their name.
+"""
+
+import sys
 import warnings
 
 import numpy as np
@@ -73,6 +77,8 @@ DETECTORS = {
 heading("flagged", *DETECTORS)
 seconds = {name: [] for name in DETECTORS}
 for title, draw in BATCHES.items():
+    if not all(word in title for word in sys.argv[1:]):
+        continue
     shares = []
     for name, detect in DETECTORS.items():
         random = np.random.default_rng(0)

@@ -76,3 +76,12 @@ def test_base_items_among_new_ones_are_left_out_as_in_calibration(watched):
     assert gate.monitor().update(batch[200:]).counted == 0
     with pytest.raises(InputError, match="is in the base set"):
         gate.drift(batch[200:])
+
+
+def test_in_a_batch_of_bursts_stray_frames_count_once_too(watched):
+    world, gate = watched
+    frames = np.repeat(world.draw(20).x, 10, axis=0)
+    frames += world.random.normal(size=frames.shape) * np.tile([0.05] * 8 + [0.6] * 2, 20)[:, None]
+    monitor = gate.monitor()
+    assert sum(monitor.update(frame[None]).counted for frame in frames) <= 22
+    assert gate.drift(frames).counted <= 22

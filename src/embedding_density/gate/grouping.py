@@ -13,6 +13,7 @@ from .observing import Observed
 
 # Beyond float16 rounding of a stored unit vector, as a squared distance.
 _ROUNDING = 4e-7
+_BURSTY_SHARE, _WIDENING, _RECENT_ITEMS = 0.2, 2.5, 100
 
 
 def in_base_set(index: Index, observed: Observed) -> Bools:
@@ -37,5 +38,19 @@ def radii(index: Index, observed: Observed, usual_distance: float, compared: int
 
 
 def first_of_groups(index: Index, observed: Observed, usual_distance: float) -> Bools:
-    leaders = group_leaders(observed.vectors, radii(index, observed, usual_distance, len(observed)))
-    return leaders == np.arange(len(observed))
+    return leading(observed.vectors, radii(index, observed, usual_distance, len(observed)))[0]
+
+
+def leading(vectors: Floats, reaches: Floats, settled: int = 0, repeated_lately: float = 0.0) -> tuple[Bools, float]:
+    """Which items are the first of their groups, and the share of recent items that are plainly repeats.
+
+    Where that share is high the data comes in bursts, and a frame that strays further belongs to one too.
+    """
+    places = np.arange(len(vectors))
+    leads = group_leaders(vectors, reaches, settled) == places
+    earlier = min(settled, _RECENT_ITEMS)
+    repeated = float(earlier * repeated_lately + (~leads).sum()) / (earlier + len(vectors) - settled)
+    if repeated >= _BURSTY_SHARE:
+        kept = np.flatnonzero(leads)
+        leads[kept] = group_leaders(vectors[kept], _WIDENING * reaches[kept], settled) == places[: len(kept)]
+    return leads, repeated

@@ -11,10 +11,9 @@ import numpy as np
 from ..arrays import Bools
 from ..data.files import PathLike
 from ..errors import check_share
-from ..scores.duplicates import group_leaders
 from .anytime import Bettor, Ranker
 from .findings import Finding, finding
-from .grouping import radii
+from .grouping import leading, radii
 from .monitor_state import Alarm, MonitorState, locked, read_state, write_state
 from .observing import Observed
 from .signals import Signals, joined, rows_of, typicality
@@ -140,7 +139,7 @@ class Monitor:
             rows, settled = unseen[start : start + NEAR_DUPLICATE_WINDOW], len(state.vectors)
             vectors = np.concatenate([state.vectors, observed.vectors[rows]])
             reaches = np.concatenate([state.radii, reach[rows]])
-            leads = group_leaders(vectors, reaches, settled) == np.arange(len(vectors))
+            leads, state.repeated_lately = leading(vectors, reaches, settled, state.repeated_lately)
             is_new[rows] = leads[settled:]
             state.vectors, state.radii = (array[leads][-NEAR_DUPLICATE_WINDOW:] for array in (vectors, reaches))
         return is_new

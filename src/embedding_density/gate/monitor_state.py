@@ -35,6 +35,7 @@ class MonitorState(BaseModel):
     seen: Array
     vectors: Array
     radii: Array
+    repeated_lately: float = 0.0
 
     def clear(self) -> None:
         self.counted, self.alarm, self.bettors, self.recent_signals = 0, None, {}, {}
