@@ -1,12 +1,13 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from ..errors import InputError, count, some, warn
+from ..errors import InputError, count
+from . import steps
 from .console import say, say_json, say_table
 from .options import (
     Device,
@@ -20,15 +21,6 @@ from .options import (
     Source,
     TableOutput,
 )
-
-if TYPE_CHECKING:
-    from ..data.items import Items
-    from ..data.rows import Rows
-    from ..gate.evaluation import Evaluation
-    from ..gate.gate import Gate
-
-ALARM = 3
-_LISTED_CLASSES = 20
 
 app = typer.Typer(
     help="May I trust this classifier's prediction? Start with demo, or with index, calibrate and predict.",
@@ -122,12 +114,12 @@ def score(
     from ..index.index import Index, Scores
 
     Scores.check_output(output)
-    _check_distinct(output, source)
+    steps.check_distinct(output, source)
     base = Index.open(index, device=device)
     items = base.read(source)
     scores = base.score(items, neighbors=neighbors)
     scores.save(output)
-    _warn_of_unread(items, scores)
+    steps.warn_of_unread(items, scores)
     say(f"Scored {count(len(scores), 'item')}; {(scores.familiarity < 0.01).sum():,} have a familiarity under 0.01.")
     say(f"Wrote {output}.")
 
@@ -190,7 +182,7 @@ def calibrate(
     )
     gate.save(output)
     say_table(words.methods(gate.spec))
-    _say_classes(gate, gate.calibration, "predict --report lists them all")
+    steps.say_classes(gate, gate.calibration, "predict --report lists them all")
     for sentence in (words.outcome(gate.calibration, "calibration items"), *words.rule(gate.spec)):
         say(sentence)
     say(f"Wrote {output} (gate {gate.id}).")
@@ -213,15 +205,15 @@ def predict(
     from ..report import words
 
     Decisions.check_output(output)
-    _check_distinct(output, source, predictions, report)
-    loaded = _load(gate, index, classifier, device, report)
+    steps.check_distinct(output, source, predictions, report)
+    loaded = steps.load_gate(gate, index, classifier, device, report)
     items = loaded.index.read(source)
     decisions = loaded.predict(items, predictions=predictions, audit_rate=audit_rate)
     decisions.save(output)
-    _warn_of_unread(items, decisions)
+    steps.warn_of_unread(items, decisions)
     say(words.decisions(decisions))
     say(f"Wrote {output}.")
-    _write_report(loaded, decisions, report)
+    steps.report_if_asked(loaded, decisions, report)
 
 
 @app.command()
@@ -242,13 +234,13 @@ def evaluate(
     """Measure a gate on labeled items."""
     from ..report import words
 
-    loaded = _load(gate, index, classifier, device, report)
+    loaded = steps.load_gate(gate, index, classifier, device, report)
     evaluation = loaded.evaluate(source, predictions=predictions, ood=ood, ood_predictions=ood_predictions)
-    _write_report(loaded, evaluation, report)
+    steps.report_if_asked(loaded, evaluation, report)
     if as_json:
         return say_json(evaluation.to_dict())
     say_table(words.baselines(loaded.spec, evaluation))
-    _say_classes(loaded, evaluation, "--json and --report list them all")
+    steps.say_classes(loaded, evaluation, "--json and --report list them all")
     if evaluation.ood:
         sentence, figures = words.ood(evaluation.ood)
         say_table(figures)
@@ -279,14 +271,14 @@ def drift(
 
     if reset and state is None:
         raise InputError("--reset clears a stream's state. Name its file with --state.")
-    _check_distinct(state, report)
-    loaded = _load(gate, index, classifier, device, report)
+    steps.check_distinct(state, report)
+    loaded = steps.load_gate(gate, index, classifier, device, report)
     if state is None:
         result = loaded.drift(source, predictions=predictions, alpha=alpha)
     else:
         result = loaded.monitor(alpha=alpha, state=state).update(source, predictions=predictions, reset=reset)
-    _write_report(loaded, result, report)
-    _conclude(result.to_dict() if as_json else words.drift(result), alarm=result.drifted)
+    steps.report_if_asked(loaded, result, report)
+    steps.conclude(result.to_dict() if as_json else words.drift(result), alarm=result.drifted)
 
 
 @app.command()
@@ -303,7 +295,7 @@ def audit(
     from ..report import words
 
     result = audit(read_spec(gate), table, None)
-    _conclude(result.to_dict() if as_json else words.audit(result), alarm=result.verdict == "violated")
+    steps.conclude(result.to_dict() if as_json else words.audit(result), alarm=result.verdict == "violated")
 
 
 @app.command()
@@ -335,7 +327,7 @@ def refill(
     """Fill Chroma anew from the index."""
     from ..index.index import Index
 
-    gate = _load(path, index, None, None, None) if path.is_file() else None
+    gate = steps.load_gate(path, index, None, None, None) if path.is_file() else None
     search = search or (gate.spec.search if gate else "chroma")
     if search == "exact":
         raise InputError(
@@ -344,55 +336,3 @@ def refill(
     for each in gate.indexes if gate else [Index.open(path)]:
         each.searcher(search, refill=True)
         say(f"Filled {search} with {count(len(each), 'vector')}.")
-
-
-def _load(
-    gate: Path, index: list[Path] | None, classifier: str | None, device: str | None, report: Path | None
-) -> "Gate":
-    from ..gate.gate import Gate
-
-    if report:
-        from ..report.html import check_report_output
-
-        check_report_output(report)
-    return Gate.load(gate, index=index, classifier=classifier, device=device)
-
-
-def _check_distinct(output: Path | None, *others: Path | None) -> None:
-    if output and any(other and other.resolve() == output.resolve() for other in others):
-        raise InputError(f"{output} is named twice, so one use would overwrite the other. Choose another output path.")
-
-
-def _write_report(gate: "Gate", result: Any, report: Path | None) -> None:
-    if report:
-        from ..report.page import write_report
-
-        write_report(gate, result, report)
-
-
-def _warn_of_unread(items: "Items", rows: "Rows") -> None:
-    if unreadable := [name for name, problem in zip(rows.id, rows.problem, strict=True) if problem]:
-        warn(f"Could not read {count(len(unreadable), 'image')}: {some(unreadable)}. See the problem column.")
-    if items.passed_over:
-        say(f"Passed over {count(items.passed_over, 'file')} that {items.name} holds besides its images.")
-
-
-def _say_classes(gate: "Gate", evaluation: "Evaluation", where_the_rest_is: str) -> None:
-    from ..report import words
-
-    say()
-    say_table(words.classes(evaluation.classes[:_LISTED_CLASSES]))
-    if len(evaluation.classes) > _LISTED_CLASSES:
-        say(f"  The {_LISTED_CLASSES} most doubtful of {len(evaluation.classes):,} classes; {where_the_rest_is}.")
-    say()
-    if doubtful := words.doubtful_classes(gate.spec, evaluation.classes):
-        say(doubtful)
-
-
-def _conclude(result: dict[str, Any] | list[str], *, alarm: bool) -> None:
-    if isinstance(result, dict):
-        say_json(result)
-    else:
-        say("\n".join(result))
-    if alarm:
-        raise typer.Exit(ALARM)

@@ -50,7 +50,9 @@ def cell(row: Row, name: str) -> str:
             if abs(value) >= 100
             else f"{value:.3g}"
         )
-        return text + ("" if deviation is None else f" \N{PLUS-MINUS SIGN} {deviation:.3f}")
+        return text + (
+            "" if deviation is None else f"\N{NO-BREAK SPACE}\N{PLUS-MINUS SIGN}\N{NO-BREAK SPACE}{deviation:.3f}"
+        )
     return "-" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
 
 

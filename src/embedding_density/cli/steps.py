@@ -1,0 +1,70 @@
+"""Steps that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from ..errors import InputError, count, some, warn
+from .console import say, say_json, say_table
+
+if TYPE_CHECKING:
+    from ..data.items import Items
+    from ..data.rows import Rows
+    from ..gate.evaluation import Evaluation
+    from ..gate.gate import Gate
+
+ALARM = 3
+_LISTED_CLASSES = 20
+
+
+def load_gate(
+    gate: Path, index: list[Path] | None, classifier: str | None, device: str | None, report: Path | None
+) -> "Gate":
+    from ..gate.gate import Gate
+
+    if report:
+        from ..report.html import check_report_output
+
+        check_report_output(report)
+    return Gate.load(gate, index=index, classifier=classifier, device=device)
+
+
+def check_distinct(output: Path | None, *others: Path | None) -> None:
+    if output and any(other and other.resolve() == output.resolve() for other in others):
+        raise InputError(f"{output} is named twice, so one use would overwrite the other. Choose another output path.")
+
+
+def report_if_asked(gate: "Gate", result: Any, report: Path | None) -> None:
+    if report:
+        from ..report.page import write_report
+
+        write_report(gate, result, report)
+
+
+def warn_of_unread(items: "Items", rows: "Rows") -> None:
+    if unreadable := [name for name, problem in zip(rows.id, rows.problem, strict=True) if problem]:
+        warn(f"Could not read {count(len(unreadable), 'image')}: {some(unreadable)}. See the problem column.")
+    if items.passed_over:
+        say(f"Passed over {count(items.passed_over, 'file')} that {items.name} holds besides its images.")
+
+
+def say_classes(gate: "Gate", evaluation: "Evaluation", where_the_rest_is: str) -> None:
+    from ..report import words
+
+    say()
+    say_table(words.classes(evaluation.classes[:_LISTED_CLASSES]))
+    if len(evaluation.classes) > _LISTED_CLASSES:
+        say(f"  The {_LISTED_CLASSES} most doubtful of {len(evaluation.classes):,} classes; {where_the_rest_is}.")
+    say()
+    if doubtful := words.doubtful_classes(gate.spec, evaluation.classes):
+        say(doubtful)
+
+
+def conclude(result: dict[str, Any] | list[str], *, alarm: bool) -> None:
+    if isinstance(result, dict):
+        say_json(result)
+    else:
+        say("\n".join(result))
+    if alarm:
+        raise typer.Exit(ALARM)
