@@ -3,8 +3,8 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
-from worlds import paint
+from PIL import Image, ImageFile, ImageOps
+from worlds import paint, pixels_as_embeddings
 
 from embedding_density import Index
 from embedding_density.data.images import UnreadableImage, decode
@@ -78,7 +78,7 @@ def test_the_first_of_several_frames(tmp_path, kind):
     assert gap(tmp_path / f"frames.{kind}") < 6
 
 
-@pytest.mark.parametrize("kind", ["jpg", "png", "webp", "bmp", "gif", "avif"])
+@pytest.mark.parametrize("kind", ["jpg", "png", "webp", "bmp", "gif", "avif", "tif"])
 @pytest.mark.parametrize("kept", [0, 0.7])
 def test_truncated_files_are_unreadable(tmp_path, kind, kept):
     path = tmp_path / f"picture.{kind}"
@@ -101,3 +101,30 @@ def test_real_files_of_one_picture_agree(real_data, tmp_path):
         same = np.array([vector for name, vector in vectors.items() if name.startswith(prefix)])
         assert len(same) > 1
         assert (same @ same.T).min() > 0.99
+
+
+@pytest.mark.parametrize("deflated", [False, True])
+def test_a_twelve_bit_color_tiff(tmp_path, deflated):
+    pixels = np.rint(np.asarray(PICTURE) / 255 * 4095).astype("<u2").tobytes()
+    pixels = zlib.compress(pixels) if deflated else pixels
+    tags = {256: 64, 257: 48, 258: 16, 259: 8 if deflated else 1, 262: 2, 273: 122, 277: 3, 278: 48, 279: len(pixels)}
+    entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
+    (tmp_path / "color.tif").write_bytes(b"II*\0" + struct.pack("<IH", 8, len(tags)) + entries + bytes(4) + pixels)
+    assert gap(tmp_path / "color.tif") < 0.6
+
+
+def test_a_truncated_heic_is_unreadable(real_data, tmp_path):
+    whole = (real_data / "formats/heif/RGB_8__128x128.heif").read_bytes()
+    (tmp_path / "cut.heic").write_bytes(whole[: len(whole) * 2 // 3])
+    with pytest.raises(UnreadableImage):
+        decode(str(tmp_path / "cut.heic"))
+
+
+def test_a_training_scripts_lenience_makes_no_half_grey_embedding(tmp_path, monkeypatch):
+    path = tmp_path / "picture.jpg"
+    PICTURE.resize((300, 300)).save(path)
+    index = Index.build(path, tmp_path / "index", embedder=pixels_as_embeddings)
+    path.write_bytes(path.read_bytes()[:3000])
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    assert "truncated" in index.score(path).problem[0]
+    assert ImageFile.LOAD_TRUNCATED_IMAGES

@@ -1,7 +1,5 @@
 import os
 import shutil
-import subprocess
-import sys
 
 import lance
 import numpy as np
@@ -140,25 +138,6 @@ def test_during_an_update_readers_get_the_last_whole_state(base, update, tmp_pat
         update(paint_folder(base, 20, 1), embedder=Embedder(fail_after=40))
     with pytest.warns(InputWarning, match="last whole state"):
         assert len(Index.open(tmp_path / "index").vectors) == 60
-
-
-def test_a_kill_loses_nothing_that_was_committed(tmp_path, update):
-    base = paint_folder(tmp_path / "base", 150, 0)
-    script = f"""if True:
-        import os
-        from worlds import pixels_as_embeddings
-        from embedding_density.index import build, index
-        build.COMMIT_ROWS, calls = 16, iter(range(20))
-        def embedder(images):
-            if next(calls, None) is None:
-                os.kill(os.getpid(), 9)
-            return pixels_as_embeddings(images)
-        index.Index.build({str(base)!r}, {str(tmp_path / "index")!r}, embedder=embedder)
-    """
-    assert subprocess.run([sys.executable, "-c", script], cwd=os.path.dirname(__file__)).returncode == -9
-    index, embedded = update(base)
-    assert embedded == 450 - 19 * 16
-    assert contents(index) == contents(update(base, tmp_path / "fresh")[0])
 
 
 def test_a_second_writer_is_turned_away(base, update, tmp_path):

@@ -116,10 +116,9 @@ def score(
     Scores.check_output(output)
     steps.check_distinct(output, source)
     base = Index.open(index, device=device)
-    items = base.read(source)
-    scores = base.score(items, neighbors=neighbors)
+    scores = base.score(steps.read(base, source), neighbors=neighbors)
     scores.save(output)
-    steps.warn_of_unread(items, scores)
+    steps.warn_of_unread(scores)
     say(f"Scored {count(len(scores), 'item')}; {(scores.familiarity < 0.01).sum():,} have a familiarity under 0.01.")
     say(f"Wrote {output}.")
 
@@ -164,9 +163,10 @@ def calibrate(
     from ..report import words
 
     check_gate_output(output)
+    base = Index.open(index, device=device)
     gate = Gate.calibrate(
-        Index.open(index, device=device),
-        source,
+        base,
+        steps.read(base, source),
         classifier=classifier,
         predictions=predictions,
         method=method,
@@ -207,10 +207,9 @@ def predict(
     Decisions.check_output(output)
     steps.check_distinct(output, source, predictions, report)
     loaded = steps.load_gate(gate, index, classifier, device, report)
-    items = loaded.index.read(source)
-    decisions = loaded.predict(items, predictions=predictions, audit_rate=audit_rate)
+    decisions = loaded.predict(steps.read(loaded.index, source), predictions=predictions, audit_rate=audit_rate)
     decisions.save(output)
-    steps.warn_of_unread(items, decisions)
+    steps.warn_of_unread(decisions)
     say(words.decisions(decisions))
     say(f"Wrote {output}.")
     steps.report_if_asked(loaded, decisions, report)
@@ -235,7 +234,9 @@ def evaluate(
     from ..report import words
 
     loaded = steps.load_gate(gate, index, classifier, device, report)
-    evaluation = loaded.evaluate(source, predictions=predictions, ood=ood, ood_predictions=ood_predictions)
+    evaluation = loaded.evaluate(
+        steps.read(loaded.index, source), predictions=predictions, ood=ood, ood_predictions=ood_predictions
+    )
     steps.report_if_asked(loaded, evaluation, report)
     if as_json:
         return say_json(evaluation.to_dict())
@@ -273,10 +274,11 @@ def drift(
         raise InputError("--reset clears a stream's state. Name its file with --state.")
     steps.check_distinct(state, report)
     loaded = steps.load_gate(gate, index, classifier, device, report)
+    items = steps.read(loaded.index, source)
     if state is None:
-        result = loaded.drift(source, predictions=predictions, alpha=alpha)
+        result = loaded.drift(items, predictions=predictions, alpha=alpha)
     else:
-        result = loaded.monitor(alpha=alpha, state=state).update(source, predictions=predictions, reset=reset)
+        result = loaded.monitor(alpha=alpha, state=state).update(items, predictions=predictions, reset=reset)
     steps.report_if_asked(loaded, result, report)
     steps.conclude(result.to_dict() if as_json else words.drift(result), alarm=result.drifted)
 

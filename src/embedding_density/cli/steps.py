@@ -1,5 +1,6 @@
 """Steps that several commands share."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from ..data.rows import Rows
     from ..gate.evaluation import Evaluation
     from ..gate.gate import Gate
+    from ..index.index import Index
 
 ALARM = 3
 _LISTED_CLASSES = 20
@@ -42,11 +44,16 @@ def report_if_asked(gate: "Gate", result: Any, report: Path | None) -> None:
         write_report(gate, result, report)
 
 
-def warn_of_unread(items: "Items", rows: "Rows") -> None:
+def read(index: "Index", source: Path) -> "Items":
+    items = index.read(source)
+    if items.passed_over:
+        say(f"{source}: {count(len(items), 'image')} found, {items.passed_over:,} other files passed over.", sys.stderr)
+    return items
+
+
+def warn_of_unread(rows: "Rows") -> None:
     if unreadable := [name for name, problem in zip(rows.id, rows.problem, strict=True) if problem]:
         warn(f"Could not read {count(len(unreadable), 'image')}: {some(unreadable)}. See the problem column.")
-    if items.passed_over:
-        say(f"Passed over {count(items.passed_over, 'file')} that {items.name} holds besides its images.")
 
 
 def say_classes(gate: "Gate", evaluation: "Evaluation", where_the_rest_is: str) -> None:

@@ -3,11 +3,13 @@
 import hashlib
 import io
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import IO, Any
 
 import numpy as np
 import pi_heif
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 
 from ..errors import first_line
 
@@ -65,6 +67,16 @@ def decode(picture: Picture, shortest_side: int | None = None) -> Image.Image:
         raise UnreadableImage("not an image in a known format") from error
     except Exception as error:  # each format's reader fails in its own way
         raise UnreadableImage(getattr(error, "strerror", None) or first_line(error)) from error
+
+
+@contextmanager
+def strict_decoding() -> Iterator[None]:
+    """Training scripts often tell Pillow, for the whole process, to fill a truncated image with grey."""
+    before, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, False
+    try:
+        yield
+    finally:
+        ImageFile.LOAD_TRUNCATED_IMAGES = before
 
 
 def _check_file(path: str) -> None:

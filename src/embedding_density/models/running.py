@@ -12,7 +12,7 @@ import torch
 
 from .. import progress
 from ..arrays import Floats
-from ..data.images import Picture, UnreadableImage, decode, picture_digest
+from ..data.images import Picture, UnreadableImage, decode, picture_digest, strict_decoding
 from ..errors import InputError
 from .model import Model
 
@@ -36,7 +36,7 @@ def run_models(
     parts = (positions[start : start + size] for start in range(0, len(positions), size))
     reader = _Reader(models, pictures)
     batches = map(reader.read, parts) if len(positions) <= size else _on_every_core(reader, parts)
-    with progress.track(f"Running the {' and the '.join(models)}", len(positions)) as advance:
+    with strict_decoding(), progress.track(f"Running the {' and the '.join(models)}", len(positions)) as advance:
         for batch in batches:
             for name, inputs in batch.waiting.items():
                 batch.outputs[name] = _run(models[name], name, inputs)

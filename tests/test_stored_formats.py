@@ -1,0 +1,42 @@
+"""Files as each format's first release stored them. They are never written again: every release must open them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import lance
+import pytest
+from worlds import pixels_as_embeddings, read_csv
+
+from embedding_density import Gate, Index, InputError
+
+STORED = sorted((Path(__file__).parent / "stored").iterdir())
+
+
+@pytest.fixture(params=STORED, ids=[folder.name for folder in STORED])
+def stored(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "copy")
+
+
+@pytest.mark.parametrize("method", ["fused", "density"])
+def test_a_stored_gate_decides_the_same(stored, method):
+    Gate.load(stored / f"{method}.json").predict(stored / "new.npz", audit_rate=0.5).save(stored / "now.csv")
+    for now, then in zip(read_csv(stored / "now.csv"), read_csv(stored / f"{method}.csv"), strict=True):
+        for name in ("id", "prediction", "accepted", "reason", "suggested_label", "nearest", "audit", "gate"):
+            assert now[name] == then[name]
+        for name in ("confidence", "distance", "familiarity", "vote"):
+            assert float(now[name]) == pytest.approx(float(then[name]), abs=1e-5)
+
+
+def test_a_stored_index_of_images_knows_its_embedder_and_its_files(stored):
+    index = Index.build(stored / "images", stored / "images.index", embedder=pixels_as_embeddings)
+    assert (len(index), index.changes.added, index.classes) == (3, 0, ["blue", "green", "red"])
+    assert index.score(stored / "images", neighbors=1).distance.max() < 1e-6
+
+
+def test_a_newer_index_gets_a_clear_message(stored):
+    dataset = lance.dataset(stored / "base.index")
+    manifest = json.loads(dataset.schema.metadata[b"embedding-density"]) | {"format": 99}
+    dataset.update_schema_metadata({"embedding-density": json.dumps(manifest)})
+    with pytest.raises(InputError, match=r"format 99.*Upgrade"):
+        Index.open(stored / "base.index")
