@@ -21,7 +21,7 @@ from .manifest import FORMAT, Manifest
 
 _MANIFEST_KEY = "embedding-density"
 _LOCK = "writer.lock"
-_SCAN_ROWS = 4096
+_SCAN_ROWS = 16384
 _SMALL_FRAGMENTS_KEPT = 16
 
 ITEM_FIELDS = pa.schema([
@@ -84,12 +84,11 @@ class Snapshot:
             return self.dataset.to_table(columns=ITEM_FIELDS.names).combine_chunks()
 
     def vector_blocks(self) -> Iterator[Floats]:
-        scan = self.dataset.to_batches(
-            columns=["vector"], batch_size=_SCAN_ROWS, batch_readahead=2, fragment_readahead=1, io_buffer_size=1 << 26
-        )
+        # A slice at a time: one scan of it all reads over a gigabyte ahead.
         with _reading(self.path):
-            for batch in scan:
-                yield _matrix(batch["vector"])
+            for start in range(0, len(self), _SCAN_ROWS):
+                part = self.dataset.to_table(columns=["vector"], offset=start, limit=_SCAN_ROWS)
+                yield from map(_matrix, part["vector"].chunks)
 
     def vectors(self) -> Floats:
         vectors = np.empty((len(self), self.manifest.dimensions), STORED_TYPES[self.manifest.metric])

@@ -31,7 +31,7 @@ class ExactSearch:
         self._base = torch.from_numpy(stored).to(self._device)
         on_cpu = self._device.type == "cpu"
         # A block of scores has this many bytes for each query: in cache on a CPU, and few launches on a GPU.
-        self._score_bytes = 1 << 13 if on_cpu else 1 << 18
+        self._score_bytes = 1 << 14 if on_cpu else 1 << 18
         self._pairs_at_once = max(1, (1 << 18 if on_cpu else 1 << 26) // stored.shape[1])
         # Euclidean scores lose their digits far from the origin, so they are taken from the mean.
         self._center = None if self._cosine else self._base.mean(dim=0)
@@ -68,7 +68,8 @@ class ExactSearch:
         candidates = Candidates(k, self._rounding_bound(queries, rounded))
         size = self._score_bytes // dtype.itemsize * (16 if dtype == self._base.dtype and len(queries) == 1 else 1)
         size = min(max(size, 4 * k), len(self._base))
-        scores = rounded.new_empty(len(queries), -(-size // _GROUP) * _GROUP)
+        # Laid out by base row, so that a short last block is contiguous too.
+        scores = rounded.new_empty(-(-size // _GROUP) * _GROUP, len(queries)).T
         for start in range(0, len(self._base), size):
             self._multiply(rounded, start, size, scores)
             self._collect(scores, start, candidates)
@@ -88,10 +89,8 @@ class ExactSearch:
         filled = scores[:, : len(block)]
         if len(rounded) == 1:
             filled[0] = block @ rounded[0]
-        elif filled.is_contiguous():
-            torch.mm(rounded, block.T, out=filled)
         else:
-            filled.copy_(rounded @ block.T)
+            torch.mm(block, rounded.T, out=filled.T)
         if not self._cosine:
             filled -= block.square().sum(dim=1) / 2
         scores[:, len(block) :] = -torch.inf
@@ -100,18 +99,18 @@ class ExactSearch:
         """Look only into the groups of scores whose maximum is high enough."""
         stride = scores.shape[1] // _GROUP
         # Strided groups split up runs of similar rows, and their maxima vectorize well.
-        groups = scores.view(len(scores), _GROUP, stride)
-        maxima = groups.amax(dim=1)
+        groups = scores.T.view(_GROUP, stride, len(scores))
+        maxima = groups.amax(dim=0)
         if start == 0:
-            best = (maxima if stride >= candidates.k else scores).topk(candidates.k, dim=1, sorted=False)
+            best = (maxima.T if stride >= candidates.k else scores).topk(candidates.k, dim=1, sorted=False)
             candidates.raise_floors(best.values.amin(dim=1).cpu().double().numpy())
         floors = torch.from_numpy(candidates.floors_as(np.float64 if scores.itemsize == 8 else np.float32))
-        floors = floors.to(self._device)[:, None]
-        query, group = (maxima >= floors).nonzero(as_tuple=True)
+        floors = floors.to(self._device)
+        group, query = (maxima >= floors).nonzero(as_tuple=True)
         if len(query) * 4 > maxima.numel():
-            query, column = (scores >= floors).nonzero(as_tuple=True)
+            column, query = (scores.T >= floors).nonzero(as_tuple=True)
         else:
-            hit, member = (groups[query, :, group] >= floors[query]).nonzero(as_tuple=True)
+            member, hit = (groups[:, group, query] >= floors[query]).nonzero(as_tuple=True)
             query, column = query[hit], member * stride + group[hit]
         candidates.add(
             query.cpu().numpy(), (column + start).cpu().numpy(), scores[query, column].cpu().double().numpy()
