@@ -108,7 +108,7 @@ class ExactSearch:
         floors = floors.to(self._device)
         group, query = (maxima >= floors).nonzero(as_tuple=True)
         if len(query) * 4 > maxima.numel():
-            column, query = (scores.T >= floors).nonzero(as_tuple=True)
+            column, query = (floors <= scores.T).nonzero(as_tuple=True)
         else:
             member, hit = (groups[:, group, query] >= floors[query]).nonzero(as_tuple=True)
             query, column = query[hit], member * stride + group[hit]
