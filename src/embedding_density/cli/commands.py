@@ -41,9 +41,9 @@ def demo(
 
     from ..demo import prepare
 
-    steps = prepare(output)
+    commands = prepare(output)
     say(f"Wrote images of digits to {output}, and trained a small classifier on 0 to 6. 7, 8 and 9 are new to it.")
-    for arguments in steps:
+    for arguments in commands:
         arguments += ["--device", device] if device else []
         say(f"\n$ embedding-density {shlex.join(arguments)}")
         app(arguments, standalone_mode=False)
@@ -97,7 +97,8 @@ def info(
     if as_json:
         return say_json(facts)
     for name, value in facts.items():
-        say(f"{name}: {', '.join(value) or '-' if isinstance(value, list) else '-' if value is None else value}")
+        shown = (", ".join(value) or None) if isinstance(value, list) else value
+        say(f"{name}: {'-' if shown is None else shown}")
     for sentence in sentences:
         say(sentence)
 

@@ -62,7 +62,8 @@ class Classes(BaseModel, frozen=True):
     def of_predictions(cls, predictions: list[str], labels: list[str], base_labels: list[str]) -> Self:
         """Spellings that differ only loosely are one class, unless one set of labels tells them apart."""
         apart = {key for each in (labels, base_labels) for key in _spelled_twice(each)}
-        apart = {key for key in apart if not key.isdecimal() or key in _spelled_twice(predictions)}
+        predicted_apart = _spelled_twice(predictions)
+        apart = {key for key in apart if not key.isdecimal() or key in predicted_apart}
         by_key = {
             name if _loose(name) in apart else _loose(name): name for name in (*base_labels, *predictions, *labels)
         }
@@ -139,16 +140,18 @@ class Classes(BaseModel, frozen=True):
 
     def predicted_codes(self, predictions: Iterable[Label]) -> Ints:
         """If the user had to name the outputs 0, 1, 10, 2, then a predicted number is an output's, not a name."""
-        if self.named_by_user and set(self.names) == set(map(str, range(self.width))):
-            return self._with(names=list(map(str, self.columns))).codes(predictions)
-        return self.codes(predictions)
+        return self._numbered().codes(predictions) if self._are_output_numbers(self.names) else self.codes(predictions)
 
     def header_codes(self, headers: list[str]) -> Ints:
         """For a table's score columns. Once the user has named the outputs, numbered ones go by their number."""
         numbers = [header.removeprefix("LABEL_") for header in headers]
-        if self.named_by_user and set(numbers) == set(map(str, range(self.width))):
-            return self._with(names=list(map(str, self.columns))).codes(numbers)
-        return self.codes(headers)
+        return self._numbered().codes(numbers) if self._are_output_numbers(numbers) else self.codes(headers)
+
+    def _are_output_numbers(self, names: list[str]) -> bool:
+        return self.named_by_user and set(names) == set(map(str, range(self.width)))
+
+    def _numbered(self) -> Self:
+        return self._with(names=list(map(str, self.columns)))
 
     def agree(self, predictions: Sequence[str], labels: Sequence[str]) -> Any:
         """Which predictions are right. Names that the gate does not know are compared as text."""

@@ -47,8 +47,12 @@ class Goal:
             check_share("The coverage", coverage, one=True)
         return cls(method, max_error, coverage, confidence_level)
 
+    @property
+    def risk(self) -> float:
+        return 1 - self.confidence_level
+
     def check_enough(self, items: int) -> None:
-        if self.max_error is not None and items < fewest_items(self.max_error, 1 - self.confidence_level):
+        if self.max_error is not None and items < fewest_items(self.max_error, self.risk):
             raise InputError(
                 f"{count(items, 'labeled item')} cannot certify an error of {_percent(self.max_error)}: that takes at "
                 f"least {self.items_needed():,}, all correct. Add items, raise --max-error, {_OTHERWISE}."
@@ -57,7 +61,7 @@ class Goal:
     def items_needed(self) -> int:
         """Allowing for those that are unfamiliar, and those that a fit takes."""
         assert self.max_error is not None
-        certifying = fewest_items(self.max_error, 1 - self.confidence_level)
+        certifying = fewest_items(self.max_error, self.risk)
         total = certifying
         while total - _fit_size(total) - max(0, total // 100 - 1) < certifying:
             total += 1 + total // 2000
@@ -147,7 +151,7 @@ class _Contest:
 
     def _certified(self, max_error: float) -> tuple[str, float] | None:
         first, *others = self.scores if self.goal.method == "auto" else [self.goal.method]
-        risk = 1 - self.goal.confidence_level
+        risk = self.goal.risk
         share = risk * _RISK_FOR_OTHERS / max(len(others), 1)
         # A share too small to certify anything with is not worth keeping back.
         if not others or self.allowed.sum() < 2 * fewest_items(max_error, share):
@@ -169,7 +173,7 @@ class _Contest:
             f"An error of {_percent(max_error)} cannot be certified from {count(len(self.correct), 'item')} "
             f"with {count(mistakes, 'mistake')}"
         )
-        if self.allowed.sum() < fewest_items(max_error, 1 - self.goal.confidence_level):
+        if self.allowed.sum() < fewest_items(max_error, self.goal.risk):
             cause += f", of which {self.allowed.sum():,} may be accepted: that takes {self.goal.items_needed():,}"
         else:
             cause += ": even the most confident predictions are too few, or too often wrong"
@@ -183,7 +187,7 @@ class _Contest:
         for name, values in self.scores.items():
             coverage = None
             if self.goal.max_error is not None:
-                threshold = self._certify(name, self.goal.max_error, 1 - self.goal.confidence_level)
+                threshold = self._certify(name, self.goal.max_error, self.goal.risk)
                 coverage = 0.0 if threshold is None else float((self.allowed & (values >= threshold)).mean())
             gain = ncg(values, self.correct)
             results.append(

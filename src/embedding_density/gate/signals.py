@@ -7,7 +7,7 @@ import numpy as np
 from ..arrays import Bools, Floats
 from ..data.outputs import Kind
 from ..scores.evidence import Evidence
-from ..scores.logits import energy
+from ..scores.logits import energy, joint
 from ..scores.support import support
 
 Signals = dict[str, Any]
@@ -15,7 +15,7 @@ Signals = dict[str, Any]
 # Chosen on the validation split of the tiny suite, against half of its unseen classes' images.
 _FROM_EMBEDDINGS = {"support": 1.3, "class_fit": 0.5}
 _WITH_LOGITS = {"support": 0.2, "gaussian_fit": 0.4, "energy": 1.0, "joint_energy": 1.0}
-_ENERGY_TEMPERATURE, _CLASSIFIER_IN_JOINT = 2.0, 0.8
+_ENERGY_TEMPERATURE = 2.0
 
 
 def signals_of(
@@ -24,16 +24,16 @@ def signals_of(
     """One array for each signal that the evidence allows."""
     # Probabilities have lost the logits' level, and rounding distorts their spread.
     logits = evidence.logits if kind == "logits" else None
-    joint = None
+    joint_energy = None
     if logits is not None and evidence.probe is not None:
         # High only if the classifier and the base set both know one and the same class.
-        joint = _CLASSIFIER_IN_JOINT * logits + evidence.probe[:, : logits.shape[1]]
+        joint_energy = energy(joint(logits, [(1.0, evidence.probe)]))
     signals = {
         "support": support(evidence, scales),
         "class_fit": None if evidence.probe is None else evidence.probe.max(axis=1),
         "gaussian_fit": None if evidence.mahalanobis is None else -evidence.mahalanobis,
         "energy": None if logits is None else energy(logits, _ENERGY_TEMPERATURE),
-        "joint_energy": None if joint is None else energy(joint),
+        "joint_energy": joint_energy,
         "logit_spread": None if logits is None else logits.std(axis=1),
         "top_probability": evidence.top_probability,
         "predicted": None if evidence.predicted is None else evidence.predicted.astype(np.int32),

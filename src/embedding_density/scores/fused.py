@@ -17,7 +17,7 @@ from .logistic import fit_logistic
 from .vote import Vote
 
 # These constants were chosen on the validation splits of the three suites in benchmarks/.
-_VOTE_WEIGHT, _JOINT_WEIGHT, _CLASSIFIER_IN_JOINT = 0.4, 0.4, 0.8
+_VOTE_WEIGHT, _JOINT_WEIGHT = 0.4, 0.4
 # Median leads over the runner-up that are taken at face value. Others are rescaled into this range.
 _USUAL_MARGINS = (2.0, 6.0)
 _STIFFNESS = 4.0
@@ -45,9 +45,7 @@ def _features(evidence: Evidence, parameters: Parameters) -> dict[str, Floats]:
         features["margin"] = _softened(evidence.margin * scale)
         if probes:
             # The product of the opinions, which also sees when they share a runner-up.
-            joint = evidence.logits * (_CLASSIFIER_IN_JOINT * scale)
-            for trust, probe in probes:
-                joint += trust * probe[:, : joint.shape[1]]
+            joint = from_logits.joint(evidence.logits, probes, scale)
             features["joint"] = _softened(from_logits.log_odds(joint, evidence.predicted))
     elif evidence.stated_confidence is not None:
         features["classifier"] = _softened(_stated(evidence.stated_confidence, parameters))
@@ -103,7 +101,7 @@ def _fixed_weights(names: list[str], trust: Floats) -> Floats:
     weights = {"joint": _JOINT_WEIGHT} | {f"vote_{number}": _VOTE_WEIGHT * share for number, share in enumerate(trust)}
     if "joint" not in names:
         weights |= {f"probe_{number}": _JOINT_WEIGHT * share for number, share in enumerate(trust)}
-        weights["classifier"] = _JOINT_WEIGHT * _CLASSIFIER_IN_JOINT
+        weights["classifier"] = _JOINT_WEIGHT * from_logits.CLASSIFIER_IN_JOINT
     return np.array([weights.get(name, 0.0) for name in names])
 
 

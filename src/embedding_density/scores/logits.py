@@ -1,8 +1,13 @@
 """Scores from a classifier's logits, for the class in `predicted`. Higher is more confident."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from ..arrays import Floats, Ints
+
+# The classifier's weight beside a probe's, chosen on the validation splits of the suites in benchmarks/.
+CLASSIFIER_IN_JOINT = 0.8
 
 
 def _gaps(logits: Floats, predicted: Ints) -> Floats:
@@ -32,3 +37,11 @@ def margin(logits: Floats, predicted: Ints) -> Floats:
 def energy(logits: Floats, temperature: float = 1.0) -> Floats:
     """Minus the energy of Liu et al.: T log sum exp(logits / T)."""
     return temperature * _log_sum_exp(logits / temperature)
+
+
+def joint(logits: Floats, weighted_probes: Iterable[tuple[float, Floats]], scale: float = 1.0) -> Floats:
+    """The logits of the product of the classifier's opinion and the probes', over the classifier's classes."""
+    product = logits * (CLASSIFIER_IN_JOINT * scale)
+    for weight, probe in weighted_probes:
+        product += weight * probe[:, : product.shape[1]]
+    return product
