@@ -22,5 +22,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -e ".[chroma,onnx,dev]"
+	$(BIN)/python -m pip install -e ".[chroma,onnx,ray,serve,text,dev]"
 	touch $@ .venv/.installed

@@ -80,7 +80,7 @@ def _imagenet(suite, name):
     else:
         folder = data_folder() / name if name == "textures" else data_folder() / suite / name
         items = Index.build(folder, CACHE / suite / f"{name}.index", embedder=EMBEDDER).as_items()
-        pictures, labels, embeddings = items.pictures, items.labels, items.embeddings
+        pictures, labels, embeddings = items.contents, items.labels, items.embeddings
     numbers = None if name in ("textures", "unseen") else np.array([classes.index(label) for label in labels])
     if name == "base":
         return Split(embeddings, numbers)
@@ -100,7 +100,7 @@ def _altered(kind, items):
         lit = np.asarray(ImageEnhance.Brightness(moved).enhance(random.uniform(0.97, 1.03)))
         return Image.fromarray((lit + random.normal(0, 1.5, lit.shape)).clip(0, 255).astype(np.uint8))
 
-    images = [Image.open(items.pictures[row]).convert("RGB") for row in rows]
+    images = [Image.open(items.contents[row]).convert("RGB") for row in rows]
     altered = [image.filter(ImageFilter.GaussianBlur(1)) if kind == "blurred" else frame(image) for image in images]
     return altered, [items.labels[row] for row in rows]
 

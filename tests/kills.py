@@ -8,11 +8,11 @@ import numpy as np
 from worlds import paint_folder, pixels_as_embeddings
 
 from embedding_density import Index, InputError
-from embedding_density.index import build, store
+from embedding_density.index import staging, store
 
 
 def _index(folder, path, started):
-    build.COMMIT_ROWS = 16
+    staging.COMMIT_ROWS = 16
     started.set()
     Index.build(folder, path, embedder=pixels_as_embeddings)
 

@@ -14,7 +14,7 @@ from test_images import png_file
 from worlds import World, paint_folder, pixels_as_embeddings
 
 from embedding_density import Index, InputError
-from embedding_density.index import build
+from embedding_density.index import staging
 
 
 def run_python(script, folder):
@@ -53,13 +53,12 @@ def test_a_full_disk_leaves_every_file_as_it_was(tmp_path):
     assert [line.startswith("Cannot write") for line in run_python(script, tmp_path)] == [True] * 3
     assert [(tmp_path / name).read_bytes() for name in ("gate.json", "decisions.csv")] == before
     assert not list(tmp_path.glob(".*.tmp"))
-    with pytest.warns(UserWarning, match="last whole state"):
-        assert len(Index.open(tmp_path / "index")) == 300
+    assert len(Index.open(tmp_path / "index")) == 300
     assert len(Index.build(tmp_path / "new.npz", tmp_path / "index", add=True)) == 2300
 
 
 def test_readers_go_on_while_two_writers_race(tmp_path, monkeypatch):
-    monkeypatch.setattr(build, "COMMIT_ROWS", 16)
+    monkeypatch.setattr(staging, "COMMIT_ROWS", 16)
     base, path, outcomes, seen = paint_folder(tmp_path / "base", 20, 0), tmp_path / "index", [], set()
     Index.build(base, path, embedder=pixels_as_embeddings)
     paint_folder(base, 150, 1)

@@ -7,7 +7,7 @@ from PIL import Image, ImageFile, ImageOps
 from worlds import paint, pixels_as_embeddings
 
 from embedding_density import Index
-from embedding_density.data.images import UnreadableImage, decode
+from embedding_density.data.images import Unreadable, decode
 
 PICTURE = paint("red", np.random.default_rng(0), 64).crop((0, 0, 64, 48))
 
@@ -84,12 +84,12 @@ def test_truncated_files_are_unreadable(tmp_path, kind, kept):
     path = tmp_path / f"picture.{kind}"
     PICTURE.resize((300, 300)).save(path)
     path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
-    with pytest.raises(UnreadableImage):
+    with pytest.raises(Unreadable):
         decode(str(path))
 
 
 def test_too_many_pixels_are_refused_from_the_header(tmp_path):
-    with pytest.raises(UnreadableImage, match="limit"), pytest.warns(Image.DecompressionBombWarning):
+    with pytest.raises(Unreadable, match="limit"), pytest.warns(Image.DecompressionBombWarning):
         decode(str(png_file(tmp_path / "huge.png", 20_000, 20_000, 8, [])))
 
 
@@ -116,7 +116,7 @@ def test_a_twelve_bit_color_tiff(tmp_path, deflated):
 def test_a_truncated_heic_is_unreadable(real_data, tmp_path):
     whole = (real_data / "formats/heif/RGB_8__128x128.heif").read_bytes()
     (tmp_path / "cut.heic").write_bytes(whole[: len(whole) * 2 // 3])
-    with pytest.raises(UnreadableImage):
+    with pytest.raises(Unreadable):
         decode(str(tmp_path / "cut.heic"))
 
 

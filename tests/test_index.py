@@ -9,7 +9,8 @@ from scipy.stats import kstest
 from worlds import World, paint, paint_folder, pixels_as_embeddings
 
 from embedding_density import Index, InputError, InputWarning
-from embedding_density.index import build, store
+from embedding_density.index import staging
+from embedding_density.index.writing import writing
 
 
 class Embedder:
@@ -94,14 +95,14 @@ def test_another_source_needs_add_and_gets_its_own_ids(base, update, tmp_path):
         update(other, add=True)
     index, embedded = update(others[1], prune=True)
     assert (len(set(index.ids)), embedded) == (72, 0)
-    assert all(map(os.path.exists, index.files(np.arange(72))))
+    assert all(map(os.path.exists, index.contents(np.arange(72))))
 
 
 def test_a_source_that_moved_is_still_the_same_source(base, update, tmp_path):
     update(base)
     index, embedded = update(base.rename(tmp_path / "elsewhere"))
     assert (len(index), embedded) == (60, 0)
-    assert os.path.exists(index.files([0])[0])
+    assert os.path.exists(index.contents([0])[0])
 
 
 def test_vectors_of_another_embedder_are_refused(base, update, tmp_path):
@@ -121,7 +122,7 @@ def test_vectors_of_another_embedder_are_refused(base, update, tmp_path):
 
 
 def test_an_interrupted_run_resumes_and_is_not_used_before(base, update, tmp_path, monkeypatch):
-    monkeypatch.setattr(build, "COMMIT_ROWS", 16)
+    monkeypatch.setattr(staging, "COMMIT_ROWS", 16)
     with pytest.raises(KeyboardInterrupt):
         update(base, embedder=Embedder(fail_after=40))
     with pytest.raises(InputError, match="unfinished"):
@@ -132,7 +133,7 @@ def test_an_interrupted_run_resumes_and_is_not_used_before(base, update, tmp_pat
 
 
 def test_during_an_update_readers_get_the_last_whole_state(base, update, tmp_path, monkeypatch):
-    monkeypatch.setattr(build, "COMMIT_ROWS", 16)
+    monkeypatch.setattr(staging, "COMMIT_ROWS", 16)
     update(base)
     with pytest.raises(KeyboardInterrupt):
         update(paint_folder(base, 20, 1), embedder=Embedder(fail_after=40))
@@ -141,7 +142,7 @@ def test_during_an_update_readers_get_the_last_whole_state(base, update, tmp_pat
 
 
 def test_a_second_writer_is_turned_away(base, update, tmp_path):
-    with store.writing(tmp_path / "index"), pytest.raises(InputError, match="Another process"):
+    with writing(tmp_path / "index"), pytest.raises(InputError, match="Another process"):
         update(base)
 
 

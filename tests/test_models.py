@@ -14,8 +14,11 @@ import transformers
 from worlds import paint, paint_folder
 
 from embedding_density import Gate, Index, InputError
+from embedding_density.data import contents
 from embedding_density.models import faster, loading, running
 from embedding_density.models.hub import model_folder
+from embedding_density.models.model import Network
+from embedding_density.models.placing import place
 from embedding_density.models.records import load_recorded
 
 IMAGES = [paint(color, np.random.default_rng(0), 300).crop((0, 0, 300, 260)) for color in ("red", "green", "blue")]
@@ -169,8 +172,8 @@ def test_an_image_is_decoded_once_and_in_full_for_the_classifier(tmp_path, small
     files = [tmp_path / f"{number}.jpg" for number in range(6)]
     for number, file in enumerate(files):
         paint("red", np.random.default_rng(number), 800).save(file)
-    decoded, seen, decode = [], [], running.decode
-    monkeypatch.setattr(running, "decode", lambda picture, side: decoded.append(picture) or decode(picture, side))
+    decoded, seen, decode = [], [], contents.decode
+    monkeypatch.setattr(contents, "decode", lambda picture, side: decoded.append(picture) or decode(picture, side))
 
     def classifier(images):
         seen.extend((image.size, threading.current_thread()) for image in images)
@@ -194,3 +197,20 @@ def test_weights_that_changed_under_the_same_name(tmp_path, small_embedder):
     other.save_pretrained(own)
     with pytest.raises(InputError, match="have changed since this index was made"):
         Index.open(tmp_path / "index").score(IMAGES)
+
+
+def test_a_batch_that_does_not_fit_the_device_is_halved():
+    class Cramped(torch.nn.Module):
+        room = 3
+
+        def forward(self, pixels):
+            if len(pixels) > self.room:
+                raise torch.OutOfMemoryError("CUDA out of memory")
+            return pixels.flatten(1) * 2
+
+    module = Cramped()
+    model, inputs = place(Network(module, None, ""), torch.device("cpu")), torch.rand(11, 3, 2, 2)
+    assert (model.run(inputs) == 2 * inputs.flatten(1).numpy()).all()
+    module.room = 0
+    with pytest.raises(InputError, match="does not fit"):
+        model.run(inputs)

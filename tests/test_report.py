@@ -2,27 +2,11 @@ import shutil
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 from worlds import World, paint_folder, pixels_as_embeddings
 
 from embedding_density import Gate, Index, write_report
 
 MARKUP = "<img src=x onerror=alert(1)>"
-_QUIET = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=_QUIET)
 
 
 def classify(images):

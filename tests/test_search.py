@@ -6,15 +6,17 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from embedding_density import Index, InputError
-from embedding_density.search import exact
+from embedding_density.search import by_size, int8, products, streamed
 
 METRICS = ["cosine", "euclidean"]
 
 
-@pytest.fixture(params=[torch.float32, torch.bfloat16, torch.float16], ids=str)
+@pytest.fixture(params=[torch.float32, torch.bfloat16, torch.float16, torch.int8], ids=str)
 def precision(request, monkeypatch):
     """Every processor can run each precision, if slowly."""
-    monkeypatch.setattr(exact, "fastest_dtype", lambda device: request.param)
+    is_int8 = request.param == torch.int8
+    monkeypatch.setattr(products, "fastest_dtype", lambda device: torch.float32 if is_int8 else request.param)
+    monkeypatch.setattr(products, "INT8_ROWS_A_NEIGHBOR", 0 if is_int8 else 1 << 40)
 
 
 def brute_force(index, queries):
@@ -109,3 +111,33 @@ def test_the_callers_arrays_are_left_alone():
 def test_bad_input(queries, k, cause):
     with pytest.raises(InputError, match=cause):
         Index.from_embeddings(np.eye(2)).search(queries, k)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("layout", ["spread", "tight", "sorted by class", "far from the origin"])
+def test_streaming_gives_the_same_answers(metric, layout, precision, tmp_path, monkeypatch):
+    points = layouts(layout, np.random.default_rng(0))[::2]
+    points[-300:] = points[:300]  # ties across slabs
+    held, queries = Index.from_embeddings(points, metric=metric, path=tmp_path / "index"), points[::97]
+    expected = {k: held.search(queries, k) for k in (1, 30, 1200)}
+    for module in (by_size, streamed):
+        monkeypatch.setattr(module, "SLAB_BYTES", 48_000)
+    monkeypatch.setenv("EMBEDDING_DENSITY_MEMORY_GB", "0.001")
+    index = Index.open(tmp_path / "index")
+    for k, found in expected.items():
+        streaming = index.search(queries, k)
+        assert (streaming.rows == found.rows).all()
+        assert (streaming.distances == found.distances).all()
+    assert "vectors" not in vars(index)
+
+
+@pytest.mark.parametrize("kind", ["normal", "signs", "sparse", "one huge dimension"])
+def test_int8_products_stay_within_their_bound(kind):
+    if not int8.largest_weight():
+        pytest.skip("this processor has no int8 kernel")
+    values = torch.randn(3100, 384, generator=torch.Generator().manual_seed(0))
+    values = {"signs": values.sign(), "sparse": (values - 1.5).relu()}.get(kind, values)
+    values[:, 0] *= 300 if kind == "one huge dimension" else 1
+    multiply, bound = int8.Codes(values[100:]).against(values[:200], None, 3000)
+    errors = (multiply(int8.Codes(values[100:]).codes) - values[100:].double() @ values[:200].double().T).abs()
+    assert 0.03 < (errors / bound).max() < 0.7

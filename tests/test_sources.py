@@ -33,7 +33,7 @@ def test_a_name_that_is_not_text(tmp_path):
     touch_image(tmp_path / os.fsdecode(b"caf\xe9.png"))
     items = read_source(tmp_path)
     assert (items.ids, items.labels) == (["caf\\xe9.png"], None)
-    assert os.path.exists(items.pictures[0])
+    assert os.path.exists(items.contents[0])
 
 
 def test_splits_are_not_classes_but_a_train_is(tmp_path):
@@ -51,7 +51,7 @@ def test_a_table_keeps_its_order_and_its_spelling(tmp_path):
     (tmp_path / "list.csv").write_text("path,label\nb\\1.png,007\n./a/2.png,NA\n")
     items = read_source(tmp_path / "list.csv")
     assert (items.ids, items.labels) == (["b\\1.png", "./a/2.png"], ["007", "NA"])
-    assert all(map(os.path.exists, items.pictures))
+    assert all(map(os.path.exists, items.contents))
 
 
 def test_datasets(tmp_path):

@@ -16,7 +16,7 @@ from PIL import Image, ImageOps
 from timm.data import ImageNetInfo
 from worlds import COLORS, paint, read_csv
 
-from embedding_density.index import build
+from embedding_density.index import staging
 from embedding_density.models import running
 from embedding_density.models.records import load_recorded
 from embedding_density.study import run, selective
@@ -191,9 +191,9 @@ def test_a_killed_study_resumes_and_a_new_model_adds_only_its_own_work(
 ):
     seen, run_models, observed = [], running.run_models, selective._view
     monkeypatch.setattr(
-        running, "run_models", lambda models, pictures, at: seen.append(len(at)) or run_models(models, pictures, at)
+        running, "run_models", lambda *arguments: seen.append(len(arguments[2])) or run_models(*arguments)
     )
-    monkeypatch.setattr(build, "COMMIT_ROWS", 2)
+    monkeypatch.setattr(staging, "COMMIT_ROWS", 2)
 
     def die(*arguments):
         observed(*arguments)

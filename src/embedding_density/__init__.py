@@ -7,13 +7,21 @@ from .errors import InputError, InputWarning
 
 if TYPE_CHECKING:
     from . import metrics
+    from .cluster.ray_data import on_ray
+    from .data.contents import Text
     from .gate.gate import Gate
     from .index.index import Index
     from .report.page import write_report
 
-__all__ = ["Gate", "Index", "InputError", "InputWarning", "metrics", "write_report"]
+__all__ = ["Gate", "Index", "InputError", "InputWarning", "Text", "metrics", "on_ray", "write_report"]
 
-_HOMES = {"Gate": ".gate.gate", "Index": ".index.index", "write_report": ".report.page"}
+_HOMES = {
+    "Gate": ".gate.gate",
+    "Index": ".index.index",
+    "Text": ".data.contents",
+    "on_ray": ".cluster.ray_data",
+    "write_report": ".report.page",
+}
 
 
 def __getattr__(name: str) -> Any:

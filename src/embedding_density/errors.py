@@ -1,7 +1,8 @@
 """How the library tells its caller about bad or doubtful input."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from numbers import Integral, Real
 
 
@@ -11,6 +12,17 @@ class InputError(ValueError):
 
 class InputWarning(UserWarning):
     """The work went on, but the caller should know something about the input."""
+
+
+@contextmanager
+def needing_extra(name: str, purpose: str) -> Iterator[None]:
+    """Around the imports of an optional library."""
+    try:
+        yield
+    except ImportError as error:
+        raise InputError(
+            f'{purpose} needs the {name} extra ({first_line(error)}). In a checkout, run: pip install ".[{name}]"'
+        ) from None
 
 
 def warn(message: str) -> None:

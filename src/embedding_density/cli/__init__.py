@@ -1,16 +1,28 @@
 """The command line: it translates, and holds no rule of its own."""
 
+import re
 import sys
 
 from ..errors import InputError
 from . import console
 from .commands import app
 
+_RAY_ADDRESS = re.compile(r"auto|local|ray://.*|[^/]+:\d+|[\d.]{7,}|localhost")
+
+
+def _with_ray_address(arguments: list[str]) -> list[str]:
+    """Typer has no option whose value may be left out."""
+    following = [*arguments[1:], ""]
+    return [
+        "--ray=local" if argument == "--ray" and not _RAY_ADDRESS.fullmatch(after) else argument
+        for argument, after in zip(arguments, following, strict=False)
+    ]
+
 
 def main(arguments: list[str] | None = None) -> None:
     try:
         with console.listening():
-            app(arguments, prog_name="embedding-density")
+            app(_with_ray_address(sys.argv[1:] if arguments is None else arguments), prog_name="embedding-density")
     except InputError as error:
         console.say(f"error: {error}", sys.stderr)
         sys.exit(2)

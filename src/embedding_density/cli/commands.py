@@ -1,15 +1,19 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
+import os
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from ..errors import InputError, count
+from ..errors import InputError, count, needing_extra
 from . import steps
 from .console import say, say_json, say_table
 from .options import (
+    Alpha,
+    AuditRate,
     Device,
     GatePath,
     IndexPath,
@@ -17,6 +21,7 @@ from .options import (
     MovedClassifier,
     MovedIndex,
     Predictions,
+    Ray,
     Report,
     Source,
     TableOutput,
@@ -53,19 +58,22 @@ def demo(
 @app.command()
 def index(
     source: Source,
-    output: Annotated[Path, Option("--output", "-o", metavar="INDEX", help="The index to make or update.")],
+    output: Annotated[str, Option("--output", "-o", metavar="INDEX", help="The index to make or update.")],
     embedder: Annotated[
-        str | None, Option(metavar="MODEL", help="[default: facebook/dinov2-base, or the index's own]")
+        str | None,
+        Option(metavar="MODEL", help="[default: the index's own, or else dinov2-base; for texts all-MiniLM-L6-v2]"),
     ] = None,
     metric: Annotated[str | None, Option(metavar="cosine|euclidean", help="[default: cosine]")] = None,
     add: Annotated[bool, Option("--add", help="Add a source that the index does not know yet.")] = False,
     prune: Annotated[bool, Option("--prune", help="Remove items that this source no longer has.")] = False,
+    ray: Ray = None,
     device: Device = None,
 ) -> None:
     """Embed the base set, or bring its index up to date."""
     from ..index.index import Index
 
-    built = Index.build(source, output, embedder=embedder, metric=metric, add=add, prune=prune, device=device)
+    with steps.spreading(ray, device):
+        built = Index.build(source, output, embedder=embedder, metric=metric, add=add, prune=prune, device=device)
     changes = built.changes
     assert changes
     say(f"{output} holds {count(len(built), 'item')} in {count(len(built.classes), 'class', 'classes')}.")
@@ -78,17 +86,17 @@ def index(
 
 @app.command()
 def info(
-    path: Annotated[Path, Argument(metavar="INDEX|GATE")],
+    path: Annotated[str, Argument(metavar="INDEX|GATE")],
     index: MovedIndex = None,
     classifier: MovedClassifier = None,
     as_json: Json = False,
 ) -> None:
     """Describe an index or a gate."""
-    if path.is_file():
+    if Path(path).is_file():
         from ..gate.spec import read_spec
         from ..report import words
 
-        spec = read_spec(path)
+        spec = read_spec(Path(path))
         facts, sentences = spec.info(), ["", *words.rule(spec)]
     else:
         from ..index.index import Index
@@ -119,7 +127,7 @@ def score(
     base = Index.open(index, device=device)
     scores = base.score(steps.read(base, source), neighbors=neighbors)
     scores.save(output)
-    steps.warn_of_unread(scores)
+    steps.warn_of_unread(scores, base)
     say(f"Scored {count(len(scores), 'item')}; {(scores.familiarity < 0.01).sum():,} have a familiarity under 0.01.")
     say(f"Wrote {output}.")
 
@@ -152,7 +160,7 @@ def calibrate(
         int | None, Option(metavar="K", help="The largest N to try for density.  [default: 100]")
     ] = None,
     also_index: Annotated[
-        list[Path] | None, Option(metavar="INDEX", help="The base set by another embedder. May be repeated.")
+        list[str] | None, Option(metavar="INDEX", help="The base set by another embedder. May be repeated.")
     ] = None,
     search: Annotated[str, Option(metavar="exact|chroma|URL", help="How the gate finds neighbors.")] = "exact",
     device: Device = None,
@@ -195,7 +203,8 @@ def predict(
     source: Source,
     output: TableOutput,
     predictions: Predictions = None,
-    audit_rate: Annotated[float, Option(metavar="R", help="Mark this share of the accepted rows for audit.")] = 0.0,
+    audit_rate: AuditRate = 0.0,
+    ray: Ray = None,
     report: Report = None,
     index: MovedIndex = None,
     classifier: MovedClassifier = None,
@@ -208,9 +217,10 @@ def predict(
     Decisions.check_output(output)
     steps.check_distinct(output, source, predictions, report)
     loaded = steps.load_gate(gate, index, classifier, device, report)
-    decisions = loaded.predict(steps.read(loaded.index, source), predictions=predictions, audit_rate=audit_rate)
+    with steps.spreading(ray, device):
+        decisions = loaded.predict(steps.read(loaded.index, source), predictions=predictions, audit_rate=audit_rate)
     decisions.save(output)
-    steps.warn_of_unread(decisions)
+    steps.warn_of_unread(decisions, loaded.index)
     say(words.decisions(decisions))
     say(f"Wrote {output}.")
     steps.report_if_asked(loaded, decisions, report)
@@ -221,9 +231,9 @@ def evaluate(
     gate: GatePath,
     source: Source,
     predictions: Predictions = None,
-    ood: Annotated[Path | None, Option(metavar="SOURCE", help="Out-of-distribution items to tell from these.")] = None,
+    ood: Annotated[str | None, Option(metavar="SOURCE", help="Out-of-distribution items to tell from these.")] = None,
     ood_predictions: Annotated[
-        Path | None, Option(metavar="TABLE", help="The classifier's outputs for the --ood items.")
+        str | None, Option(metavar="TABLE", help="The classifier's outputs for the --ood items.")
     ] = None,
     report: Report = None,
     as_json: Json = False,
@@ -257,7 +267,7 @@ def drift(
     gate: GatePath,
     source: Source,
     predictions: Predictions = None,
-    alpha: Annotated[float, Option(metavar="A", help="The chance of a false alarm.")] = 0.01,
+    alpha: Alpha = 0.01,
     state: Annotated[
         Path | None, Option(metavar="FILE", help="Watch a stream: add these items to the earlier ones.")
     ] = None,
@@ -322,15 +332,42 @@ def study(
 
 
 @app.command()
+def serve(
+    gate: GatePath,
+    host: Annotated[str, Option(help="Beyond loopback, set EMBEDDING_DENSITY_TOKEN.")] = "127.0.0.1",
+    port: Annotated[int, Option(help="0 takes a free one.")] = 8000,
+    state: Annotated[Path | None, Option(metavar="FILE", help="Keep the drift monitor's state here.")] = None,
+    alpha: Alpha = 0.01,
+    audit_rate: AuditRate = 0.0,
+    max_megabytes: Annotated[int, Option(metavar="N", help="The largest request.")] = 64,
+    max_items: Annotated[int, Option(metavar="N", help="The most items in a request.")] = 1000,
+    max_queue: Annotated[int, Option(metavar="N", help="The most requests that may wait.")] = 64,
+    index: MovedIndex = None,
+    classifier: MovedClassifier = None,
+    device: Device = None,
+) -> None:
+    """Put a gate behind HTTP, with a page to try it."""
+    from ..serve.settings import TOKEN_VARIABLE, Settings
+
+    token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
+    settings = Settings(host, port, token, state, alpha, audit_rate, max_megabytes, max_items, max_queue)
+    with needing_extra("serve", "The server"):
+        from ..serve.listening import serve
+
+    loaded = steps.load_gate(gate, index, classifier, device, None)
+    serve(loaded, settings, lambda line: say(line, sys.stderr))
+
+
+@app.command()
 def refill(
-    path: Annotated[Path, Argument(metavar="INDEX|GATE")],
+    path: Annotated[str, Argument(metavar="INDEX|GATE")],
     search: Annotated[str | None, Option(metavar="chroma|URL", help="[default: the gate's own, or chroma]")] = None,
     index: MovedIndex = None,
 ) -> None:
     """Fill Chroma anew from the index."""
     from ..index.index import Index
 
-    gate = steps.load_gate(path, index, None, None, None) if path.is_file() else None
+    gate = steps.load_gate(Path(path), index, None, None, None) if Path(path).is_file() else None
     search = search or (gate.spec.search if gate else "chroma")
     if search == "exact":
         raise InputError(

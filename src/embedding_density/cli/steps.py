@@ -1,6 +1,7 @@
 """Steps that several commands share."""
 
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +22,7 @@ _LISTED_CLASSES = 20
 
 
 def load_gate(
-    gate: Path, index: list[Path] | None, classifier: str | None, device: str | None, report: Path | None
+    gate: Path, index: list[str] | None, classifier: str | None, device: str | None, report: Path | None
 ) -> "Gate":
     from ..gate.gate import Gate
 
@@ -32,8 +33,14 @@ def load_gate(
     return Gate.load(gate, index=index, classifier=classifier, device=device)
 
 
-def check_distinct(output: Path | None, *others: Path | None) -> None:
-    if output and any(other and other.resolve() == output.resolve() for other in others):
+def spreading(address: str | None, device: str | None) -> AbstractContextManager[None]:
+    from ..cluster.ray_data import on_ray
+
+    return nullcontext() if address is None else on_ray(address, device=device)
+
+
+def check_distinct(output: Path | None, *others: str | Path | None) -> None:
+    if output and any(other and Path(other).resolve() == output.resolve() for other in others):
         raise InputError(f"{output} is named twice, so one use would overwrite the other. Choose another output path.")
 
 
@@ -44,16 +51,22 @@ def report_if_asked(gate: "Gate", result: Any, report: Path | None) -> None:
         write_report(gate, result, report)
 
 
-def read(index: "Index", source: Path) -> "Items":
+def read(index: "Index", source: str) -> "Items":
     items = index.read(source)
     if items.passed_over:
-        say(f"{source}: {count(len(items), 'image')} found, {items.passed_over:,} other files passed over.", sys.stderr)
+        say(
+            f"{source}: {count(len(items), items.modality)} found, {items.passed_over:,} other files passed over.",
+            sys.stderr,
+        )
     return items
 
 
-def warn_of_unread(rows: "Rows") -> None:
+def warn_of_unread(rows: "Rows", index: "Index") -> None:
     if unreadable := [name for name, problem in zip(rows.id, rows.problem, strict=True) if problem]:
-        warn(f"Could not read {count(len(unreadable), 'image')}: {some(unreadable)}. See the problem column.")
+        warn(
+            f"Could not read {count(len(unreadable), index.modality or 'item')}: {some(unreadable)}. "
+            "See the problem column."
+        )
 
 
 def say_classes(gate: "Gate", evaluation: "Evaluation", where_the_rest_is: str) -> None:

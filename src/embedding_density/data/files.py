@@ -7,12 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..errors import InputError
+from .places import is_url
 
 PathLike = str | os.PathLike[str]
 
 
 def check_output(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> None:
     """Refuse a path that cannot be written, or that holds something other than an earlier `kind`."""
+    _check_local(path)
     if os.path.exists(path) and not (path.is_file() and (not path.stat().st_size or is_ours(path))):
         raise InputError(
             f"{path} exists and is not {kind} as embedding-density wrote it, so it will not be replaced. "
@@ -21,6 +23,11 @@ def check_output(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> None
     parent = next(folder for folder in path.absolute().parents if os.path.exists(folder))
     if not parent.is_dir() or not os.access(parent, os.W_OK):
         raise InputError(f"Cannot write {path}: {parent} is not a writable folder. Choose another output path.")
+
+
+def _check_local(path: Path) -> None:
+    if is_url(path):
+        raise InputError("Only an index can be written to an s3:// address. Choose a local output path.")
 
 
 def begins_with(path: Path, mark: bytes, within: int = 1024) -> bool:
@@ -54,6 +61,7 @@ def relative_to(target: PathLike, folder: PathLike) -> str:
 
 def check_folder(folder: Path, kind: str) -> None:
     """Refuse a folder that holds anything but an earlier `kind`."""
+    _check_local(folder)
     is_ours = (folder / f".embedding-density-{kind}").exists()
     if folder.exists() and not is_ours and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} exists and is not an earlier {kind}. Choose another folder with -o.")

@@ -25,10 +25,11 @@ if Image.MAX_IMAGE_PIXELS is not None:
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "PPM", "JPEG2000")
 SUFFIXES = frozenset(suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS)
 
-Picture = str | Image.Image
+# A path, a file's content, or pixels.
+Picture = str | bytes | Image.Image
 
 
-class UnreadableImage(Exception):
+class Unreadable(Exception):
     """The message is what goes into the item's `problem`."""
 
 
@@ -49,6 +50,8 @@ def digest_of(content: Any) -> bytes:
 def picture_digest(picture: Picture) -> bytes:
     if isinstance(picture, Image.Image):
         return digest_of(picture.tobytes())
+    if isinstance(picture, bytes):
+        return digest_of(picture)
     with open(picture, "rb") as file:
         return hashlib.file_digest(file, "sha256").digest()[:16]
 
@@ -58,15 +61,18 @@ def decode(picture: Picture, shortest_side: int | None = None) -> Image.Image:
     try:
         if isinstance(picture, Image.Image):
             return _to_rgb(ImageOps.exif_transpose(picture))
+        if isinstance(picture, bytes):
+            check_size(len(picture))
+            return _decode_file(io.BytesIO(picture), shortest_side)
         _check_file(picture)
         with open(picture, "rb") as file:
             return _decode_file(file, shortest_side)
-    except UnreadableImage:
+    except Unreadable:
         raise
     except Image.UnidentifiedImageError as error:
-        raise UnreadableImage("not an image in a known format") from error
+        raise Unreadable("not an image in a known format") from error
     except Exception as error:  # each format's reader fails in its own way
-        raise UnreadableImage(getattr(error, "strerror", None) or first_line(error)) from error
+        raise Unreadable(getattr(error, "strerror", None) or first_line(error)) from error
 
 
 @contextmanager
@@ -82,17 +88,21 @@ def strict_decoding() -> Iterator[None]:
 def _check_file(path: str) -> None:
     size = os.path.getsize(path)
     if not os.path.isfile(path):
-        raise UnreadableImage("not a regular file")
+        raise Unreadable("not a regular file")
+    check_size(size)
+
+
+def check_size(size: int) -> None:
     if not size:
-        raise UnreadableImage("the file is empty")
+        raise Unreadable("the file is empty")
     if size > MAX_FILE_BYTES:
-        raise UnreadableImage(f"the file has {size:,} bytes; the limit is {MAX_FILE_BYTES:,}")
+        raise Unreadable(f"the file has {size:,} bytes; the limit is {MAX_FILE_BYTES:,}")
 
 
 def _decode_file(file: IO[bytes], shortest_side: int | None) -> Image.Image:
     image = Image.open(file, formats=FORMATS)
     if image.width * image.height > MAX_PIXELS:
-        raise UnreadableImage(f"{image.width:,} x {image.height:,} pixels; the limit is {MAX_PIXELS:,}")
+        raise Unreadable(f"{image.width:,} x {image.height:,} pixels; the limit is {MAX_PIXELS:,}")
     if shortest_side:
         image.draft(None, (shortest_side, shortest_side))
     deep_color = image.mode in ("RGB", "RGBA") and any(";16" in _raw_mode(tile) for tile in image.tile)
@@ -127,7 +137,7 @@ def _widen_deep_color(high_bytes: Image.Image, file: IO[bytes]) -> Image.Image:
 def _to_eight_bits(values: Any) -> Any:
     """Scale by the smallest usual sensor depth that holds the brightest value."""
     if not np.isfinite(values).all():
-        raise UnreadableImage("some pixels are NaN or infinite")
+        raise Unreadable("some pixels are NaN or infinite")
     brightest = float(values.max())
     ranges = (1, 255, 1023, 4095, 16383, 65535) if values.dtype.kind == "f" else (255, 1023, 4095, 16383, 65535)
     white = next((limit for limit in ranges if brightest <= limit), brightest)

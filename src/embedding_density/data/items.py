@@ -4,14 +4,14 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from ..arrays import Floats, Objects, as_array, as_floats
 from ..errors import InputError, some
-from .images import Picture
+from .contents import Content, Modality
+from .places import Place
 
 Label = str | None
 _JOIN_BATCHES = "If they are batches, concatenate them."
@@ -19,18 +19,19 @@ _JOIN_BATCHES = "If they are batches, concatenate them."
 
 @dataclass
 class Items:
-    """Items in input order, as pictures, as embeddings, or both."""
+    """Items in input order, as pictures or texts, as embeddings, or both."""
 
     ids: list[str]
     labels: list[Label] | None = None
     integer_labels: bool = False
-    pictures: Sequence[Picture | None] | None = None
+    contents: Sequence[Content | None] | None = None
+    modality: Modality = "image"
     embeddings: Floats | None = None
     # For a gate's further indexes, in their order.
     more_embeddings: tuple[Floats, ...] = ()
     logits: Any = None
     digests: list[bytes] | None = None
-    origin: Path | None = None
+    origin: Place | None = None
     passed_over: int = 0
 
     def __len__(self) -> int:
@@ -44,6 +45,14 @@ class Items:
         """A list of matrices in Python has one for each index. Batches must not be taken for that."""
         if self.origin is None and len(self.more_embeddings) >= indexes:
             raise InputError(f"The input is a list of {1 + len(self.more_embeddings)} matrices. {_JOIN_BATCHES}")
+
+    def given(self, labels: Any, ids: Any = None) -> Self:
+        """With the labels and ids that a caller passed beside the source, if any."""
+        if labels is not None:
+            self.set_labels(labels)
+        if ids is not None:
+            self.set_ids(ids)
+        return self
 
     def set_labels(self, labels: Any) -> None:
         array = as_labels(labels)
@@ -98,7 +107,7 @@ def check_unique(ids: Sequence[str], where: str) -> None:
         raise InputError(f"{where} lists {some(repeated)} more than once. Keep one row for each item.")
 
 
-def from_embeddings(embeddings: Any, origin: Path | None = None) -> Items:
+def from_embeddings(embeddings: Any, origin: Place | None = None) -> Items:
     matrix = as_floats(embeddings, "embeddings")
     if matrix.ndim != 2 or not matrix.size:
         raise InputError(
@@ -108,7 +117,7 @@ def from_embeddings(embeddings: Any, origin: Path | None = None) -> Items:
     return Items(ids=list(map(str, np.arange(len(matrix)).tolist())), embeddings=matrix, origin=origin)
 
 
-def from_several_embeddings(matrices: Sequence[Any], origin: Path | None = None) -> Items:
+def from_several_embeddings(matrices: Sequence[Any], origin: Place | None = None) -> Items:
     items, *others = (from_embeddings(matrix, origin) for matrix in matrices)
     if any(len(other) != len(items) for other in others):
         raise InputError(f"The matrices in {items.name} differ in length. {_JOIN_BATCHES}")

@@ -1,5 +1,6 @@
 """A classifier's outputs, checked and in one form."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -23,6 +24,20 @@ class Outputs:
     predictions: Objects | None = None
     confidence: Floats | None = None
     class_names: list[str] | None = None
+
+    @property
+    def form(self) -> tuple[Any, ...]:
+        """Outputs of one form can be joined, and each item is then judged as it would be alone."""
+        width = None if self.scores is None else self.scores.shape[1]
+        are_numbers = None if self.predictions is None else all(name.isdecimal() for name in self.predictions)
+        return self.kind, width, are_numbers, tuple(self.class_names or ())
+
+    @staticmethod
+    def joined(parts: Sequence["Outputs | None"]) -> "Outputs | None":
+        first, arrays = parts[0], ("scores", "predictions", "confidence")
+        present = [name for name in arrays if getattr(first, name, None) is not None]
+        joined: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in present}
+        return first and replace(first, **joined)
 
     def take(self, rows: Ints) -> "Outputs":
         scores, predictions, confidence = (

@@ -12,9 +12,11 @@ import numpy as np
 
 from ..arrays import Bools, Ints
 from ..errors import InputError, count, some, warn
-from .images import UnreadableImage, decode
+from .contents import fetch, unpack
+from .images import Unreadable
 from .items import Items, check_unique
 from .outputs import Kind, Outputs, combine
+from .places import is_place, locate
 from .tables import Table, read_table
 
 
@@ -28,11 +30,11 @@ def read_outputs(
     expected: Kind | None = None,
 ) -> Outputs | None:
     """What the caller gave for these items, or else what came with them; None if nothing did."""
-    is_table = isinstance(predictions, str | os.PathLike)
+    is_table = is_place(predictions)
     if sum((logits is not None, probabilities is not None, is_table or confidence is not None)) > 1:
         raise InputError("Give only one of logits, probabilities, a predictions table and confidence.")
     if is_table:
-        return _from_table(read_table(Path(predictions), key=("id", "path")), items, expected)
+        return _from_table(read_table(locate(predictions), key=("id", "path")), items, expected)
     if confidence is not None and predictions is None:
         raise InputError("confidence needs the predictions that it belongs to. Pass predictions= too.")
     if logits is None and probabilities is None and predictions is None:
@@ -88,7 +90,9 @@ def _rows_of_items(table: Table, items: Items, has_output: Bools) -> Ints:
     if extra:
         warn(f"{table.path} has {count(len(extra), 'row')} for items that {items.name} lacks: {some(extra)}.")
     if len(uncovered) == len(items):
-        raise InputError(f"No image in {items.name} can be read, and {table.path} has no prediction for any.")
+        raise InputError(
+            f"No {items.modality} in {items.name} can be read, and {table.path} has no prediction for any."
+        )
     rows[uncovered] = np.delete(rows, uncovered)[0]  # a stand-in that is never read
     return rows
 
@@ -96,8 +100,8 @@ def _rows_of_items(table: Table, items: Items, has_output: Bools) -> Ints:
 def _readings(table: Table, items: Items) -> Iterator[tuple[list[str], Ints]]:
     """The table's keys and each item's row, or -1: by id as written, by id tidied, then by any path to its file."""
     ways: list[tuple[Callable[[str], str], Sequence[Any]]] = [(str, items.ids), (_tidy, items.ids)]
-    if isinstance(items.pictures, list):
-        ways += [(partial(_absolute, root), items.pictures) for root in (table.path.parent, Path())]
+    if isinstance(items.contents, list) and isinstance(table.path, Path) and items.modality == "image":
+        ways += [(partial(_absolute, root), items.contents) for root in (table.path.parent, Path())]
     for column in [name for name in ("id", "path") if name in table] or ["id"]:
         for spell, wanted in ways:
             keys = list(map(spell, table.keys(column)))
@@ -114,10 +118,10 @@ def _tidy(key: str) -> str:
 
 
 def _is_readable(items: Items, position: int) -> bool:
-    if items.embeddings is not None or items.pictures is None or (picture := items.pictures[position]) is None:
+    if items.embeddings is not None or items.contents is None or (content := items.contents[position]) is None:
         return True
     try:
-        decode(picture)
-    except UnreadableImage:
+        unpack(fetch(content))
+    except (Unreadable, OSError):
         return False
     return True

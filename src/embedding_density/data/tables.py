@@ -4,9 +4,8 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +16,7 @@ import pyarrow.parquet as parquet
 from ..arrays import Floats
 from ..errors import InputError, first_line, some
 from .items import Label, as_text
+from .places import Place, size_of
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
 MAX_TABLE_BYTES = 4 * 1024**3
@@ -28,8 +28,9 @@ _LINES_ABOVE_HEADER = 30
 class Table:
     """Columns by their lower-case names; `headers` keeps the names as they were written."""
 
-    def __init__(self, path: Path, columns: list[tuple[str, pa.ChunkedArray]]) -> None:
-        self.path = path
+    def __init__(self, path: Place, table: pa.Table) -> None:
+        self.path, self._metadata = path, table.schema.metadata or {}
+        columns = zip(table.column_names, table.columns, strict=True)
         self._columns = [(name.strip(), column) for name, column in columns if name.strip()]
         self.headers = [name for name, _ in self._columns]
 
@@ -45,22 +46,41 @@ class Table:
             raise InputError(f"{self.path} has {len(found)} columns named {name!r}. Keep one.")
         return found[0]
 
-    def _cells(self, name: str) -> list[Label]:
+    def as_written(self, name: str) -> list[Label]:
         column = self._column(name)
         if pa.types.is_nested(column.type):
             raise InputError(f"The {name!r} column of {self.path} holds lists or objects. Give one value a row.")
         return as_text(np.array(column.to_pylist(), dtype=object))
 
     def text(self, name: str) -> list[Label]:
-        return [(cell or "").strip() or None for cell in self._cells(name)]
+        return [(cell or "").strip() or None for cell in self.as_written(name)]
 
     def keys(self, name: str) -> list[str]:
         """A column that names the items, as written."""
-        cells = [cell or "" for cell in self._cells(name)]
+        cells = [cell or "" for cell in self.as_written(name)]
         for row, cell in enumerate(cells):
             if not cell.strip():
                 raise InputError(f"Data row {row + 1} of {self.path} has no {name}. Fill it in, or delete the row.")
         return cells
+
+    def ids(self, rows: int) -> list[str]:
+        return self.keys("id") if "id" in self else list(map(str, range(rows)))
+
+    def labels(self) -> list[Label] | None:
+        """A Hugging Face data set stores numbers, with their names beside the table; -1 is no label."""
+        names = {name: self._class_names(name) for name in ("label", "labels")}
+        column = "labels" if names["labels"] and "label" not in self else "label"
+        labels = self.text(column) if column in self else []
+        if names[column]:
+            labels = [names[column].get(label or "") for label in labels]
+        return labels if any(labels) else None
+
+    def _class_names(self, column: str) -> dict[str, str]:
+        try:
+            names = json.loads(self._metadata[b"huggingface"])["info"]["features"][column]["names"]
+        except (KeyError, ValueError, TypeError):
+            return {}
+        return {str(number): str(name) for number, name in enumerate(names)}
 
     def numbers(self, name: str) -> Floats:
         """Empty cells are NaN."""
@@ -81,7 +101,7 @@ class Table:
             ) from None
 
 
-def read_table(path: Path, *, key: tuple[str, ...]) -> Table:
+def read_table(path: Place, *, key: tuple[str, ...]) -> Table:
     """The header is the first line that has one of the `key` columns."""
     suffix = path.suffix.lower()
     if suffix not in TABLE_SUFFIXES:
@@ -89,25 +109,26 @@ def read_table(path: Path, *, key: tuple[str, ...]) -> Table:
     try:
         if suffix == ".parquet":
             _check_file(path)
-            loaded = parquet.ParquetFile(path).read()
+            with path.open("rb") as file:
+                loaded = parquet.ParquetFile(file).read(use_threads=False)
         else:
             text = read_text(path)
             loaded = _parse_json_lines(text, path) if suffix == ".jsonl" else _parse_delimited(text, path, key)
-    except (pa.ArrowException, csv.Error) as error:
+    except (pa.ArrowException, csv.Error, UnicodeError, OSError) as error:
         raise InputError(f"Cannot read {path}: {first_line(error)}. Fix the file, or save it again.") from error
     if not loaded.num_rows:
         raise InputError(f"{path} has no rows. Give at least one item.")
-    return Table(path, list(zip(loaded.column_names, loaded.columns, strict=True)))
+    return Table(path, loaded)
 
 
-def _check_file(path: Path) -> None:
+def _check_file(path: Place) -> None:
     if not path.is_file():
         raise InputError(f"{path} does not exist, or is not a file. Check the path.")
-    if path.stat().st_size > MAX_TABLE_BYTES:
+    if size_of(path) > MAX_TABLE_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_TABLE_BYTES >> 30} GiB. Split it.")
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Place) -> str:
     _check_file(path)
     try:
         return path.read_bytes().decode("utf-8-sig")
@@ -115,7 +136,7 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8 ('CSV UTF-8' in Excel).") from error
 
 
-def _parse_json_lines(text: str, path: Path) -> pa.Table:
+def _parse_json_lines(text: str, path: Place) -> pa.Table:
     records = []
     for number, line in enumerate(text.split("\n"), start=1):
         try:
@@ -138,7 +159,7 @@ def find_header(text: str, key: tuple[str, ...]) -> tuple[list[str], str, int] |
     return None
 
 
-def _parse_delimited(text: str, path: Path, key: tuple[str, ...]) -> pa.Table:
+def _parse_delimited(text: str, path: Place, key: tuple[str, ...]) -> pa.Table:
     header = find_header(text, key)
     if header is None:
         raise InputError(f"{path} has no header with a column named {' or '.join(key)}. Add one.")
@@ -147,6 +168,8 @@ def _parse_delimited(text: str, path: Path, key: tuple[str, ...]) -> pa.Table:
         delimiter = "\t" if path.suffix.lower() == ".tsv" else delimiter
     body = text[start:]
     numbered = [str(position) for position in range(len(names))]
+    if "text" in key and "text" in (name.strip().lower() for name in names):
+        return _parse_texts(text[:start], body, delimiter, names, path)
     try:
         if f'{delimiter} "' in body:
             raise pa.ArrowInvalid("Arrow would keep the quotes that follow a space")
@@ -160,8 +183,8 @@ def _parse_delimited(text: str, path: Path, key: tuple[str, ...]) -> pa.Table:
     except pa.ArrowInvalid:
         # Arrow is quick but takes only rows of one length; typed files are often ragged.
         above = text.count("\n", 0, start)
-        rows = list(_even_rows(body, delimiter, len(names), path, above))
-        table = pa.table({name: pa.array([row[int(name)] for row in rows], pa.string()) for name in numbered})
+        rows = _even_rows(body, len(names), path, above, delimiter=delimiter, skipinitialspace=True)
+        table = pa.table(_as_columns(rows, len(names)), names=numbered)
     filled = np.zeros(table.num_rows, dtype=bool)
     for column in table.columns:
         if not filled.all():
@@ -176,12 +199,46 @@ def _without_apostrophe(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return column
 
 
-def _even_rows(body: str, delimiter: str, width: int, path: Path, lines_above: int) -> Iterator[list[str]]:
-    reader = csv.reader(io.StringIO(body, newline=""), delimiter=delimiter, skipinitialspace=True)
-    for row in reader:
-        if any(cell.strip() for cell in row[width:]):
-            raise InputError(
-                f"Line {lines_above + reader.line_num} of {path} has {len(row)} cells, but the header has "
-                f"{width}. Put quotes around cells that contain {delimiter!r}."
-            )
-        yield row[:width] + [""] * (width - len(row))
+def _parse_texts(head: str, body: str, delimiter: str, names: list[str], path: Place) -> pa.Table:
+    """Strictly, since a stray quote in a text would otherwise vanish, or swallow the rows below it."""
+    lowered, lines_above = [name.strip().lower() for name in names], head.count("\n")
+    # Spaces after a delimiter belong to the text, unless the header has them too.
+    is_spaced = f"{delimiter} " in head.splitlines()[-1]
+    dialect = {"delimiter": delimiter, "strict": True, "skipinitialspace": is_spaced}
+    try:
+        rows = _even_rows(body, len(names), path, lines_above, **dialect)
+    except InputError:
+        if delimiter != "\t":
+            raise
+        # Many programs write tabs and no quotes at all.
+        rows = _even_rows(body, len(names), path, lines_above, delimiter="\t", quoting=csv.QUOTE_NONE)
+    is_numbered = "id" not in lowered
+    # An empty row keeps its place where places are the ids. Spreadsheets add more at the end.
+    while rows and len(names) > 1 and not "".join(rows[-1]).strip():
+        rows.pop()
+    columns = _as_columns([row for row in rows if is_numbered or "".join(row).strip()], len(names))
+    named = zip(lowered, columns, strict=True)
+    return pa.table([cells if name == "text" else _without_apostrophe(cells) for name, cells in named], names)
+
+
+def _as_columns(rows: list[list[str]], width: int) -> list[pa.Array]:
+    return [pa.array([row[position] for row in rows], pa.large_string()) for position in range(width)]
+
+
+def _even_rows(body: str, width: int, path: Place, lines_above: int, **dialect: Any) -> list[list[str]]:
+    csv.field_size_limit(max(csv.field_size_limit(), min(len(body), 2**31 - 1)))
+    reader, rows, line = csv.reader(io.StringIO(body, newline=""), **dialect), [], lines_above + 1
+    try:
+        for row in reader:
+            if any(cell.strip() for cell in row[width:]):
+                raise InputError(
+                    f"Line {lines_above + reader.line_num} of {path} has {len(row)} cells, but the header has "
+                    f"{width}. Put quotes around cells that contain {dialect['delimiter']!r}."
+                )
+            rows += [row[:width] + [""] * (width - len(row))] if row else []
+            line = lines_above + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"Line {line} of {path} has a stray quote ({error}). Put quotes around that cell, and double those in it."
+        ) from error
+    return rows

@@ -31,7 +31,7 @@ class BaseSet:
         codes = codes if has_classes else np.zeros_like(codes)
         rows = linear_probe.training_rows(codes)
         present, labels = np.unique(codes[rows], return_inverse=True)
-        vectors = index.vectors[rows].astype(np.float32)
+        vectors = index.vectors_at(rows).astype(np.float32)
         gaussians = fit_gaussians(vectors, labels)
         if not (has_classes and self._has_votes):
             return BaseSummary(gaussians=gaussians._asdict())

@@ -129,7 +129,7 @@ def _usable(observer: Observer, observed: Observed, notes: list[str]) -> Observe
     assert items.labels is not None
     if observer.problems:
         names = some(items.ids[position] for position in observer.problems)
-        _note(notes, f"Left out {count(len(observer.problems), 'unreadable image')}: {names}.")
+        _note(notes, f"Left out {count(len(observer.problems), f'unreadable {items.modality}')}: {names}.")
 
     def leave_out(dropped: Bools, why: str) -> Observed:
         if dropped.all():

@@ -43,8 +43,8 @@ class Decisions(Rows):
     # Not columns. Reports rank by the first, and `evaluate` takes its baseline from the second.
     support: Floats
     top_probability: Floats
-    # Where each item's picture can be found again, if it has one.
-    pictures: Any
+    # Each item's text, or where its picture can be found again.
+    contents: Any
 
     def reasons(self) -> dict[str, int]:
         return {reason: int((self.reason == reason).sum()) for reason in REASONS}
@@ -106,7 +106,7 @@ def decide(
         nearest_items=nearest,
         accepted=columns["reason"] == "accepted",
         gate=np.full(size, spec.id, object),
-        pictures=items.pictures,
+        contents=items.contents,
         **columns,
     )
 
@@ -138,7 +138,7 @@ def _draws(gate: str, ids: list[str], observed: Observed) -> Floats:
     """A uniform number for each item that depends on nothing but the gate, its id and its content."""
     hashes = [
         hashlib.sha256(f"{gate} {ids[position]} ".encode() + content).digest()[:4]
-        for position, content in zip(observed.positions, observed.contents(), strict=True)
+        for position, content in zip(observed.positions, observed.identities(), strict=True)
     ]
     return np.frombuffer(b"".join(hashes), "<u4") / 2**32
 

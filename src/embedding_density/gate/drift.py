@@ -45,7 +45,7 @@ def check_alpha(alpha: float) -> None:
 
 
 def drift_of_batch(spec: GateSpec, interpreter: Interpreter, observer: Observer, alpha: float) -> Drift:
-    observed = without_base_items(observer, observe(spec, observer))
+    observed = without_base_items(observer.index, observe(spec, observer))
     readable = len(observed)
     if not readable:
         raise InputError(f"Every item of {observer.items.name} is in the base set. Test new items for drift.")

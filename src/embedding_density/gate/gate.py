@@ -15,7 +15,7 @@ from ..data.predictions import read_outputs
 from ..errors import InputError, check_share
 from ..index.index import Index
 from ..models.model import Model
-from ..models.records import ModelRecord, load_again, load_recorded
+from ..models.records import ModelRecord, check_reads, load_again, load_recorded
 from ..scores.paper_rule import DEFAULT_MAX_NEIGHBORS
 from . import calibration, pinning
 from .audit import Audit, audit
@@ -93,12 +93,13 @@ class Gate:
         if classifier is not None and any(value is not None for value in outputs.values()):
             raise InputError("Give either a classifier or its outputs, not both.")
         given, model, record = None, None, None
-        if classifier is not None and items.pictures is None:
+        if classifier is not None and items.contents is None:
             raise InputError(
                 f"{items.name} holds embeddings, so no classifier can run on it. Give its outputs instead."
             )
         if classifier is not None:
-            model, record = load_recorded(classifier, "classifier", index.device)
+            model, record = load_recorded(classifier, "classifier", index.device, items.modality)
+            check_reads(model, "classifier", items)
             form = _form_of(model, record, index, items)
         elif given := read_outputs(items, **outputs):
             form = given
@@ -154,6 +155,10 @@ class Gate:
     @property
     def certificate(self) -> Certificate | None:
         return self.spec.certificate
+
+    @property
+    def has_classifier(self) -> bool:
+        return self._given_classifier is not None or self.spec.classifier is not None
 
     @cached_property
     def calibration(self) -> Evaluation:
@@ -216,12 +221,18 @@ class Gate:
         """
         return audit(self.spec, table, labels)
 
+    def warm_up(self) -> None:
+        """Load the models and the base set now, and not when the first item comes."""
+        if self.has_classifier:
+            _ = self._classifier
+        for index in self.indexes:
+            index.warm_up(self.spec.search)
+
     def observer(self, source: Any, outputs: Any, *, optional: bool = False) -> Observer:
         """The first step of every use of the gate: the items, and where their outputs come from."""
         items, expected = self.index.read(source), self.spec.outputs
         given = read_outputs(items, expected=expected, **outputs)
-        has_classifier = self._given_classifier is not None or self.spec.classifier is not None
-        model = self._classifier if given is None and has_classifier and items.pictures is not None else None
+        model = self._classifier if given is None and self.has_classifier and items.contents is not None else None
         if given is None and model is None and not optional:
             raise InputError(f"The gate needs the classifier's predictions for {items.name}. {_GIVE_OUTPUTS}")
         if given or model:
@@ -231,14 +242,14 @@ class Gate:
     @cached_property
     def _classifier(self) -> Model:
         if self.spec.classifier is None:
-            return load_recorded(self._given_classifier, "classifier", self.index.device)[0]
+            return load_recorded(
+                self._given_classifier, "classifier", self.index.device, self.index.modality or "image"
+            )[0]
         return load_again(self.spec.classifier, self._given_classifier, "classifier", self.index.device)[0]
 
 
 def _labeled(index: Index, source: Any, labels: Any) -> Items:
-    items = index.read(source)
-    if labels is not None:
-        items.set_labels(labels)
+    items = index.read(source).given(labels)
     require_labels(items)
     return items
 
@@ -250,7 +261,7 @@ def _form_of(model: Model, record: ModelRecord, index: Index, items: Items) -> O
         first = Observer([index], replace(items, ids=items.ids[:16]), None, model).whole(1).outputs
         assert first
         sample = np.asarray(first.scores)[:1]
-    outputs = from_scores(sample, "logits", ["the probe image"])
+    outputs = from_scores(sample, "logits", ["the probe"])
     assert outputs.scores is not None
     names = model.class_names if len(model.class_names or []) == outputs.scores.shape[1] else None
     return replace(outputs, class_names=names)

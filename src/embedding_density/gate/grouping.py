@@ -1,8 +1,6 @@
 """Leaving out the items that would be counted twice."""
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from ..arrays import Bools, Floats
 from ..index.index import Index
@@ -19,11 +17,13 @@ _BURSTY_SHARE, _WIDENING, _RECENT_ITEMS = 0.2, 2.5, 100
 def in_base_set(index: Index, observed: Observed) -> Bools:
     # Every use of a gate searches at least this deep, so all of them leave out the same items.
     distances = squared(observed.distances[:, :VOTERS], index.metric)
-    found = copies_of_base(distances, observed.vectors, largest_groups(index.class_numbers, observed.rows[:, 0]))
+    found = copies_of_base(
+        distances, observed.vectors, largest_groups(index.class_sizes(observed.rows[:, 0]), len(index))
+    )
     # Directions in a plane lie too densely for rounding to tell a copy from a neighbor.
     found |= distances[:, 0] <= (_ROUNDING if index.metric == "cosine" and index.dimensions > 2 else 0)
     if observed.digests:
-        found |= pc.is_in(pa.array(observed.digests), index.column("digest")).to_numpy(zero_copy_only=False)
+        found |= index.holds(observed.digests)
     return found
 
 

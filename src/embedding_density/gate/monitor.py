@@ -1,7 +1,8 @@
 """Watching a stream of items, with a false-alarm rate that holds however often it is asked."""
 
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ import numpy as np
 from ..arrays import Bools
 from ..data.files import PathLike
 from ..errors import check_share
+from . import observing
 from .anytime import Bettor, Ranker
 from .findings import Finding, finding
 from .grouping import leading, radii
@@ -79,14 +81,11 @@ class Monitor:
         """
         gate = self._gate
         observer = gate.observer(source, outputs, optional=True)
-        observed = without_base_items(observer, observe(gate.spec, observer))
+        observed = without_base_items(gate.index, observe(gate.spec, observer))
         with self._changing() as state:
             if reset:
                 state.clear()
-            counted = observed.take(self._remember(state, observed))
-            signals = read_signals(gate.spec, gate.interpreter, counted) if len(counted) else {}
-            if signals:
-                self._bet(state, signals)
+            counted, signals = self._count(state, observed)
         return Drift(
             drifted=self.drifted,
             p_value=self.p_value,
@@ -97,12 +96,33 @@ class Monitor:
             in_base_set=len(observer.items) - len(observer.problems) - len(observed),
             unreadable=len(observer.problems),
             gate=gate.id,
-            findings=state.alarm.findings if state.alarm else self._findings(state),
+            findings=self._current_findings(),
             stream_items=state.counted,
             alarm_at=state.alarm.at if state.alarm else None,
             signals=state.recent_signals,
             most_unfamiliar=most_unfamiliar(gate.spec, observer, counted, signals) if signals else None,
         )
+
+    def add(self, parts: Sequence[Observed]) -> None:
+        """Items that the gate has embedded and searched already, while it decided on them."""
+        by_form = defaultdict(list)
+        for part in parts:
+            by_form[bool(part.digests), part.outputs and part.outputs.form].append(part)
+        with self._changing() as state:
+            for alike in by_form.values():
+                self._count(state, without_base_items(self._gate.index, observing.joined(alike)))
+
+    def status(self) -> dict[str, Any]:
+        alarm = self._state.alarm
+        return {
+            "drifted": self.drifted,
+            "p_value": self.p_value,
+            "alpha": self.alpha,
+            "gate": self._gate.id,
+            "stream_items": self.items,
+            "alarm_at": alarm.at if alarm else None,
+            "findings": list(map(vars, self._current_findings())),
+        }
 
     def reset(self) -> None:
         """Clear the alarm and the evidence. Items that were seen still count as repeats."""
@@ -125,9 +145,16 @@ class Monitor:
                 write_state(state, self._path)
             self._state = state
 
+    def _count(self, state: MonitorState, observed: Observed) -> tuple[Observed, Signals]:
+        counted = observed.take(self._remember(state, observed))
+        signals = read_signals(self._gate.spec, self._gate.interpreter, counted) if len(counted) else {}
+        if signals:
+            self._bet(state, signals)
+        return counted, signals
+
     def _remember(self, state: MonitorState, observed: Observed) -> Bools:
         """Which items are neither repeats nor near-duplicates of recent ones."""
-        hashes = np.frombuffer(b"".join(content[:8] for content in observed.contents()), "<u8")
+        hashes = np.frombuffer(b"".join(content[:8] for content in observed.identities()), "<u8")
         is_new = np.zeros(len(hashes), bool)
         is_new[np.unique(hashes, return_index=True)[1]] = True
         is_new &= ~np.isin(hashes, state.seen)
@@ -174,6 +201,9 @@ class Monitor:
             share, signal = _BETS[name]
             p_values[signal] = min(p_values.get(signal, 1.0), math.exp(-bettor.log_peak) * total / share)
         return p_values
+
+    def _current_findings(self) -> list[Finding]:
+        return self._state.alarm.findings if self._state.alarm else self._findings(self._state)
 
     def _findings(self, state: MonitorState) -> list[Finding]:
         """Described from the latest items."""

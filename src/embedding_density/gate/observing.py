@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ class Observed:
     def __len__(self) -> int:
         return len(self.positions)
 
-    def contents(self) -> list[bytes]:
+    def identities(self) -> list[bytes]:
         """What tells a repeated item: its file's digest, or else its embedding's."""
         return self.digests or [digest_of(vector.data) for vector in self.vectors]
 
@@ -61,9 +62,9 @@ class Observer:
 
     def __post_init__(self) -> None:
         self.problems: dict[int, str] = {}
-        if self.classifier and self.items.pictures is None:
+        if self.classifier and self.items.contents is None:
             raise InputError(
-                f"{self.items.name} holds embeddings, not images, so the classifier cannot run on it. "
+                f"{self.items.name} holds embeddings, so the classifier cannot run on it. "
                 "Give its logits or a --predictions table."
             )
 
@@ -71,13 +72,32 @@ class Observer:
     def index(self) -> Index:
         return self.indexes[0]
 
+    @cached_property
+    def form(self) -> tuple[Any, ...]:
+        """Observers of one form can be joined by `of_all`."""
+        items = self.items
+        return items.contents is None, len(items.more_embeddings), self.given and self.given.form
+
+    @staticmethod
+    def of_all(observers: Sequence["Observer"]) -> "Observer":
+        """One pass over the items of several, in their order."""
+        parts = [observer.items for observer in observers]
+        items = replace(parts[0], ids=[name for part in parts for name in part.ids])
+        if items.contents is not None:
+            items.contents = [content for part in parts for content in part.contents or ()]
+        if items.embeddings is not None:
+            each = ((part.embeddings, *part.more_embeddings) for part in parts)
+            items.embeddings, *more = map(np.concatenate, zip(*each, strict=True))
+            items.more_embeddings = tuple(more)
+        return replace(observers[0], items=items, given=Outputs.joined([observer.given for observer in observers]))
+
     def _views(self) -> list[View]:
         items, views = self.items, []
         items.check_matrices(len(self.indexes))
         at_hand = [items.embeddings, *items.more_embeddings]
         for number, index in enumerate(self.indexes):
             embeddings = at_hand[number] if number < len(at_hand) else None
-            if embeddings is None and items.pictures is None:
+            if embeddings is None and items.contents is None:
                 raise InputError(
                     f"The gate has {len(self.indexes)} indexes, but {items.name} has embeddings for {len(at_hand)}. "
                     "Give images, a list with one matrix for each index, or an .npz with embeddings, embeddings_2..."
@@ -108,21 +128,19 @@ class Observer:
         if not parts:
             position, problem = next(iter(self.problems.items()))
             raise InputError(
-                f"No image in {self.items.name} can be read. The first, {self.items.ids[position]!r}: {problem}."
+                f"No {self.items.modality} in {self.items.name} can be read. The first, "
+                f"{self.items.ids[position]!r}: {problem}."
             )
-        whole, outputs = _joined(parts), parts[0].outputs
-        if self.given:
-            outputs = self.given.take(whole.positions)
-        elif outputs:
-            scores: list[Any] = [part.outputs.scores for part in parts if part.outputs]
-            outputs = Outputs(outputs.kind, np.concatenate(scores))
-        return replace(whole, outputs=outputs)
+        return joined(parts)
 
 
-def _joined(parts: Sequence[Observed]) -> Observed:
-    def joined(name: str) -> Any:
+def joined(parts: Sequence[Observed]) -> Observed:
+    def column(name: str) -> Any:
         return np.concatenate([getattr(part, name) for part in parts])
 
     digests = parts[0].digests and [digest for part in parts for digest in part.digests or []]
-    others = tuple(map(_joined, zip(*(part.others for part in parts), strict=True)))
-    return Observed(joined("positions"), joined("vectors"), digests, joined("rows"), joined("distances"), None, others)
+    outputs = Outputs.joined([part.outputs for part in parts])
+    others = tuple(map(joined, zip(*(part.others for part in parts), strict=True)))
+    return Observed(
+        column("positions"), column("vectors"), digests, column("rows"), column("distances"), outputs, others
+    )

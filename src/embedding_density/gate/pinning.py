@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..data.files import relative_to
+from ..data.places import is_url, locate
 from ..errors import InputError, count
 from ..index.index import Index
 from .spec import IndexPin
@@ -24,8 +25,8 @@ def open_pinned(pins: list[IndexPin], folder: Path, moved: list[Any], device: st
     opened = []
     for pin, index in zip_longest(pins, moved):
         if index is None:
-            index = os.path.normpath(folder / (pin.path or ""))
-            if not os.path.exists(index):
+            index = pin.path if is_url(pin.path) else os.path.normpath(folder / (pin.path or ""))
+            if not locate(index).exists():
                 raise InputError(f"The gate's index is no longer at {index}. Point --index at it.")
         if not isinstance(index, Index):
             index = Index.open(index, device=device, fingerprint=pin.fingerprint)
@@ -39,4 +40,4 @@ def seen_from(gate_file: Path, pin: IndexPin, index: Index) -> IndexPin:
     if home is None:
         home = folder / f"{gate_file.stem}-{index.fingerprint[:8]}.index"
         index.store_at(home)
-    return pin.model_copy(update={"path": relative_to(home, folder)})
+    return pin.model_copy(update={"path": relative_to(home, folder) if isinstance(home, Path) else str(home)})

@@ -12,9 +12,9 @@ from ..scores.support import support
 
 Signals = dict[str, Any]
 
-# Chosen on the validation split of the tiny suite, against half of its unseen classes' images.
+# Chosen on the validation splits of the tiny suite, against half of its unseen classes' images, and of CLINC150.
 _FROM_EMBEDDINGS = {"support": 1.3, "class_fit": 0.5}
-_WITH_LOGITS = {"support": 0.2, "gaussian_fit": 0.4, "energy": 1.0, "joint_energy": 1.0}
+_WITH_LOGITS = {"support": 0.5, "energy": 0.5, "joint_energy": 1.0}
 _ENERGY_TEMPERATURE = 2.0
 
 

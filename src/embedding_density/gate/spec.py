@@ -43,7 +43,7 @@ class Record(BaseModel, frozen=True, extra="forbid"):
 
 
 class IndexPin(Record, frozen=True):
-    """`path` counts from the gate file's folder."""
+    """`path` counts from the gate file's folder, unless it is an s3:// URL."""
 
     path: str | None = None
     fingerprint: str

@@ -8,6 +8,7 @@ import numpy as np
 from ..arrays import Floats
 from ..data.rows import NearestItems
 from ..errors import count, some, warn
+from ..index.index import Index
 from ..scores.density import familiarity
 from .decisions import judge, neighbors_needed
 from .findings import Finding
@@ -25,7 +26,7 @@ class Unfamiliar:
     """The most unfamiliar of the counted items, for the report."""
 
     ids: list[str]
-    pictures: list[Any]
+    contents: list[Any]
     familiarity: Floats
     nearest_items: NearestItems
 
@@ -58,13 +59,13 @@ def observe(spec: GateSpec, observer: Observer) -> Observed:
     observed = observer.whole(neighbors_needed(spec))
     if observer.problems:
         names = some(observer.items.ids[position] for position in observer.problems)
-        warn(f"The test leaves out {count(len(observer.problems), 'unreadable image')}: {names}.")
+        warn(f"The test leaves out {count(len(observer.problems), f'unreadable {observer.items.modality}')}: {names}.")
     return observed
 
 
-def without_base_items(observer: Observer, observed: Observed) -> Observed:
+def without_base_items(index: Index, observed: Observed) -> Observed:
     """Calibration left those out, so they would look like drift here."""
-    return observed.take(~in_base_set(observer.index, observed))
+    return observed.take(~in_base_set(index, observed))
 
 
 def read_signals(spec: GateSpec, interpreter: Interpreter, observed: Observed) -> Signals:
@@ -81,6 +82,6 @@ def most_unfamiliar(spec: GateSpec, observer: Observer, observed: Observed, sign
     listed = nearest.rows.shape[1]
     nearest.rows[:], nearest.distances[:] = observed.rows[worst, :listed], observed.distances[worst, :listed]
     items, positions = observer.items, observed.positions[worst]
-    pictures = [items.pictures[position] if items.pictures is not None else None for position in positions]
+    contents = [items.contents[position] if items.contents is not None else None for position in positions]
     p_values = familiarity(signals["support"][worst], np.sort(spec.reference.signals["support"]))
-    return Unfamiliar([items.ids[position] for position in positions], pictures, p_values, nearest)
+    return Unfamiliar([items.ids[position] for position in positions], contents, p_values, nearest)

@@ -4,27 +4,29 @@ import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from .. import spreading
 from ..arrays import Floats
-from ..data.images import Picture, picture_digest
+from ..data.contents import Content, Text, content_digest, content_stamp, to_address
 from ..data.items import Items, check_unique
+from ..data.places import Place
 from ..errors import InputError, count, some, warn
 from ..models.model import Model
-from ..models.records import DEFAULT_EMBEDDER, ModelRecord, load_again, load_recorded
+from ..models.records import DEFAULT_EMBEDDERS, ModelRecord, check_reads, load_again, load_recorded
 from ..search.vectors import check_metric, to_stored
-from . import store
+from . import staging, store
 from .manifest import Manifest
 from .origins import place_source
+from .writing import Staged, Writer, writing
 
-# The most work that a kill can cost, and the most rows that wait in memory.
-COMMIT_SECONDS = 10.0
-COMMIT_ROWS = 8192
+_COMPARED_AT_ONCE = 8192
+# Many workers finish more often than it pays to commit.
+_SECONDS_BETWEEN_COMMITS = 2.0
 
 
 @dataclass
@@ -51,27 +53,29 @@ class Options:
     made_by: ModelRecord | None = None
 
 
-def update(path: Path, items: Items, options: Options) -> Changes:
+def update(path: Place, items: Items, options: Options) -> Changes:
     check_unique(items.ids, items.name)
     items.check_matrices(1)
-    with store.writing(path) as writer:
+    with writing(path) as writer:
         changes = _Update(path, writer, items, options).run()
     if changes.unreadable:
         name, problem = next(iter(changes.unreadable.items()))
-        warn(f"{count(len(changes.unreadable), 'image')} could not be read, such as {name!r}: {problem}.")
+        warn(f"{count(len(changes.unreadable), items.modality)} could not be read, such as {name!r}: {problem}.")
     if changes.gone and not changes.pruned:
         warn(f"The index keeps {count(changes.gone, 'item')} that {items.name} no longer has. --prune removes them.")
     return changes
 
 
 class _Update:
-    def __init__(self, path: Path, writer: store.Writer, items: Items, options: Options) -> None:
+    def __init__(self, path: Place, writer: Writer, items: Items, options: Options) -> None:
         self._path, self._writer, self._items, self._options = path, writer, items, options
         self._model: Model | None = None
         self._changes = Changes(passed_over=items.passed_over, pruned=options.prune)
         before = writer.before
         self._stored = before.items() if before else store.item_table(0)
         self._manifest = self._checked(before.manifest) if before else self._new_manifest()
+        if self._manifest.embedder and items.embeddings is None:
+            check_reads(self._manifest.embedder, "embedder", items)
         sources, self._number = place_source(items, self._manifest.sources, self._stored, path, add=options.add)
         embedder = self._manifest.embedder
         self._manifest = self._manifest.model_copy(
@@ -92,8 +96,8 @@ class _Update:
         if record and options.embedder is not None:
             self._model, record = load_again(record, options.embedder, "embedder", options.device)
         elif items.embeddings is None or options.embedder is not None:
-            embedder = DEFAULT_EMBEDDER if options.embedder is None else options.embedder
-            self._model, record = load_recorded(embedder, "embedder", options.device)
+            embedder = DEFAULT_EMBEDDERS[items.modality] if options.embedder is None else options.embedder
+            self._model, record = load_recorded(embedder, "embedder", options.device, items.modality)
         dimensions = len(record.probe) if record else np.asarray(items.embeddings).shape[1]
         return Manifest(metric=metric, dimensions=dimensions, embedder=record, integer_labels=items.integer_labels)
 
@@ -127,32 +131,39 @@ class _Update:
     def run(self) -> Changes:
         changes = self._changes
         if self._items.embeddings is None:
-            self._embed(self._stale_pictures())
+            self._embed(self._stale_contents())
         else:
             self._copy(self._items.embeddings)
         if not self._writer.before and not changes.added:
             name, problem = next(iter(changes.unreadable.items()))
-            raise InputError(f"No image in {self._items.name} can be read. The first, {name!r}: {problem}.")
+            raise InputError(
+                f"No {self._items.modality} in {self._items.name} can be read. The first, {name!r}: {problem}."
+            )
         absent = self._stored["source"].to_numpy() == self._number
         absent[self._rows[self._rows >= 0]] = False
         gone = self._stored["id"].filter(absent).to_pylist() + self._listed_but_gone()
         changes.gone = len(gone)
         if gone and self._options.prune:
             if not (changes.added or changes.updated or changes.unchanged):
-                raise InputError(f"No image in {self._items.name} can be read, so nothing was pruned. Check the files.")
+                raise InputError(
+                    f"No {self._items.modality} in {self._items.name} can be read, so nothing was "
+                    "pruned. Check the files."
+                )
             self._writer.delete(gone, self._manifest)
         self._writer.finish(self._manifest)
         return changes
 
     def _listed_but_gone(self) -> list[str]:
-        """Stored items that a table still lists, though their files no longer exist."""
+        """Stored items that a table still lists, though their files or texts are gone."""
         if not self._changes.unreadable:
             return []
         unreadable = np.flatnonzero(pc.is_in(self._ids, pa.array(list(self._changes.unreadable)))).tolist()
-        return [self._ids[at].as_py() for at in unreadable if self._rows[at] >= 0 and not _stamp(self._picture(at))]
+        return [
+            self._ids[at].as_py() for at in unreadable if self._rows[at] >= 0 and not content_stamp(self._content(at))
+        ]
 
-    def _picture(self, position: int) -> Picture | None:
-        return self._items.pictures[position] if self._items.pictures is not None else None
+    def _content(self, position: int) -> Content | None:
+        return self._items.contents[position] if self._items.contents is not None else None
 
     def _relabeled(self, positions: Sequence[int]) -> list[bool]:
         stored = self._stored["label"].take(self._rows[positions]).to_pylist()
@@ -168,36 +179,36 @@ class _Update:
         vectors = to_stored(embeddings, self._manifest.metric, self._items.ids)
         stale = self._rows < 0
         known = np.flatnonzero(~stale).tolist()
-        for start in range(0, len(known), COMMIT_ROWS):
+        for start in range(0, len(known), _COMPARED_AT_ONCE):
             assert self._writer.before
-            part = known[start : start + COMMIT_ROWS]
-            stored = self._writer.before.vectors_at(self._rows[part].tolist())
+            part = known[start : start + _COMPARED_AT_ONCE]
+            stored = self._writer.before.vectors_at(self._rows[part])
             stale[part] = (stored != vectors[part]).any(axis=1) | self._relabeled(part)
         positions = np.flatnonzero(stale).tolist()
         self._changes.unchanged = len(stale) - len(positions)
         digests = self._items.digests and [self._items.digests[at] for at in positions]
-        self._commit(positions, vectors if stale.all() else vectors[stale], digests)
+        self._store(positions, vectors if stale.all() else vectors[stale], digests)
 
-    def _stale_pictures(self) -> list[int]:
+    def _stale_contents(self) -> list[int]:
         """What needs the embedder. Items with only a new label or time stamp keep their vectors."""
         known = np.flatnonzero(self._rows >= 0).tolist()
         stale = np.flatnonzero(self._rows < 0).tolist()
-        for start in range(0, len(known), COMMIT_ROWS):
+        for start in range(0, len(known), _COMPARED_AT_ONCE):
             assert self._writer.before
-            part, touched = known[start : start + COMMIT_ROWS], {}
+            part, touched = known[start : start + _COMPARED_AT_ONCE], {}
             stored = self._stored.select(["stamp", "digest"]).take(self._rows[part]).to_pylist()
             for at, row, relabeled in zip(part, stored, self._relabeled(part), strict=True):
-                picture = self._picture(at)
-                restamped = _stamp(picture) != row["stamp"]
-                if (restamped or not row["stamp"]) and _digest(picture) != row["digest"]:
+                content = self._content(at)
+                restamped = content_stamp(content) != row["stamp"]
+                if (restamped or not row["stamp"]) and content_digest(content) != row["digest"]:
                     stale.append(at)
                 elif restamped or relabeled:
                     touched[at] = row["digest"]
                 else:
                     self._changes.unchanged += 1
             if touched:
-                vectors = self._writer.before.vectors_at(self._rows[list(touched)].tolist())
-                self._commit(list(touched), vectors, list(touched.values()))
+                vectors = self._writer.before.vectors_at(self._rows[list(touched)])
+                self._store(list(touched), vectors, list(touched.values()))
         return sorted(stale)
 
     def _embed(self, positions: list[int]) -> None:
@@ -206,55 +217,54 @@ class _Update:
         from ..models.running import run_models
 
         assert self._manifest.embedder
-        assert self._items.pictures is not None
+        assert self._items.contents is not None
         model = self._model or load_again(self._manifest.embedder, None, "embedder", self._options.device)[0]
-        done: list[int] = []
-        vectors, digests, last_commit = [], [], time.monotonic()
-        for batch in run_models({"embedder": model}, self._items.pictures, positions):
+        staged: list[Staged] = []
+        covered: list[int] = []
+        later: list[int] = []
+        patience, last_commit = _SECONDS_BETWEEN_COMMITS if spreading.current() else 0, time.monotonic()
+        for batch in run_models({"embedder": model}, self._items.contents, positions, self._staging):
             for position, problem in zip(batch.positions, batch.problems, strict=True):
                 if problem:
                     self._changes.unreadable[self._ids[position].as_py()] = problem
                 else:
-                    done.append(position)
-            if batch.digests:
-                names = [self._items.ids[position] for position in done[-len(batch.digests) :]]
-                vectors.append(to_stored(batch.outputs["embedder"], self._manifest.metric, names))
-                digests += batch.digests
-            is_due = len(done) >= COMMIT_ROWS or time.monotonic() - last_commit >= COMMIT_SECONDS
-            if done and (is_due or batch.positions[-1] == positions[-1]):
-                self._commit(done, np.concatenate(vectors), digests)
-                done, vectors, digests, last_commit = [], [], [], time.monotonic()
+                    later.append(position)
+            if batch.staged:
+                staged, covered, later = [*staged, batch.staged], covered + later, []
+            if staged and time.monotonic() - last_commit >= patience:
+                self._commit(covered, staged)
+                staged, covered, last_commit = [], [], time.monotonic()
+        self._commit(covered, staged)
 
-    def _commit(self, positions: list[int], vectors: Floats, digests: list[bytes] | None) -> None:
-        if not positions:
-            return
-        labels, pictures = self._items.labels, self._items.pictures
-        files = [pictures[at] for at in positions] if isinstance(pictures, list) else None
-        rows = store.item_table(
+    def _staging(self, positions: Sequence[int]) -> staging.Staging:
+        return staging.Staging(self._table(positions, None), self._writer.stage, self._manifest.metric)
+
+    def _store(self, positions: list[int], vectors: Floats, digests: list[bytes] | None) -> None:
+        if positions:
+            rows = store.with_vectors(self._table(positions, digests), vectors)
+            self._commit(positions, [self._writer.stage.put(rows)])
+
+    def _table(self, positions: Sequence[int], digests: list[bytes] | None) -> pa.Table:
+        labels, contents, embedder = self._items.labels, self._items.contents, self._manifest.embedder
+        taken = [contents[at] for at in positions] if isinstance(contents, list) else None
+        texts = None
+        if embedder and embedder.modality == "text":
+            texts = [each.storable() if isinstance(each, Text) else None for each in taken or [None] * len(positions)]
+        return store.item_table(
             len(positions),
-            id=self._ids.take(positions),
+            id=self._ids.take(np.asarray(positions)),
             label=labels and [labels[at] for at in positions],
             source=np.full(len(positions), self._number, np.int32),
-            path=files and [os.fsencode(f.removeprefix(self._root)) if isinstance(f, str) else None for f in files],
-            stamp=files and [_stamp(file) for file in files],
+            path=taken and [to_address(each, self._root) for each in taken],
+            stamp=taken and list(map(content_stamp, taken)),
             digest=digests,
+            text=texts,
         )
-        replaced = int((self._rows[positions] >= 0).sum())
-        self._writer.write(store.with_vectors(rows, vectors), self._manifest, replacing=replaced > 0)
-        self._changes.updated += replaced
-        self._changes.added += len(positions) - replaced
 
-
-def _stamp(picture: Picture | None) -> str | None:
-    """Changes when a file does, and costs no read."""
-    if not isinstance(picture, str) or not os.path.exists(picture):
-        return None
-    status = os.stat(picture)
-    return f"{status.st_size} {status.st_mtime_ns}"
-
-
-def _digest(picture: Picture | None) -> bytes:
-    try:
-        return b"" if picture is None else picture_digest(picture)
-    except OSError:
-        return b""
+    def _commit(self, positions: list[int], staged: list[Staged]) -> None:
+        if not positions:
+            return
+        replaced = self._ids.take(positions).filter(self._rows[positions] >= 0).to_pylist()
+        self._writer.commit(staged, self._manifest, replaced)
+        self._changes.updated += len(replaced)
+        self._changes.added += len(positions) - len(replaced)

@@ -1,8 +1,8 @@
-"""Items as vectors, a bounded number at a time, whether they came as pictures or as embeddings."""
+"""Items as vectors, a bounded number at a time, whether they came as contents or as embeddings."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import groupby
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from .. import progress
 from ..arrays import Floats, Ints
 from ..data.items import Items
 from ..models.model import Model
+from ..models.records import check_reads
 from ..scores.density import Metric
 from ..search.vectors import prepare
 
@@ -39,7 +40,7 @@ def in_chunks(items: Items, views: Sequence[View], classifier: Model | None = No
     names = [f"embedder {number}" if number > 1 else "embedder" for number in range(1, len(views) + 1)]
     models = {name: view.source for name, view in zip(names, views, strict=True) if isinstance(view.source, Model)}
     models |= {"classifier": classifier} if classifier else {}
-    for chunk, outputs in _from_pictures(items, models) if models else _from_embeddings(items):
+    for chunk, outputs in _from_contents(items, models) if models else _from_embeddings(items):
         ids = [items.ids[position] for position in chunk.positions]
         for name, view in zip(names, views, strict=True) if ids else ():
             embeddings = outputs[name] if isinstance(view.source, Model) else view.source[chunk.positions]
@@ -55,12 +56,15 @@ def _from_embeddings(items: Items) -> Iterator[tuple[Chunk, dict[str, Floats]]]:
             advance(end - start)
 
 
-def _from_pictures(items: Items, models: dict[str, Model]) -> Iterator[tuple[Chunk, dict[str, Floats]]]:
+def _from_contents(items: Items, models: dict[str, Model]) -> Iterator[tuple[Chunk, dict[str, Floats]]]:
     from ..models.running import run_models
 
-    assert items.pictures is not None
-    stream = run_models(models, items.pictures, range(len(items)))
-    while batches := list(islice(stream, CHUNK // min(model.batch_size for model in models.values()))):
+    assert items.contents is not None
+    for name, model in models.items():
+        check_reads(model, name, items)
+    stream = run_models(models, items.contents, range(len(items)))
+    for _, together in groupby(stream, lambda batch: batch.positions[0] // CHUNK):
+        batches = list(together)
         outcomes = [pair for batch in batches for pair in zip(batch.positions, batch.problems, strict=True)]
         positions = np.array([position for position, problem in outcomes if not problem], dtype=np.int64)
         problems = {position: problem for position, problem in outcomes if problem}

@@ -1,6 +1,5 @@
 """The base set: its embeddings, and what can be asked of them alone."""
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,14 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..arrays import Floats, Ints, Objects, as_floats
+from ..arrays import Bools, Floats, Ints, Objects, as_floats
+from ..data.contents import Content, Modality, Text, from_address
 from ..data.files import PathLike
 from ..data.items import Items, from_embeddings
+from ..data.places import Place, is_place, locate
 from ..data.rows import LISTED_NEIGHBORS, NearestItems, Rows
 from ..data.sources import read_source
 from ..errors import InputError, check_positive
 from ..models.model import Model
-from ..models.records import load_again
+from ..models.records import check_reads, load_again
 from ..scores.density import DEFAULT_NEIGHBORS, Metric, density, familiarity
 from ..search.backends import Search, open_search
 from ..search.vectors import check_metric, prepare, to_stored
@@ -25,6 +26,7 @@ from . import build, store
 from .chunks import View, in_chunks
 from .manifest import Manifest
 from .reference import reference_densities
+from .writing import writing
 
 
 @dataclass(frozen=True)
@@ -70,29 +72,34 @@ class Index:
         metric: str | None = None,
         add: bool = False,
         prune: bool = False,
+        labels: Any = None,
+        ids: Any = None,
         device: str | None = None,
     ) -> "Index":
         """Embed `source` into the index at `path`, or bring that index up to date with it.
 
-        A new index defaults to facebook/dinov2-base and cosine distance; an existing one keeps its own.
+        A new index defaults to cosine distance, and to facebook/dinov2-base or, for texts,
+        sentence-transformers/all-MiniLM-L6-v2. An existing one keeps its own.
         """
-        options = build.Options(embedder, metric, device, add, prune)
+        place, options = locate(path), build.Options(embedder, metric, device, add, prune)
         if other := _as_index(source):
             options.made_by, options.metric = other.manifest.embedder, metric or other.metric
             other._check_usable_as(check_metric(options.metric))
-            if other.path and other.path.resolve() == Path(path).resolve():
+            if other.path and other.path.resolve() == place.resolve():
                 raise InputError(f"{path} cannot be its own source. Name the folder that it was built from.")
-        changes = build.update(Path(path), other.as_items() if other else _read(source), options)
+        record = store.Snapshot(place).manifest.embedder if store.has_commit(place) else None
+        items = other.as_items() if other else read_source(source, record.modality if record else None)
+        changes = build.update(place, items.given(labels, ids), options)
         index = cls.open(path, embedder=embedder, device=device)
         index.changes = changes
         return index
 
     @classmethod
     def open(
-        cls, path: PathLike, *, embedder: Any = None, device: str | None = None, fingerprint: str | None = None
+        cls, path: PathLike | Place, *, embedder: Any = None, device: str | None = None, fingerprint: str | None = None
     ) -> "Index":
         """The newest whole state, or the one with this `fingerprint`. Pass `embedder` if it has moved."""
-        snapshot = store.open_whole(Path(path).absolute(), fingerprint)
+        snapshot = store.open_whole(locate(path).absolute(), fingerprint)
         record = snapshot.manifest.embedder
         manifest = snapshot.manifest.model_copy(update={"embedder": record and record.found_from(snapshot.path)})
         return cls(manifest, snapshot, embedder, device)
@@ -109,11 +116,7 @@ class Index:
         device: str | None = None,
     ) -> "Index":
         """An index of a matrix with one embedding in each row: in memory, or stored at `path`."""
-        items = from_embeddings(embeddings)
-        if labels is not None:
-            items.set_labels(labels)
-        if ids is not None:
-            items.set_ids(ids)
+        items = from_embeddings(embeddings).given(labels, ids)
         if path is not None:
             return cls.build(items, path, metric=metric, prune=True, device=device)
         assert items.embeddings is not None
@@ -131,15 +134,15 @@ class Index:
 
     def store_at(self, path: Path) -> None:
         """Write an in-memory index, bit for bit, unless `path` holds it already."""
-        with store.writing(path) as writer:
+        with writing(path) as writer:
             if writer.before is None:
-                writer.write(store.with_vectors(self._items, self.vectors), self.manifest, replacing=False)
+                writer.commit([writer.stage.put(store.with_vectors(self._items, self.vectors))], self.manifest, [])
             elif writer.before.manifest.fingerprint not in (None, self.fingerprint):
                 raise InputError(f"{path} holds another index, so it will not be replaced. Choose another name.")
             writer.finish(self.manifest)
 
     def __len__(self) -> int:
-        return len(self._items)
+        return len(self._snapshot or self._items)
 
     def __repr__(self) -> str:
         return f"Index({len(self):,} x {self.dimensions}, {self.metric}, {self.path or 'in memory'})"
@@ -152,6 +155,11 @@ class Index:
     def dimensions(self) -> int:
         return self.manifest.dimensions
 
+    @property
+    def modality(self) -> Modality | None:
+        """What its embedder reads, if it has one."""
+        return self.manifest.embedder.modality if self.manifest.embedder else None
+
     @cached_property
     def fingerprint(self) -> str:
         return self.manifest.fingerprint or store.fingerprint(self.manifest, self._items, [self.vectors])
@@ -160,12 +168,18 @@ class Index:
     def vectors(self) -> Floats:
         """As stored: for cosine, of unit length in float16."""
         assert self._snapshot is not None
-        return self._snapshot.vectors()
+        return self._snapshot.vectors_at(slice(None))
+
+    def vectors_at(self, rows: Ints | slice) -> Floats:
+        """Without reading the others into memory."""
+        if self._snapshot is None or "vectors" in vars(self):
+            return self.vectors[rows]
+        return self._snapshot.vectors_at(rows)
 
     @cached_property
     def _items(self) -> pa.Table:
         assert self._snapshot is not None
-        return self._snapshot.items()
+        return self._snapshot.items(["id", "label"])
 
     def column(self, name: str) -> pa.Array:
         return self._items[name].chunk(0)
@@ -183,11 +197,37 @@ class Index:
         """Each item's place in `classes`, or -1 if it has no label."""
         return pc.index_in(self.column("label"), pa.array(self.classes, pa.string())).fill_null(-1).to_numpy()
 
-    def files(self, rows: Ints) -> list[str | None]:
-        """Where these items' images should be now."""
+    def class_sizes(self, rows: Ints) -> Ints:
+        """How many items share each of these ones' label; 0 for those that have none."""
+        return self._class_sizes[self.class_numbers[rows]]
+
+    @cached_property
+    def _class_sizes(self) -> Ints:
+        return np.append(np.bincount(self.class_numbers + 1)[1:], 0)
+
+    def holds(self, digests: list[bytes]) -> Bools:
+        """Which of these files or texts are among the items."""
+        asked, held = np.array(digests, "S16"), self._sorted_digests
+        return np.asarray(np.searchsorted(held, asked, "right") > np.searchsorted(held, asked))
+
+    @cached_property
+    def _sorted_digests(self) -> Objects:
+        digests = self._digests().drop_null()
+        return np.sort(digests.filter(pc.equal(pc.binary_length(digests), 16)).to_numpy().astype("S16"))
+
+    def _digests(self) -> pa.ChunkedArray:
+        return (self._snapshot.items(["digest"]) if self._snapshot else self._items)["digest"]
+
+    def contents(self, rows: Ints) -> list[Content | None]:
+        """These items' texts, or where their images should be now."""
+        if self._snapshot is None:
+            return [None] * len(rows)
+        if self.modality == "text":
+            texts = self._snapshot.items_at(rows, ["text"])["text"].to_pylist()
+            return [None if text is None else Text(text) for text in texts]
         roots = [source.root(self.path) for source in self.manifest.sources]
-        found = self._items.select(["source", "path"]).take(rows).to_pylist()
-        return [row["path"] and os.path.join(roots[row["source"]], os.fsdecode(row["path"])) for row in found]
+        found = self._snapshot.items_at(rows, ["source", "path"]).to_pylist()
+        return [row["path"] and from_address(row["path"], roots[row["source"]]) for row in found]
 
     def info(self) -> dict[str, Any]:
         return {
@@ -226,6 +266,12 @@ class Index:
             self._searchers[search] = open_search(self, search, refill)
         return self._searchers[search]
 
+    def warm_up(self, search: str) -> None:
+        if self.manifest.embedder:
+            self.view(None)
+        for _ in range(2):  # the second search prepares for many more
+            self.search(self.vectors_at(slice(0, 1)), 1, search=search)
+
     def score(self, source: Any, *, neighbors: int | None = None) -> Scores:
         """How far each item lies from the base set, by its 10 nearest `neighbors` unless told otherwise."""
         neighbors = min(DEFAULT_NEIGHBORS, len(self)) if neighbors is None else neighbors
@@ -251,9 +297,11 @@ class Index:
 
     def blank_nearest(self, items: int) -> NearestItems:
         shape = (items, min(LISTED_NEIGHBORS, len(self)))
-        labels = self.column("label")
-        labels = labels.cast(pa.int64()) if self.has_integer_labels else labels
-        return NearestItems(np.full(shape, -1), np.full(shape, np.nan, np.float32), self.column("id"), labels)
+        return NearestItems(np.full(shape, -1), np.full(shape, np.nan, np.float32), self.column("id"), self._labels)
+
+    @cached_property
+    def _labels(self) -> pa.Array:
+        return self.column("label").cast(pa.int64()) if self.has_integer_labels else self.column("label")
 
     @cached_property
     def has_integer_labels(self) -> bool:
@@ -269,7 +317,9 @@ class Index:
                     f"{other.path} was embedded with {theirs.title}, but the base set with {ours.title}. "
                     "Give the images themselves, or index them with the same embedder."
                 )
-        items = other.as_items() if other else _read(source)
+        items = other.as_items() if other else read_source(source, self.modality)
+        if self.manifest.embedder and items.embeddings is None:
+            check_reads(self.manifest.embedder, "index", items)
         self.check_dimensions(items.embeddings, items.name)
         return items
 
@@ -288,14 +338,15 @@ class Index:
             )
 
     def as_items(self) -> Items:
-        has_files = self.column("path").null_count < len(self)
+        contents, digests = self.contents(np.arange(len(self))), self._digests()
         return Items(
             ids=self.column("id").to_pylist(),
             labels=self.column("label").to_pylist() if self.classes else None,
             integer_labels=self.has_integer_labels,
-            pictures=self.files(np.arange(len(self))) if has_files else None,
+            contents=contents if any(contents) else None,
+            modality=self.modality or "image",
             embeddings=self.vectors,
-            digests=None if self.column("digest").null_count else self.column("digest").to_pylist(),
+            digests=None if digests.null_count else digests.to_pylist(),
             origin=self.path,
         )
 
@@ -307,17 +358,13 @@ class Index:
     def _embedder(self) -> Model:
         if self.manifest.embedder is None:
             raise InputError(
-                "This index was built from bare embeddings, so it cannot embed images. "
+                "This index was built from bare embeddings, so it cannot embed images or texts. "
                 "Give embeddings, or build the index with --embedder."
             )
         return load_again(self.manifest.embedder, self._given_embedder, "embedder", self.device)[0]
 
 
 def _as_index(source: Any) -> Index | None:
-    if isinstance(source, str | os.PathLike) and store.is_index(Path(source)):
+    if is_place(source) and store.is_index(locate(source)):
         return Index.open(source)
     return source if isinstance(source, Index) else None
-
-
-def _read(source: Any) -> Items:
-    return source if isinstance(source, Items) else read_source(source)

@@ -1,10 +1,10 @@
 """What an index records about itself."""
 
-import os
 from pathlib import Path
 
 from pydantic import BaseModel
 
+from ..data.places import Place, locate
 from ..models.records import ModelRecord
 from ..scores.density import Metric
 
@@ -20,16 +20,16 @@ class Source(BaseModel, frozen=True):
     location: str | None = None
     relative_location: str | None = None
 
-    def find(self, index: Path | None) -> Path | None:
+    def find(self, index: Place | None) -> Place | None:
         """Where it is now: beside the index if the two moved together, or else where it was."""
-        if index and self.relative_location and (index / self.relative_location).exists():
+        if isinstance(index, Path) and self.relative_location and (index / self.relative_location).exists():
             return (index / self.relative_location).resolve()
-        return Path(self.location) if self.location else None
+        return locate(self.location) if self.location else None
 
-    def root(self, index: Path | None) -> str:
+    def root(self, index: Place | None) -> str:
         """The folder that its items' paths count from."""
         found = self.find(index)
-        return os.fspath(found.parent if self.is_file else found) if found else ""
+        return str(found.parent if self.is_file else found) if found else ""
 
 
 class Manifest(BaseModel, frozen=True):

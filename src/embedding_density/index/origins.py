@@ -6,9 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..data.contents import content_digest
 from ..data.files import relative_to
-from ..data.images import digest_of, picture_digest
+from ..data.images import digest_of
 from ..data.items import Items, printable
+from ..data.packed import Packed
+from ..data.places import Place
 from ..errors import InputError, some
 from .manifest import Source
 
@@ -17,7 +20,7 @@ _FILES = "files"
 
 
 def place_source(
-    items: Items, known: tuple[Source, ...], stored: pa.Table, index: Path, *, add: bool
+    items: Items, known: tuple[Source, ...], stored: pa.Table, index: Place, *, add: bool
 ) -> tuple[tuple[Source, ...], int]:
     """The index's sources with this one among them, and its number."""
     source = _describe(items, index)
@@ -43,24 +46,26 @@ def place_source(
     return (*known, source.model_copy(update={"id_prefix": prefix})), len(known)
 
 
-def _describe(items: Items, index: Path) -> Source:
+def _describe(items: Items, index: Place) -> Source:
     if items.origin:
         location = items.origin.resolve()
         return Source(
             name=printable(location.name),
-            is_file=location.is_file(),
+            is_file=not location.is_dir(),
             location=printable(str(location)),
-            relative_location=printable(relative_to(location, index)),
+            relative_location=printable(relative_to(location, index))
+            if isinstance(location, Path) and isinstance(index, Path)
+            else None,
         )
-    if isinstance(items.pictures, list) and all(isinstance(picture, str) for picture in items.pictures):
+    if isinstance(items.contents, list) and all(isinstance(file, str | Packed) for file in items.contents):
         return Source(name=_FILES)
     # Items in memory are numbered from 0 every time, so only their content tells two sources apart.
     sample = _sample(len(items))
     if items.embeddings is not None:
         content = np.asarray(items.embeddings[sample], np.float32).tobytes()
     else:
-        assert items.pictures is not None
-        content = b"".join(picture_digest(picture) for at in sample if (picture := items.pictures[at]) is not None)
+        assert items.contents is not None
+        content = b"".join(content_digest(items.contents[at]) for at in sample)
     return Source(name=f"python-{digest_of(content).hex()[:8]}")
 
 
@@ -68,22 +73,20 @@ def _sample(length: int) -> list[int]:
     return np.unique(np.linspace(0, length - 1, _SAMPLED_ITEMS).astype(int)).tolist()
 
 
-def _is_same(source: Source, earlier: Source, index: Path) -> bool:
+def _is_same(source: Source, earlier: Source, index: Place) -> bool:
     if source.location is None:
         return earlier.location is None and earlier.name == source.name
     return source.location in (earlier.location, printable(str(earlier.find(index))))
 
 
-def _has_moved(items: Items, earlier: Source, number: int, stored: pa.Table, index: Path) -> bool:
+def _has_moved(items: Items, earlier: Source, number: int, stored: pa.Table, index: Place) -> bool:
     """Whether the earlier source is gone, and most of its files are here under the same ids."""
     was_at = earlier.find(index)
-    if was_at is None or was_at.exists() or items.origin is None or items.pictures is None:
+    if was_at is None or was_at.exists() or items.origin is None or items.contents is None:
         return False
     own = stored.filter(pc.equal(stored["source"], number))
     sample = own.take(_sample(len(own))).to_pylist() if len(own) else []
-    files = dict(zip(items.ids, items.pictures, strict=True))
+    files = dict(zip(items.ids, items.contents, strict=True))
     found = [(files.get(row["id"].removeprefix(earlier.id_prefix)), row["digest"]) for row in sample]
-    same = sum(
-        isinstance(file, str) and Path(file).is_file() and picture_digest(file) == digest for file, digest in found
-    )
+    same = sum(content_digest(file) == digest for file, digest in found)
     return 2 * same > len(sample)

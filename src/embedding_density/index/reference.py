@@ -21,9 +21,9 @@ def reference_densities(index: "Index", neighbors: int) -> Floats:
     if size < 2:
         return np.empty(0)
     rows = np.sort(np.random.default_rng(0).choice(size, min(size, _SAMPLE), replace=False))
-    vectors = prepare(index.vectors[rows], index.metric, [])
+    vectors = prepare(index.vectors_at(rows), index.metric, [])
     distances = index.search_prepared(vectors, min(size, neighbors + LARGEST_GROUP)).distances
-    largest = np.minimum(largest_groups(index.class_numbers, rows), size - neighbors)
+    largest = np.minimum(largest_groups(index.class_sizes(rows), len(index)), size - neighbors)
     skipped = own_group_sizes(squared(distances, index.metric), closeness_ratio(index.dimensions), largest).clip(1)
     columns = np.minimum(skipped[:, None] + np.arange(neighbors), distances.shape[1] - 1)
     return np.sort(density(np.take_along_axis(distances, columns, axis=1), neighbors, index.metric))

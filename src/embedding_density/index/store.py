@@ -1,28 +1,28 @@
-"""An index's rows in Lance. Every whole state is tagged with its fingerprint and kept."""
+"""Reading an index's rows from Lance. Every whole state is tagged with its fingerprint and kept."""
 
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
-from pathlib import Path
+from operator import methodcaller
 from typing import Any
 
 import lance
 import numpy as np
 import pyarrow as pa
-from filelock import FileLock, Timeout
 
-from ..arrays import Floats
+from ..arrays import Floats, Ints
+from ..data.places import Place
+from ..data.s3 import Url
 from ..errors import InputError, first_line, warn
 from ..search.vectors import STORED_TYPES
+from .locking import LOCK
 from .manifest import FORMAT, Manifest
 
-_MANIFEST_KEY = "embedding-density"
-_LOCK = "writer.lock"
-_SCAN_ROWS = 16384
-_SMALL_FRAGMENTS_KEPT = 16
+MANIFEST_KEY = "embedding-density"
+SCAN_ROWS = 16384
+_READ_AHEAD = 32 << 20
 
 ITEM_FIELDS = pa.schema([
     pa.field("id", pa.string(), nullable=False, metadata={"lance-schema:unenforced-primary-key": "true"}),
@@ -32,12 +32,15 @@ ITEM_FIELDS = pa.schema([
     pa.field("stamp", pa.string()),
     pa.field("digest", pa.binary()),
 ])  # fmt: skip
+# Only an index of texts has it.
+TEXT_FIELD = pa.field("text", pa.large_string())
 
 
 def item_table(rows: int, **columns: Any) -> pa.Table:
     """Columns that are not given are null."""
     given = {name: column for name, column in columns.items() if column is not None}
-    return pa.table([given.get(field.name, pa.nulls(rows, field.type)) for field in ITEM_FIELDS], schema=ITEM_FIELDS)
+    schema = ITEM_FIELDS.append(TEXT_FIELD) if "text" in given else ITEM_FIELDS
+    return pa.table([given.get(field.name, pa.nulls(rows, field.type)) for field in schema], schema=schema)
 
 
 def with_vectors(items: pa.Table, vectors: Floats) -> pa.Table:
@@ -50,25 +53,41 @@ def _matrix(column: pa.FixedSizeListArray) -> Floats:
 
 def fingerprint(manifest: Manifest, items: pa.Table, vector_blocks: Iterable[Floats]) -> str:
     """Of all that decisions depend on: the metric, and the ids, labels and vectors in their order."""
-    described = [manifest.metric, manifest.dimensions, items["id"].to_pylist(), items["label"].to_pylist()]
-    digest = hashlib.sha256(json.dumps(described).encode())
+    # Of the JSON text [metric, dimensions, ids, labels], which is never held whole.
+    digest = hashlib.sha256(json.dumps([manifest.metric, manifest.dimensions])[:-1].encode())
+    for column in (items["id"], items["label"]):
+        for start in range(0, len(column), SCAN_ROWS):
+            listed = json.dumps(column[start : start + SCAN_ROWS].to_pylist())[1:-1]
+            digest.update(f"{', ' if start else ', ['}{listed}".encode())
+        digest.update(b"]")
+    digest.update(b"]")
     for block in vector_blocks:
         digest.update(block.data)
     return digest.hexdigest()[:32]
 
 
-def is_index(path: Path) -> bool:
-    return (path / "_versions").is_dir() or (path / _LOCK).exists()
+def is_index(path: Place) -> bool:
+    if isinstance(path, Url):
+        # Every level of a store costs requests, and an unfinished index may have no versions yet.
+        return path.is_dir() and any(
+            entry.name == "_versions" or entry.name.startswith(LOCK) for entry in path.iterdir()
+        )
+    return os.path.isdir(path / "_versions") or os.path.exists(path / LOCK)
+
+
+def lance_options(path: Place) -> dict[str, Any]:
+    return {"storage_options": path.lance_options()} if isinstance(path, Url) else {}
 
 
 class Snapshot:
     """One version of a stored index. Row positions hold only within it."""
 
-    def __init__(self, path: Path, version: str | None = None) -> None:
+    def __init__(self, path: Place, version: str | None = None) -> None:
         self.path = path
         with _reading(path):
-            self.dataset = lance.dataset(path, version=version)
-            recorded = json.loads((self.dataset.schema.metadata or {})[_MANIFEST_KEY.encode()])
+            self.dataset = lance.dataset(str(path), version=version, **lance_options(path))
+            self._rows = int(self.dataset.count_rows())
+            recorded = json.loads((self.dataset.schema.metadata or {})[MANIFEST_KEY.encode()])
         if recorded["format"] > FORMAT:
             raise InputError(
                 f"{path} has index format {recorded['format']}, and this version reads up to {FORMAT}. "
@@ -77,47 +96,68 @@ class Snapshot:
         self.manifest = Manifest.model_validate(recorded)
 
     def __len__(self) -> int:
-        return int(self.dataset.count_rows())
+        return self._rows
 
-    def items(self) -> pa.Table:
+    def __bool__(self) -> bool:
+        return True  # also with no rows, between a deletion and the rows that take their place
+
+    def _read(self, read: Callable[[Any], pa.Table]) -> pa.Table:
         with _reading(self.path):
-            return self.dataset.to_table(columns=ITEM_FIELDS.names).combine_chunks()
+            try:
+                return read(self.dataset)
+            except (OSError, ValueError):
+                if not self.manifest.complete:
+                    raise
+                # A writer has stored the same state anew, and cleared away the files of this copy.
+                self.dataset = self.dataset.checkout_version(self.manifest.fingerprint)
+                return read(self.dataset)
 
-    def vector_blocks(self) -> Iterator[Floats]:
+    def items(self, columns: list[str] = ITEM_FIELDS.names) -> pa.Table:
+        options = {"batch_readahead": 2, "io_buffer_size": _READ_AHEAD}
+        return self._read(lambda dataset: dataset.to_table(columns=columns, **options)).combine_chunks()
+
+    def items_at(self, rows: Ints, columns: list[str]) -> pa.Table:
+        return self._read(lambda dataset: dataset.take(pa.array(rows, pa.int64()), columns=columns))
+
+    def vector_blocks(self, rows: slice = slice(None)) -> Iterator[Floats]:
+        first, end, _ = rows.indices(len(self))
         # A slice at a time: one scan of it all reads over a gigabyte ahead.
-        with _reading(self.path):
-            for start in range(0, len(self), _SCAN_ROWS):
-                part = self.dataset.to_table(columns=["vector"], offset=start, limit=_SCAN_ROWS)
-                yield from map(_matrix, part["vector"].chunks)
+        for start in range(first, end, SCAN_ROWS):
+            part = self._read(methodcaller("to_table", ["vector"], offset=start, limit=min(SCAN_ROWS, end - start)))
+            yield from map(_matrix, part["vector"].chunks)
 
-    def vectors(self) -> Floats:
-        vectors = np.empty((len(self), self.manifest.dimensions), STORED_TYPES[self.manifest.metric])
-        filled = 0
-        for block in self.vector_blocks():
+    def vectors_at(self, rows: Ints | slice) -> Floats:
+        if not isinstance(rows, slice):
+            return _matrix(self.items_at(rows, ["vector"])["vector"].combine_chunks())
+        shape = (len(range(len(self))[rows]), self.manifest.dimensions)
+        vectors, filled = np.empty(shape, STORED_TYPES[self.manifest.metric]), 0
+        for block in self.vector_blocks(rows):
             vectors[filled : filled + len(block)] = block
             filled += len(block)
         return vectors
 
-    def vectors_at(self, rows: list[int]) -> Floats:
-        return _matrix(self.dataset.take(rows, columns=["vector"])["vector"].combine_chunks())
-
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _reading(path: Place) -> Iterator[None]:
     try:
         yield
+    except InputError:
+        raise
     except (OSError, ValueError, KeyError) as error:
+        if isinstance(path, Url) and not isinstance(error, KeyError):
+            raise path.failure(error) from None
         raise InputError(
             f"Cannot read the index {path}: it is damaged, or was not made by embedding-density "
             f"({first_line(error)}). Restore it, or build a new one."
         ) from error
 
 
-def has_commit(path: Path) -> bool:
-    return any((path / "_versions").glob("*.manifest"))
+def has_commit(path: Place) -> bool:
+    versions = path / "_versions"
+    return versions.is_dir() and any(file.suffix == ".manifest" for file in versions.iterdir())
 
 
-def open_whole(path: Path, wanted: str | None = None) -> Snapshot:
+def open_whole(path: Place, wanted: str | None = None) -> Snapshot:
     """The state with the `wanted` fingerprint, or else the newest whole one."""
     if not is_index(path):
         cause = "is not an index" if path.exists() else "does not exist"
@@ -130,102 +170,11 @@ def open_whole(path: Path, wanted: str | None = None) -> Snapshot:
     if wanted is None:
         warn(f"An update of {path} is running or was interrupted, so its last whole state is used.")
     tag = wanted or latest.manifest.fingerprint
-    if tag not in latest.dataset.tags.list():
+    with _reading(path):
+        tags = latest.dataset.tags.list()
+    if tag not in tags:
         raise InputError(
             f"{path} does not hold the vectors that this gate was calibrated on: it was rebuilt, or is another "
             "index. Point --index at the original, or calibrate again."
         )
     return Snapshot(path, tag)
-
-
-class Writer:
-    """Commits rows as they come. The index counts as unfinished from the first change until `finish`."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self.before = Snapshot(path) if has_commit(path) else None
-        self._dataset = lance.dataset(path) if self.before else None
-        self._stored = self.before.manifest if self.before else None
-
-    def write(self, rows: pa.Table, manifest: Manifest, *, replacing: bool) -> None:
-        """With `replacing`, rows take the place of stored ones with the same ids."""
-        if self._dataset is None:
-            self._stored = manifest.model_copy(update={"complete": False})
-            described = rows.replace_schema_metadata({_MANIFEST_KEY: self._stored.model_dump_json()})
-            self._dataset = lance.write_dataset(described, self._path)
-            return
-        self._record(manifest, complete=False)
-        if replacing:
-            self._dataset.merge_insert("id").when_matched_update_all().when_not_matched_insert_all().execute(rows)
-        else:
-            self._dataset.insert(rows)
-
-    def delete(self, ids: list[str], manifest: Manifest) -> None:
-        self._record(manifest, complete=False)
-        # Joined as data, so that no id is ever read as a filter.
-        keys = pa.table([ids], schema=pa.schema([ITEM_FIELDS.field("id")]))
-        self._committed.merge_insert("id").when_matched_delete().execute(keys)
-
-    def finish(self, manifest: Manifest) -> None:
-        assert self._stored
-        content = self._stored.fingerprint
-        if not self._stored.complete:
-            self._merge_small_fragments()
-            written = Snapshot(self._path)
-            content = fingerprint(manifest, written.items(), written.vector_blocks())
-        self._record(manifest.model_copy(update={"fingerprint": content}), complete=True)
-        # Untagged versions are the steps in between. Whole states stay, for gates and for readers.
-        self._committed.cleanup_old_versions(timedelta(0), delete_unverified=True, error_if_tagged_old_versions=False)
-
-    @property
-    def _committed(self) -> Any:
-        assert self._dataset is not None
-        return self._dataset
-
-    def _record(self, manifest: Manifest, *, complete: bool) -> None:
-        self._tag_if_whole()  # in case an earlier run was killed just before it could
-        manifest = manifest.model_copy(update={"complete": complete})
-        if manifest != self._stored:
-            self._committed.update_schema_metadata({_MANIFEST_KEY: manifest.model_dump_json()})
-            self._stored = manifest
-            self._tag_if_whole()
-
-    def _tag_if_whole(self) -> None:
-        if self._stored and self._stored.complete:
-            tags = self._committed.tags
-            set_tag = tags.update if self._stored.fingerprint in tags.list() else tags.create
-            set_tag(self._stored.fingerprint, self._committed.version)
-
-    def _merge_small_fragments(self) -> None:
-        """Only those that no whole state uses: rewriting the others would store them twice."""
-        dataset, last_whole = self._committed, self._stored and self._stored.fingerprint
-        kept = dataset.checkout_version(last_whole).get_fragments() if last_whole else []
-        if len(dataset.get_fragments()) - len(kept) > _SMALL_FRAGMENTS_KEPT:
-            dataset.optimize.compact_files(
-                batch_size=_SCAN_ROWS, num_threads=1, excluded_fragment_ids=[fragment.fragment_id for fragment in kept]
-            )
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[Writer]:
-    if path.exists() and not is_index(path) and (not path.is_dir() or any(path.iterdir())):
-        raise InputError(f"{path} exists and is not an index, so it will not be replaced. Choose another path.")
-    if has_commit(path):
-        Snapshot(path)  # refuses someone else's Lance data set before anything is put into it
-    is_new = not path.exists()
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        with FileLock(path / _LOCK, timeout=0):
-            yield Writer(path)
-    except Timeout:
-        is_new = False
-        raise InputError(f"Another process is writing to {path}. Run this again when it has finished.") from None
-    except OSError as error:
-        raise InputError(
-            f"Cannot write the index {path}: {first_line(error)}. What was committed is kept, "
-            "and the same command will finish it."
-        ) from error
-    finally:
-        if is_new and path.is_dir() and set(os.listdir(path)) <= {_LOCK}:
-            (path / _LOCK).unlink(missing_ok=True)
-            path.rmdir()

@@ -5,6 +5,7 @@ import os
 import torch
 
 from ..errors import InputError, first_line
+from .memory import spare_main_memory
 
 
 def pick_device(name: str | None) -> torch.device:
@@ -16,6 +17,14 @@ def pick_device(name: str | None) -> torch.device:
     except Exception as error:  # the type depends on how torch was built
         raise InputError(f"Cannot use the device {name!r}: {first_line(error)}. Try cpu, cuda or mps.") from error
     return device
+
+
+def spare_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    if device.type == "mps":
+        return torch.mps.recommended_max_memory() - torch.mps.driver_allocated_memory()
+    return spare_main_memory()
 
 
 def fastest_dtype(device: torch.device) -> torch.dtype:

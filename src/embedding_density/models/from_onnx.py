@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Floats
-from ..errors import InputError
+from ..errors import InputError, needing_extra
 from .from_transformers import load_processor
 from .hub import names_in_config, read_json
 from .model import Model
@@ -16,10 +16,8 @@ _INPUT_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "ten
 
 
 def load(file: Path, on_cuda: bool) -> Model:
-    try:
+    with needing_extra("onnx", "An .onnx classifier"):
         import onnxruntime
-    except ImportError:
-        raise InputError('it needs the onnx extra. In a checkout, run: pip install ".[onnx]"') from None
     if not file.is_file():
         raise InputError("the file does not exist")
     transform, preprocessing, _ = load_processor(file.parent)

@@ -13,25 +13,31 @@ from ..errors import InputError, some
 from .hub import names_in_config, read_json
 from .model import Network, Role
 
-_LOCAL = {"local_files_only": True, "trust_remote_code": False}
+LOCAL = {"local_files_only": True, "trust_remote_code": False}
 
 
 def load(folder: Path, role: Role) -> Network:
     kind = transformers.AutoModel if role == "embedder" else transformers.AutoModelForImageClassification
-    with quiet():
-        dtype = torch.float32 if role == "embedder" else "auto"
-        module, report = kind.from_pretrained(folder, dtype=dtype, output_loading_info=True, **_LOCAL)
-    # transformers fills missing weights with random numbers and goes on.
-    missing = sorted(name for name in report["missing_keys"] if "mask_token" not in name)
-    untrained = [name for name in missing if role == "classifier" or not name.startswith("pooler.")]
-    if untrained:
-        raise InputError(f"it has no weights for {some(untrained, 3)}, so it is not a trained {role}")
+    module, missing = load_trained(kind, folder, role)
     transform, preprocessing, side = load_processor(folder)
     if role == "classifier":
         names = names_in_config(read_json(folder / "config.json"))
         return Network(module, transform, preprocessing, _logits, class_names=names)
     pooling, forward = _pooling(module, has_pooler=not missing)
     return Network(module, transform, preprocessing, forward, pooling, side)
+
+
+def load_trained(kind: Any, folder: Path, role: Role) -> tuple[Any, list[str]]:
+    """The module, and the harmless weights that it lacks."""
+    with quiet():
+        dtype = torch.float32 if role == "embedder" else "auto"
+        module, report = kind.from_pretrained(folder, dtype=dtype, output_loading_info=True, **LOCAL)
+    # transformers fills missing weights with random numbers and goes on.
+    missing = sorted(name for name in report["missing_keys"] if "mask_token" not in name)
+    untrained = [name for name in missing if role == "classifier" or not name.startswith("pooler.")]
+    if untrained:
+        raise InputError(f"it has no weights for {some(untrained, 3)}, so it is not a trained {role}")
+    return module, missing
 
 
 def load_processor(folder: Path) -> tuple[Callable[[Image.Image], torch.Tensor], str, int | None]:
@@ -43,7 +49,7 @@ def load_processor(folder: Path) -> tuple[Callable[[Image.Image], torch.Tensor],
     names_its_class = not config.exists() or any(key.endswith("_type") for each in settings for key in each)
     with quiet():
         if names_its_class:
-            processor = transformers.AutoImageProcessor.from_pretrained(folder, **_LOCAL)
+            processor = transformers.AutoImageProcessor.from_pretrained(folder, **LOCAL)
         else:
             processor = _plain_processor(config)
     size = {name: value for name, value in dict(getattr(processor, "size", None) or {}).items() if value}

@@ -10,6 +10,7 @@ from ..errors import InputError, first_line
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 _WEIGHT_PATTERNS = ("model*.safetensors", "pytorch_model*.bin")
+_SMALL_FILES = ("*.json", "vocab.txt", "merges.txt", "*.model")
 _KINDS = "a Hugging Face id such as facebook/dinov2-small, a model's folder, torchvision/NAME or an .onnx file"
 
 
@@ -38,7 +39,7 @@ def _cached(name: str) -> Path | None:
     if not isinstance(config, str):
         return None
     folder = Path(config).parent
-    has_preprocessing = is_timm_folder(folder) or any(folder.glob("*processor_config.json"))
+    has_preprocessing = is_timm_folder(folder) or any(folder.glob("*processor_config.json")) or is_text_folder(folder)
     return folder if has_preprocessing and _has_weights(folder) else None
 
 
@@ -47,7 +48,7 @@ def _download(name: str) -> Path:
 
     try:
         for weights in _WEIGHT_PATTERNS:
-            folder = Path(snapshot_download(name, allow_patterns=["*.json", weights]))
+            folder = Path(snapshot_download(name, allow_patterns=[*_SMALL_FILES, weights, f"[0-9]_*/{weights}"]))
             if _has_weights(folder):
                 return folder
     except Exception as error:  # from the Hub's client, its HTTP library or the disk
@@ -64,6 +65,12 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def is_timm_folder(folder: Path) -> bool:
     return "architecture" in read_json(folder / "config.json")
+
+
+def is_text_folder(folder: Path) -> bool:
+    """A model that has a tokenizer and an image processor, such as CLIP, is used for images."""
+    has_tokenizer = any((folder / name).exists() for name in ("tokenizer.json", "tokenizer_config.json", "vocab.txt"))
+    return has_tokenizer and not any(folder.glob("*processor_config.json"))
 
 
 def names_in_config(config: dict[str, Any]) -> list[str] | None:

@@ -11,30 +11,32 @@ import numpy as np
 import torch
 
 from ..arrays import Floats, as_floats
+from ..data.contents import Modality
 from ..errors import InputError, first_line
 from . import faster, hub
 from .device import fastest_dtype, pick_device
 from .model import OUTPUTS_OF, Model, Network, Role
-from .probe import differs, probe_image
+from .placing import TOKENS_AN_IMAGE, images_at_once, place
+from .probe import PROBE_TEXT, differs, probe_image
 
 # A cosine of 0.998 between two unit vectors.
 _REDUCED_PRECISION_TOLERANCE = 0.063
-_TOKENS_AN_IMAGE = 257
 
 
-def load_model(model: Any, role: Role, device: str | None) -> tuple[Model, Floats]:
-    """The model, and its output for the probe image at full precision.
+def load_model(model: Any, role: Role, device: str | None, modality: Modality = "image") -> tuple[Model, Floats]:
+    """The model, and its output for the probe at full precision.
 
-    `model` is a name, a (torch module, transform) pair, or a function from a list of images to a matrix.
+    `model` is a name, a (torch module, transform) pair, or a function from a list of items to a matrix.
+    A named model says itself what it reads; the others are taken to read `modality`.
     """
-    place = pick_device(device)
+    where = pick_device(device)
     with _blaming(model, role):
         if isinstance(model, str) and not model.lower().endswith(".onnx"):
             network = _load_network(model, role)
-            loaded = _place(network, place)
+            loaded = place(network, where)
             probe = _probe(loaded)
-            return _sped_up(network, place, probe) if role == "embedder" else loaded, probe
-        loaded = _load_other(model, role, place)
+            return _sped_up(network, where, probe) if role == "embedder" else loaded, probe
+        loaded = _load_other(model, role, where, modality)
         if role == "classifier" and not isinstance(model, str):
             # The caller's code may take only images like the caller's own. If it is broken, those will show it.
             with suppress(Exception):
@@ -56,9 +58,9 @@ def _blaming(model: Any, role: Role) -> Iterator[None]:
 
 
 def _probe(model: Model) -> Floats:
-    output = model.run([model.prepare(probe_image())])
+    output = model.run([model.prepare(PROBE_TEXT if model.modality == "text" else probe_image())])
     if len(output) != 1:
-        raise InputError(f"it must give one row for each image, but gave shape {output.shape} for one image")
+        raise InputError(f"it must give one row for each {model.modality}, but gave shape {output.shape} for one")
     return output.reshape(-1)
 
 
@@ -70,6 +72,10 @@ def _load_network(name: str, role: Role) -> Network:
 
         return from_torchvision.load(name, role)
     folder = hub.model_folder(name)
+    if hub.is_text_folder(folder):
+        from . import from_text_models
+
+        return from_text_models.load(folder, role)
     if hub.is_timm_folder(folder):
         from . import from_timm
 
@@ -79,7 +85,7 @@ def _load_network(name: str, role: Role) -> Network:
     return from_transformers.load(folder, role)
 
 
-def _load_other(model: Any, role: Role, device: torch.device) -> Model:
+def _load_other(model: Any, role: Role, device: torch.device, modality: Modality) -> Model:
     if isinstance(model, str):
         from . import from_onnx
 
@@ -87,12 +93,12 @@ def _load_other(model: Any, role: Role, device: torch.device) -> Model:
     if isinstance(model, tuple) and len(model) == 2:
         # A copy, so that the caller's module keeps its device and its training mode.
         network = Network(copy.deepcopy(model[0]), model[1], "the caller's transform")
-        return replace(_place(network, device), streams=False)
+        return replace(place(network, device), streams=False, modality=modality)
     if isinstance(model, torch.nn.Module):
         raise InputError(f"a torch module needs its own preprocessing: pass {role}=(module, transform)")
     if not callable(model):
-        raise InputError("it must be a name, a (module, transform) pair, or a function of a list of images")
-    return Model(lambda image: image, _batched(model), "the caller's function")
+        raise InputError("it must be a name, a (module, transform) pair, or a function of a list of items")
+    return Model(lambda item: item, _batched(model), "the caller's function", modality=modality)
 
 
 def _batched(function: Callable[[list[Any]], Any]) -> Callable[[Sequence[Any]], Floats]:
@@ -101,36 +107,6 @@ def _batched(function: Callable[[list[Any]], Any]) -> Callable[[Sequence[Any]], 
             return np.atleast_1d(as_floats(function(list(images)), "The function's result"))
 
     return run
-
-
-def _place(network: Network, device: torch.device) -> Model:
-    module = network.module.eval().to(device)
-    dtype = next((weight.dtype for weight in module.parameters() if weight.is_floating_point()), torch.float32)
-
-    def run(inputs: Sequence[Any]) -> Floats:
-        if len({pixels.shape for pixels in inputs}) > 1:
-            return np.concatenate([run([pixels]) for pixels in inputs])
-        with torch.inference_mode():
-            output = network.forward(module, torch.stack(list(map(torch.as_tensor, inputs))).to(device, dtype))
-            return getattr(output, "logits", output).float().reshape(len(inputs), -1).cpu().numpy().copy()
-
-    on_cpu = device.type == "cpu"
-    return Model(
-        network.transform,
-        run,
-        network.preprocessing,
-        network.pooling,
-        network.resizes_to,
-        network.class_names,
-        streams=on_cpu,
-        batch_size=_cpu_batch_size(dtype) if on_cpu else 64,
-        network=network,
-    )
-
-
-def _cpu_batch_size(dtype: torch.dtype) -> int:
-    """Small, so that a layer's activations stay in the core's cache."""
-    return 8 // dtype.itemsize if dtype.itemsize <= 4 else 1
 
 
 def _sped_up(network: Network, device: torch.device, probe: Floats) -> Model:
@@ -142,12 +118,12 @@ def _sped_up(network: Network, device: torch.device, probe: Floats) -> Model:
             if not differs(probe, _probe(model), _REDUCED_PRECISION_TOLERANCE):
                 return model
     faster.skip_unused_work(network.module)
-    return _place(network, device)
+    return place(network, device)
 
 
 def _reduced(network: Network, device: torch.device, dtype: torch.dtype) -> Model:
     module = copy.deepcopy(network.module).to(dtype)
     if device.type == "cpu" and torch.ops.mkldnn._is_mkldnn_bf16_supported():
-        faster.pack_linear_layers(module, _cpu_batch_size(dtype) * _TOKENS_AN_IMAGE)
+        faster.pack_linear_layers(module, images_at_once(device, dtype) * TOKENS_AN_IMAGE)
     faster.skip_unused_work(module)
-    return _place(replace(network, module=module), device)
+    return place(replace(network, module=module), device)

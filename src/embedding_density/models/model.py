@@ -1,12 +1,11 @@
 """What every kind of model becomes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from PIL import Image
-
 from ..arrays import Floats
+from ..data.contents import Modality
 
 Role = Literal["embedder", "classifier"]
 # Before a classifier's name: its outputs serve as the embedding, as the paper has it for MobileNet-V2.
@@ -15,9 +14,9 @@ OUTPUTS_OF = "outputs:"
 
 @dataclass
 class Model:
-    """`prepare` turns one image into the model's input, and `run` a batch of those into a matrix."""
+    """`prepare` turns one image or text into the model's input, and `run` a batch of those into a matrix."""
 
-    prepare: Callable[[Image.Image], Any]
+    prepare: Callable[[Any], Any]
     run: Callable[[Sequence[Any]], Floats]
     preprocessing: str
     pooling: str | None = None
@@ -28,6 +27,9 @@ class Model:
     batch_size: int = 16
     # For a torch model: the way to its features and gradients.
     network: "Network | None" = None
+    modality: Modality = "image"
+    # Loads the same model on a device of another machine. It can be pickled.
+    load_on: "Callable[[str], Model] | None" = None
 
 
 @dataclass
@@ -35,9 +37,24 @@ class Network:
     """A torch module as its library gives it, before it is placed on a device."""
 
     module: Any
-    transform: Callable[[Image.Image], Any]
+    transform: Callable[[Any], Any]
     preprocessing: str
     forward: Callable[[Any, Any], Any] = lambda module, pixels: module(pixels)
     pooling: str | None = None
     resizes_to: int | None = None
     class_names: list[str] | None = None
+    # Only a network that reads text has one: it makes one row of the outputs for a text's windows.
+    combine: Callable[[Floats], Floats] | None = None
+
+
+@dataclass
+class Batch:
+    """`problems` has an entry for each item; `digests` and `outputs` only for the readable ones."""
+
+    positions: Sequence[int]
+    problems: list[str | None] = field(default_factory=list)
+    digests: list[bytes] = field(default_factory=list)
+    outputs: dict[str, Floats] = field(default_factory=dict)
+    waiting: dict[str, list[Any]] = field(default_factory=dict)
+    # What a last step made of the outputs.
+    staged: Any = None

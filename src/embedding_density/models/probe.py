@@ -1,9 +1,12 @@
-"""A fixed picture whose output tells whether a model, or its preprocessing, is still the same."""
+"""A fixed picture, and a fixed text, whose output tells whether a model, or its preprocessing, is still the same."""
 
 import numpy as np
 from PIL import Image
 
 from ..arrays import Floats
+
+# Stored indexes and gates depend on these exact words.
+PROBE_TEXT = "My order from 12 March hasn't arrived. Could you refund it?"
 
 
 def probe_image() -> Image.Image:

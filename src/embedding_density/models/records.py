@@ -1,17 +1,21 @@
 """What an index or a gate remembers of a model, and finding that model again."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel
 
+from ..data.contents import Modality
 from ..data.files import relative_to
+from ..data.items import Items
+from ..data.places import Place
 from ..errors import InputError
 from .model import OUTPUTS_OF, Model, Role
 from .probe import differs
 
-DEFAULT_EMBEDDER = "facebook/dinov2-base"
+DEFAULT_EMBEDDERS = {"image": "facebook/dinov2-base", "text": "sentence-transformers/all-MiniLM-L6-v2"}
 
 
 class ModelRecord(BaseModel, frozen=True):
@@ -22,19 +26,21 @@ class ModelRecord(BaseModel, frozen=True):
     preprocessing: str
     pooling: str | None = None
     probe: list[float]
+    modality: Modality = "image"
 
     @property
     def title(self) -> str:
         return self.name or "a model passed in Python"
 
-    def seen_from(self, folder: Path) -> Self:
+    def seen_from(self, folder: Place) -> Self:
         """With a second name, which holds when the model moves together with `folder`."""
         prefix, path = _split_local(self.name or "")
-        return self.model_copy(update={"relative_name": prefix + relative_to(path, folder) if path else None})
+        relative = prefix + relative_to(path, folder) if path and isinstance(folder, Path) else None
+        return self.model_copy(update={"relative_name": relative})
 
-    def found_from(self, folder: Path) -> Self:
+    def found_from(self, folder: Place) -> Self:
         prefix, path = _split_local(self.relative_name or "", must_exist=False)
-        if path and (folder / path).exists():
+        if path and isinstance(folder, Path) and (folder / path).exists():
             return self.model_copy(update={"name": prefix + str((folder / path).resolve())})
         return self
 
@@ -60,7 +66,7 @@ def _split_local(name: str, must_exist: bool = True) -> tuple[str, str]:
     return ("", name) if not must_exist or os.path.exists(name) else (name, "")
 
 
-def load_recorded(model: Any, role: Role, device: str | None) -> Loaded:
+def load_recorded(model: Any, role: Role, device: str | None, modality: Modality = "image") -> Loaded:
     from .loading import load_model  # imports torch, which `info` does without
 
     if isinstance(model, Loaded):
@@ -70,9 +76,28 @@ def load_recorded(model: Any, role: Role, device: str | None) -> Loaded:
         model = os.fspath(model)
         prefix, path = _split_local(model)
         name = prefix + (os.path.abspath(path) if path else "")
-    loaded, probe = load_model(model, role, device)
-    record = ModelRecord(name=name, preprocessing=loaded.preprocessing, pooling=loaded.pooling, probe=probe.tolist())
+    loaded, probe = load_model(model, role, device, modality)
+    record = ModelRecord(
+        name=name,
+        preprocessing=loaded.preprocessing,
+        pooling=loaded.pooling,
+        probe=probe.tolist(),
+        modality=loaded.modality,
+    )
+    loaded.load_on = partial(_load_elsewhere, record, name or model, role)
     return Loaded(loaded, record)
+
+
+def _load_elsewhere(record: ModelRecord, model: Any, role: Role, device: str) -> Model:
+    return load_again(record, model, role, device).model
+
+
+def check_reads(reader: Model | ModelRecord, role: str, items: Items) -> None:
+    if reader.modality != items.modality:
+        raise InputError(
+            f"The {role} reads {reader.modality}s, but {items.name} holds {items.modality}s. "
+            f"Give {reader.modality}s, or use an index and models for {items.modality}s."
+        )
 
 
 def load_again(record: ModelRecord, model: Any, role: Role, device: str | None) -> Loaded:
@@ -80,7 +105,7 @@ def load_again(record: ModelRecord, model: Any, role: Role, device: str | None) 
     if model is None and record.name is None:
         way = "Index.open(path, embedder=...), and that as a gate's index=" if role == "embedder" else "Gate.load"
         raise InputError(f"The {role} was passed in Python, so it cannot be loaded by name. Pass it to {way}.")
-    loaded, current = load_recorded(record.name if model is None else model, role, device)
+    loaded, current = load_recorded(record.name if model is None else model, role, device, record.modality)
     if not record.is_same_model(current):
         owner, remedy = ("index", "build a new index") if role == "embedder" else ("gate", "calibrate again")
         cause = (

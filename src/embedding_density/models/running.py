@@ -1,114 +1,91 @@
-"""Running models over pictures: each is decoded once, while the models work on earlier ones."""
+"""Running models over items, share by share: here, or on a cluster's workers if one is open."""
 
-import threading
-from collections import deque
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
-from typing import Any
+import errno
+import os
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple
 
-import numpy as np
-import torch
-
-from .. import progress
-from ..arrays import Floats
-from ..data.images import Picture, UnreadableImage, decode, picture_digest, strict_decoding
+from .. import progress, spreading
+from ..data.contents import Content, local_file
+from ..data.images import Unreadable
 from ..errors import InputError
-from .model import Model
+from .model import Batch, Model
+from .streams import run_here
+
+_LOCAL_SHARE = 8192
+_SHARES_A_WORKER = 8
+_TEXTS_FOR_AN_IMAGE = 32
+_UNSEEN = (os.strerror(errno.ENOENT), os.strerror(errno.EACCES))
+
+Finish = Callable[[Iterator[Batch]], Iterator[Batch]]
 
 
-@dataclass
-class Batch:
-    """`problems` has an entry for each item; `digests` and `outputs` only for the readable ones."""
-
+class _Share(NamedTuple):
+    contents: Any
     positions: Sequence[int]
-    problems: list[str | None] = field(default_factory=list)
-    digests: list[bytes] = field(default_factory=list)
-    outputs: dict[str, Floats] = field(default_factory=dict)
-    waiting: dict[str, list[Any]] = field(default_factory=dict)
+    finish: Finish
 
 
 def run_models(
-    models: dict[str, Model], pictures: Sequence[Picture | None], positions: Sequence[int]
+    models: dict[str, Model],
+    contents: Sequence[Content | None],
+    positions: Sequence[int],
+    finishing: Callable[[Sequence[int]], Finish] = lambda positions: iter,
 ) -> Iterator[Batch]:
-    """Batches in order, with the outputs under the names of their models. Memory stays bounded."""
-    size = min(model.batch_size for model in models.values())
+    """Batches in order, with the outputs under the names of their models.
+
+    `finishing` gives, for some of the positions, a last step that is taken where the models run.
+    """
+    cluster = spreading.current()
+    size = _share_size(cluster, models, len(positions)) if cluster else _LOCAL_SHARE
     parts = (positions[start : start + size] for start in range(0, len(positions), size))
-    reader = _Reader(models, pictures)
-    batches = map(reader.read, parts) if len(positions) <= size else _on_every_core(reader, parts)
-    with strict_decoding(), progress.track(f"Running the {' and the '.join(models)}", len(positions)) as advance:
+    batches: Iterator[Batch]
+    if cluster:
+        shares = (_Share({at: _taken(contents, at) for at in part}, part, finishing(part)) for part in parts)
+        set_up = partial(_load_all, {name: model.load_on for name, model in models.items()})
+        batches = map(partial(_seen_by_workers, contents), chain.from_iterable(cluster.map(_all_of, shares, set_up)))
+    else:
+        batches = chain.from_iterable(_work(models, _Share(contents, part, finishing(part))) for part in parts)
+    with progress.track(f"Running the {' and the '.join(models)}", len(positions)) as advance:
         for batch in batches:
-            for name, inputs in batch.waiting.items():
-                batch.outputs[name] = _run(models[name], name, inputs)
-            batch.waiting.clear()
             advance(len(batch.positions))
             yield batch
 
 
-def _run(model: Model, name: str, inputs: list[Any]) -> Floats:
-    output = model.run(inputs)
-    if len(output) != len(inputs):
-        raise InputError(f"The {name} gave {len(output)} rows for {len(inputs)} images. It must give one each.")
-    return np.reshape(output, (len(inputs), -1))
+def _work(models: dict[str, Model], share: _Share) -> Iterator[Batch]:
+    return share.finish(run_here(models, share.contents, share.positions))
 
 
-class _Reader:
-    def __init__(self, models: dict[str, Model], pictures: Sequence[Picture | None]) -> None:
-        self._models, self._pictures = models, pictures
-        # A caller's Dataset, and an image that PIL has not read yet, are not safe across threads.
-        self._fetching = threading.Lock()
-        sides = [model.resizes_to for model in models.values()]
-        # Any smaller than twice the target, and the embedding moves.
-        self._shortest_side = 2 * max(filter(None, sides)) if all(sides) else None
-
-    def read(self, positions: Sequence[int]) -> Batch:
-        batch = Batch(positions)
-        for position in positions:
-            try:
-                inputs, digest = self._prepare(position)
-            except (UnreadableImage, OSError) as error:
-                batch.problems.append(str(error))
-                continue
-            batch.problems.append(None)
-            batch.digests.append(digest)
-            for name, prepared in inputs.items():
-                batch.waiting.setdefault(name, []).append(prepared)
-        for name in [name for name in batch.waiting if self._models[name].streams]:
-            batch.outputs[name] = _run(self._models[name], name, batch.waiting.pop(name))
-        return batch
-
-    def _prepare(self, position: int) -> tuple[dict[str, Any], bytes]:
-        with self._fetching:
-            picture = self._pictures[position]
-            if picture is None:
-                raise UnreadableImage("the index has no image file for this item")
-            if not isinstance(picture, str):
-                picture.load()
-        image = decode(picture, self._shortest_side)
-        # Resizing the short side of a sliver would take gigabytes.
-        if max(image.size) > 1000 * min(image.size):
-            raise UnreadableImage(f"{image.width:,} x {image.height:,} pixels; the limit is a ratio of 1,000")
-        return {name: model.prepare(image) for name, model in self._models.items()}, picture_digest(picture)
+def _all_of(models: dict[str, Model], share: _Share) -> list[Batch]:
+    return list(_work(models, share))
 
 
-def _on_every_core(reader: _Reader, parts: Iterator[Sequence[int]]) -> Iterator[Batch]:
-    """One stream a core is faster than all cores on one batch, and overlaps decoding for free."""
-    cores = torch.get_num_threads()
-    pool = ThreadPoolExecutor(cores, initializer=_use_one_core)
-    pending: deque[Future[Batch]] = deque()
+def _load_all(loaders: dict[str, Any], device: str) -> dict[str, Model]:
+    return {name: load_on(device) for name, load_on in loaders.items()}
+
+
+def _share_size(cluster: spreading.Cluster, models: dict[str, Model], items: int) -> int:
+    """Several for each worker, so that none waits long for the last."""
+    is_text = any(model.modality == "text" for model in models.values())
+    most = min(_LOCAL_SHARE, cluster.images_at_once * (_TEXTS_FOR_AN_IMAGE if is_text else 1))
+    return max(1, min(most, -(-items // (cluster.workers * _SHARES_A_WORKER))))
+
+
+def _taken(contents: Sequence[Content | None], position: int) -> Content | None:
     try:
-        for part in parts:
-            pending.append(pool.submit(reader.read, part))
-            if len(pending) > 2 * cores:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(cores)
+        return contents[position]
+    except (OSError, Unreadable):  # a Dataset's broken file
+        return b""
 
 
-def _use_one_core() -> None:
-    # The first call makes torch set this thread up; it would otherwise undo the second later.
-    torch.get_num_threads()
-    torch.set_num_threads(1)
+def _seen_by_workers(contents: Sequence[Content | None], batch: Batch) -> Batch:
+    """A file that only a worker lacks is no fault of the item."""
+    for position, problem in zip(batch.positions, batch.problems, strict=True):
+        if problem in _UNSEEN and (file := local_file(contents[position])) and os.access(file, os.R_OK):
+            raise InputError(
+                f"A worker cannot read {file} ({problem}), though this machine can. "
+                "Mount the files at the same path on every node, or put them in S3."
+            )
+    return batch

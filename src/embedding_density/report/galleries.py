@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Bools, Floats, Ints
-from ..data.images import Picture, UnreadableImage, thumbnail
+from ..data.contents import Content, Text, fetch
+from ..data.images import Unreadable, thumbnail
 from ..data.items import Label
 from ..data.rows import NearestItems
+from ..errors import InputError
 from ..gate.decisions import Decisions
 from ..gate.watching import Unfamiliar
 from ..index.index import Index
@@ -17,16 +19,18 @@ from .words import percent
 _ITEMS = 6
 _NEIGHBORS = 4
 _SIDE = 128
+_SHOWN_CHARACTERS = 600
 
 
 @dataclass(frozen=True)
 class Tile:
-    """`absence` says why there is no picture."""
+    """`absence` says why there is neither a picture nor a text."""
 
     name: str
     caption: str
     jpeg: bytes | None
     absence: str
+    text: str | None = None
 
 
 @dataclass(frozen=True)
@@ -43,10 +47,17 @@ class Gallery:
     cards: list[Card]
 
 
-def _tile(name: str, caption: str, picture: Picture | None) -> Tile:
+def tile_of(name: str, caption: str, content: Content | None) -> Tile:
     try:
-        return Tile(name, caption, None if picture is None else thumbnail(picture, _SIDE), name)
-    except UnreadableImage as error:
+        fetched = None if content is None else fetch(content)
+        if isinstance(fetched, Text):
+            text, more = fetched.storable(), len(fetched.value) - _SHOWN_CHARACTERS
+            shown = (
+                f"{text[:_SHOWN_CHARACTERS]}\N{HORIZONTAL ELLIPSIS} [{more:,} more characters]" if more > 40 else text
+            )
+            return Tile(name, caption, None, name, shown)
+        return Tile(name, caption, None if fetched is None else thumbnail(fetched, _SIDE), name)
+    except (Unreadable, OSError, InputError) as error:
         return Tile(name, caption, None, f"{name}: {error}")
 
 
@@ -54,8 +65,10 @@ def _neighbor_tiles(index: Index, nearest: NearestItems, item: int) -> list[Tile
     rows = nearest.rows[item, :_NEIGHBORS]
     names, labels = (column.take(rows).to_pylist() for column in (nearest.base_ids, nearest.base_labels))
     return [
-        _tile(name, f"{distance:.3f}" if label is None else f"{label} \N{MIDDLE DOT} {distance:.3f}", file)
-        for name, label, distance, file in zip(names, labels, nearest.distances[item], index.files(rows), strict=False)
+        tile_of(name, f"{distance:.3f}" if label is None else f"{label} \N{MIDDLE DOT} {distance:.3f}", file)
+        for name, label, distance, file in zip(
+            names, labels, nearest.distances[item], index.contents(rows), strict=False
+        )
     ]
 
 
@@ -84,7 +97,7 @@ def of_decisions(index: Index, decided: Decisions, labels: list[Label] | None, m
         facts += [f"confidence {confidence[row]:.3f}", f"familiarity {decided.familiarity[row]:.3f}"]
         facts += [] if np.isnan(decided.vote[row]) else [f"neighbors' vote {percent(decided.vote[row])}"]
         facts += [] if decided.suggested_label[row] is None else [f"they suggest {decided.suggested_label[row]}"]
-        tile = _tile(decided.id[row], "this item", None if decided.pictures is None else decided.pictures[row])
+        tile = tile_of(decided.id[row], "this item", None if decided.contents is None else decided.contents[row])
         return Card(tile, decided.reason[row], facts, _neighbor_tiles(index, decided.nearest_items, row))
 
     return [Gallery(title, [card(int(row)) for row in rows]) for title, rows in picks.items() if len(rows)]
@@ -93,11 +106,11 @@ def of_decisions(index: Index, decided: Decisions, labels: list[Label] | None, m
 def of_unfamiliar(index: Index, worst: Unfamiliar) -> Gallery:
     cards = [
         Card(
-            _tile(name, "this item", picture),
+            tile_of(name, "this item", picture),
             None,
             [f"familiarity {worst.familiarity[row]:.3f}"],
             _neighbor_tiles(index, worst.nearest_items, row),
         )
-        for row, (name, picture) in enumerate(zip(worst.ids, worst.pictures, strict=True))
+        for row, (name, picture) in enumerate(zip(worst.ids, worst.contents, strict=True))
     ]
     return Gallery("The most unfamiliar items", cards)

@@ -1,6 +1,7 @@
 """One HTML file that works offline, from sections of sentences, tables, plots and pictures."""
 
 import base64
+import functools
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -28,8 +29,8 @@ def check_report_output(path: Path) -> None:
     check_output(path, "a report", lambda existing: begins_with(existing, b'content="embedding-density"'))
 
 
-def write_page(path: Path, title: str, subtitle: str, sections: list[Section]) -> None:
-    check_report_output(path)
+@functools.cache
+def templates() -> Environment:
     pages = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -38,7 +39,12 @@ def write_page(path: Path, title: str, subtitle: str, sections: list[Section]) -
         lstrip_blocks=True,
     )
     pages.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    return pages
+
+
+def write_page(path: Path, title: str, subtitle: str, sections: list[Section]) -> None:
+    check_report_output(path)
     with replacing(path) as scratch:
         scratch.write_text(
-            pages.get_template("page.html").render(title=title, subtitle=subtitle, sections=sections), "utf-8"
+            templates().get_template("page.html").render(title=title, subtitle=subtitle, sections=sections), "utf-8"
         )

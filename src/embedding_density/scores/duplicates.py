@@ -28,11 +28,10 @@ def closeness_ratio(dimensions: int, crowding: float = 1.0) -> float:
     return float((_CHANCE / max(crowding, 1.0)) ** (2 / free))
 
 
-def largest_groups(class_numbers: Ints, rows: Ints) -> Ints:
-    """How many copies each of these base rows can have. More would be a tight class, not a group of copies."""
-    most = max(1, min(LARGEST_GROUP, int(len(class_numbers) * _LARGEST_SHARE)))
-    class_sizes = np.bincount(class_numbers + 1)[class_numbers[rows] + 1]
-    return np.where(class_numbers[rows] >= 0, np.clip(class_sizes // 2, 1, most), most)
+def largest_groups(class_sizes: Ints, base_size: int) -> Ints:
+    """How many copies a base item can have, by its class's size (0 for none). More would be a tight class."""
+    most = max(1, min(LARGEST_GROUP, int(base_size * _LARGEST_SHARE)))
+    return np.where(class_sizes > 0, np.clip(class_sizes // 2, 1, most), most)
 
 
 def copies_of_base(distances: Floats, vectors: Floats, largest: Ints) -> Bools:

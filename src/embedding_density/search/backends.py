@@ -1,15 +1,15 @@
 """The table of search back ends. To add one, write it in a file beside this and list it here."""
 
 from importlib import import_module
-from pathlib import Path
 from typing import Protocol
 
 from ..arrays import Floats, Ints
+from ..data.places import Place
 from ..errors import InputError
 from ..scores.density import Metric
 
 # By name or URL scheme. Each module has `open_search(base, search, refill)`, and is imported only when used.
-_MODULES = {"exact": ".exact", "chroma": ".chroma", "http": ".chroma", "https": ".chroma"}
+_MODULES = {"exact": ".by_size", "chroma": ".chroma", "http": ".chroma", "https": ".chroma"}
 
 
 class Searchable(Protocol):
@@ -22,8 +22,16 @@ class Searchable(Protocol):
     @property
     def fingerprint(self) -> str: ...
 
-    path: Path | None
+    @property
+    def dimensions(self) -> int: ...
+
+    path: Place | None
     device: str | None
+
+    def __len__(self) -> int: ...
+
+    def vectors_at(self, rows: Ints | slice) -> Floats:
+        """Without reading the others into memory."""
 
 
 class Search(Protocol):

@@ -52,7 +52,7 @@ class Candidates:
         order = np.argsort(keys)
         if (np.diff(keys[order]) == 0).any():
             ranks = np.append(0, np.cumsum(np.diff(keys[order]) != 0))
-            order = order[np.argsort(ranks * (int(row.max()) + 1) + row[order], kind="stable")]
+            order = order[np.argsort(ranks * (int(row.max()) + 1 + self.k) + row[order], kind="stable")]
         nearest = order[self._starts(query)[:, None] + np.arange(self.k)]
         self._keep(nearest.ravel())
         self.prune()

@@ -3,6 +3,7 @@
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -10,9 +11,9 @@ import numpy as np
 
 from .. import progress
 from ..arrays import Floats, Ints
-from ..errors import InputError, first_line
+from ..errors import InputError, first_line, needing_extra
+from . import by_size
 from .backends import Searchable
-from .exact import ExactSearch
 from .vectors import prepare
 
 _FILL_BATCH = 2000
@@ -61,11 +62,11 @@ class ChromaSearch:
             raise InputError(f"{self._where} does not answer: {first_line(error)}.{self._remedy}") from error
 
     def _vectors(self, rows: Any) -> Floats:
-        return prepare(self._base.vectors[rows], self._base.metric, [])
+        return prepare(self._base.vectors_at(np.asarray(rows, np.int64)), self._base.metric, [])
 
     def _fill(self) -> None:
         """In row order, so that a run that was killed goes on from the count."""
-        size = len(self._base.vectors)
+        size = len(self._base)
         held = self._collection.count()
         with progress.track("Filling Chroma", size - held) as advance:
             for start in range(held, size, _FILL_BATCH):
@@ -74,7 +75,7 @@ class ChromaSearch:
                 advance(len(rows))
 
     def _check(self, *, whole: bool) -> None:
-        size, held = len(self._base.vectors), self._collection.count()
+        size, held = len(self._base), self._collection.count()
         fits = (held == size if whole else held <= size) and self._collection.configuration_json["hnsw"][
             "space"
         ] == self._space
@@ -104,22 +105,18 @@ class ChromaSearch:
         distances = distances if self._space == "cosine" else np.sqrt(distances)
         # Its graph may not reach k rows, as among many copies of one vector.
         if (short := rows[:, 0] < 0).any():
-            exact = ExactSearch(self._base.vectors, self._base.metric, self._base.device)
+            exact = by_size.open_search(self._base, "exact", False)
             distances[short], rows[short] = exact.search(queries[short], k)
         order = np.lexsort((rows, distances))
         return np.take_along_axis(distances, order, axis=1), np.take_along_axis(rows, order, axis=1)
 
 
 def _connect(search: str, base: Searchable) -> Any:
-    try:
+    with needing_extra("chroma", "Searching with Chroma"):
         import chromadb
-    except ImportError:
-        raise InputError(
-            'Searching with Chroma needs the chroma extra. In a checkout: pip install ".[chroma]"'
-        ) from None
     settings = chromadb.Settings(anonymized_telemetry=False)
     if search == "chroma":
-        if base.path is None:
+        if not isinstance(base.path, Path):
             return chromadb.EphemeralClient(settings)
         return chromadb.PersistentClient(base.path / "chroma", settings)
     address = urlsplit(search)

@@ -36,10 +36,10 @@ class DataSet:
 
     def take(self, rows: Ints) -> "DataSet":
         items, labels = self.items, self.labels
-        assert items.pictures is not None
+        assert items.contents is not None
         at = rows.tolist()
-        ids, pictures = [items.ids[row] for row in at], [items.pictures[row] for row in at]
-        taken = replace(items, ids=ids, labels=[labels[row] for row in at], pictures=pictures)
+        ids, pictures = [items.ids[row] for row in at], [items.contents[row] for row in at]
+        taken = replace(items, ids=ids, labels=[labels[row] for row in at], contents=pictures)
         return replace(self, items=taken)
 
     def sample(self, size: int, seed: int) -> "DataSet":
@@ -55,7 +55,7 @@ def read_set(settings: SetSettings, data: Path, seed: int) -> DataSet:
         found = DataSet(read_source(path))
         if settings.layout == "imagenet" and found.items.labels is None:
             found.items.labels = _from_solution(found.items, labels or path.parent / "LOC_val_solution.csv")
-    if found.items.pictures is None:
+    if found.items.contents is None:
         raise InputError(f"A study runs models, so it needs images, but {path} holds embeddings.")
     require_labels(found.items)
     found = found.take(np.flatnonzero(list(map(bool, found.labels))))

@@ -38,7 +38,7 @@ def seconds_of(work: Callable[..., Any], *arguments: Any) -> float:
 
 def seconds_an_image(study: Study, model: Model, images: int, *, alone: bool = False) -> float:
     """From the file to the model's output: streamed, or each image `alone`."""
-    pictures = study.sets["base"].sample(images, study.settings.seed).items.pictures
+    pictures = study.sets["base"].sample(images, study.settings.seed).items.contents
     assert pictures is not None
     parts = [[number] for number in range(len(pictures))] if alone else [list(range(len(pictures)))]
     return sum(seconds_of(list, run_models({"model": model}, pictures, part)) for part in parts) / len(pictures)

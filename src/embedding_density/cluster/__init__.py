@@ -1,0 +1,1 @@
+"""Spreading the models over a Ray cluster."""

@@ -1,0 +1,89 @@
+"""What a model reads of an item: a picture, wherever it is kept, or a text."""
+
+import os
+from dataclasses import dataclass
+from typing import Literal
+
+from PIL import Image
+
+from .images import Picture, Unreadable, decode, digest_of, picture_digest
+from .packed import Packed, split_address
+from .places import is_url, locate, stamp_of
+from .s3 import Url
+
+Modality = Literal["image", "text"]
+MAX_CHARACTERS = 1_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    """Marks a string as a text to be read, where it could be taken for a path."""
+
+    value: str
+
+    def storable(self) -> str:
+        """Half of a surrogate pair, which no file can hold, becomes a question mark."""
+        return self.value.encode(errors="replace").decode()
+
+
+Content = Picture | Packed | Text
+
+
+def file_at(path: str) -> str | Packed:
+    return Packed(locate(path)) if is_url(path) else os.path.abspath(path)
+
+
+def fetch(content: Content) -> Picture | Text:
+    return content.read() if isinstance(content, Packed) else content
+
+
+def unpack(content: Picture | Text, shortest_side: int | None = None) -> Image.Image | str:
+    """As a model takes it: a decoded image, or a string. Raises `Unreadable`."""
+    if not isinstance(content, Text):
+        return decode(content, shortest_side)
+    if len(content.value) > MAX_CHARACTERS:
+        raise Unreadable(f"the text has {len(content.value):,} characters; the limit is {MAX_CHARACTERS:,}")
+    if not content.value.strip():
+        raise Unreadable("the text is empty")
+    try:
+        content.value.encode()
+    except UnicodeEncodeError:
+        raise Unreadable("the text is not valid Unicode") from None
+    return content.value
+
+
+def content_digest(content: Content | None) -> bytes:
+    """Empty for what cannot be read."""
+    try:
+        fetched = None if content is None else fetch(content)
+        if isinstance(fetched, Text):
+            return digest_of(fetched.storable().encode())
+        return b"" if fetched is None else picture_digest(fetched)
+    except (OSError, Unreadable):
+        return b""
+
+
+def content_stamp(content: Content | None) -> str | None:
+    if isinstance(content, Packed):
+        return content.stamp or stamp_of(content.file)
+    return stamp_of(content) if isinstance(content, str) else None
+
+
+def local_file(content: Content | None) -> str | None:
+    if isinstance(content, Packed) and not isinstance(content.file, Url):
+        return str(content.file)
+    return content if isinstance(content, str) else None
+
+
+def to_address(content: Content | None, root: str) -> bytes | None:
+    """How an index finds a file again, counted from its source's `root`, which ends in a separator."""
+    address = content.address() if isinstance(content, Packed) else content
+    return os.fsencode(address.removeprefix(root)) if isinstance(address, str) else None
+
+
+def from_address(address: bytes, root: str) -> str | Packed:
+    name, part = split_address(os.fsdecode(address))
+    path = name if is_url(name) else os.path.join(root, name)
+    if part is None:
+        return path
+    return Packed(locate(path), part)

@@ -1,0 +1,73 @@
+"""Image files that are not on the local disk by themselves: objects in a store, and the parts of a shard."""
+
+import functools
+import json
+import threading
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as parquet
+
+from ..errors import InputError, first_line
+from .images import check_size
+from .places import Place
+from .s3 import Url
+
+_reading_a_group = threading.Lock()
+
+
+@dataclass(frozen=True, slots=True)
+class Packed:
+    """`part` is empty for a whole object, (offset, size) in a tar file, or (column, row group, row) in Parquet."""
+
+    file: Place
+    part: tuple[Any, ...] = ()
+    stamp: str | None = field(default=None, compare=False)
+
+    def read(self) -> bytes:
+        match self.part:
+            case (column, group, row):
+                with _reading_a_group:
+                    return _row_group(self.file, self.stamp, column, group)[row].as_py() or b""
+            case (offset, size):
+                check_size(size)
+                return self._range(offset, size)
+        assert isinstance(self.file, Url)
+        with self.file.asking(), self.file.store.open_input_file(self.file.path) as file:
+            check_size(file.size())
+            return bytes(file.read())
+
+    def _range(self, offset: int, size: int) -> bytes:
+        if isinstance(self.file, Url):
+            with self.file.asking():
+                return bytes(_opened(self.file, self.stamp).read_at(size, offset))
+        with self.file.open("rb") as file:
+            file.seek(offset)
+            return file.read(size)
+
+    def address(self) -> str:
+        return f"{self.file}\0{json.dumps(self.part)}"
+
+
+def split_address(address: str) -> tuple[str, tuple[Any, ...] | None]:
+    file, _, part = address.partition("\0")
+    return file, tuple(json.loads(part)) if part else None
+
+
+@functools.lru_cache(maxsize=8)
+def _opened(file: Url, stamp: str | None) -> Any:
+    return file.store.open_input_file(file.path)
+
+
+@functools.lru_cache(maxsize=3)
+def _row_group(file: Place, stamp: str | None, column: str, group: int) -> pa.ChunkedArray:
+    """Parquet reads no less than this, and neighboring items are asked for together."""
+    try:
+        with file.open("rb") as opened:
+            cells = parquet.ParquetFile(opened).read_row_group(group, [column], use_threads=False).flatten()[0]
+    except (pa.ArrowException, OSError) as error:
+        if isinstance(error, FileNotFoundError | PermissionError):
+            raise
+        raise InputError(f"The shard {file} is damaged ({first_line(error)}). Copy it again.") from error
+    return cells

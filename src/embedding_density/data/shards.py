@@ -1,0 +1,79 @@
+"""One source from several tar or Parquet files."""
+
+import fnmatch
+import re
+
+from .. import progress, spreading
+from ..errors import InputError, some
+from .items import Items, check_unique, printable
+from .parquet_shards import read_parquet
+from .places import Place
+from .tables import read_table
+from .tar_shards import read_tar
+from .texts import from_text_table
+
+SHARD_SUFFIXES = (".tar", ".parquet")
+PACKED_SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
+_RANGE = re.compile(r"\{(\d{1,9})\.\.(\d{1,9})\}")
+_MOST_SHARDS = 1_000_000
+_SPLIT = re.compile(r"(?<![a-z])(train|val|test)(ing|id|idation)?(?![a-z])")
+
+
+def names_matching(pattern: Place) -> list[str] | None:
+    """The shards that `train-*.parquet` or `shard-{000..127}.tar` means. None if it is no such pattern."""
+    name = pattern.name
+    numbers = _RANGE.search(name)
+    if not name.lower().endswith(SHARD_SUFFIXES) or not (numbers or "*" in name) or not pattern.parent.is_dir():
+        return None
+    present = sorted(file.name for file in pattern.parent.iterdir() if not file.name.startswith("."))
+    if not numbers:
+        return [file for file in present if fnmatch.fnmatchcase(file, name)]
+    wanted = range(int(numbers[1]), int(numbers[2]) + 1)[:_MOST_SHARDS]
+    names = [name.replace(numbers[0], str(number).zfill(len(numbers[1])), 1) for number in wanted]
+    if missing := sorted(set(names) - set(present)):
+        raise InputError(f"{pattern.parent} lacks the shards {some(missing)}. Copy them there, or change the range.")
+    return names
+
+
+def read_shards(folder: Place, names: list[str], origin: Place) -> Items:
+    """Each id begins with its shard's name, unless a Parquet file has ids of its own."""
+    if compressed := [name for name in names if name.lower().endswith(PACKED_SUFFIXES)]:
+        raise InputError(f"{folder} has compressed shards ({some(compressed, 3)}). Decompress them to plain .tar.")
+    splits = sorted({found[1] for name in names if (found := _SPLIT.search(name.lower()))})
+    if len(splits) > 1 and origin == folder:
+        raise InputError(
+            f"{folder} holds shards of {some(splits)}, which look like parts of a data set. "
+            f"Name one part's, such as '{folder / f'train*{(folder / names[0]).suffix}'}'."
+        )
+    pieces = [(folder.absolute() / name, printable(name)) for name in names]
+    parts = []
+    with progress.track("Listing shards", len(names)) as advance:
+        for part in spreading.spread(_read_shard, pieces) if len(names) > 1 else map(_read_shard, pieces):
+            parts.append(part)
+            advance(1)
+    if len({part.modality for part in parts}) > 1:
+        raise InputError(f"{origin} holds both images and texts. Name the shards of one kind.")
+    ids = [name for part in parts for name in part.ids]
+    if not ids:
+        raise InputError(f"{origin} holds no images. Check the path.")
+    check_unique(ids, str(origin))
+    labels = [label for part in parts for label in part.labels or [None] * len(part)]
+    return Items(
+        ids=ids,
+        labels=labels if any(labels) else None,
+        contents=[content for part in parts for content in part.contents or ()],
+        modality=parts[0].modality,
+        origin=origin,
+        passed_over=sum(part.passed_over for part in parts),
+    )
+
+
+def _read_shard(piece: tuple[Place, str]) -> Items:
+    file, name = piece
+    is_tar = file.suffix.lower() == ".tar"
+    items = read_tar(file) if is_tar else read_parquet(file)
+    if items is None:
+        items = from_text_table(read_table(file, key=("text",)))
+    if is_tar or items.ids == list(map(str, range(len(items)))):
+        items.ids = [f"{name}/{inner}" for inner in items.ids]
+    return items

@@ -1,0 +1,61 @@
+"""Texts as a source, and telling a list of them from a list of paths."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from ..errors import InputError, some
+from .contents import Modality, Text
+from .images import SUFFIXES, is_image_file
+from .items import Items, check_unique
+from .places import is_url
+from .tables import Table
+
+
+def from_text_table(table: Table) -> Items:
+    texts = table.as_written("text")
+    ids = table.ids(len(texts))
+    check_unique(ids, str(table.path))
+    contents = [Text(text or "") for text in texts]
+    return Items(ids=ids, labels=table.labels(), contents=contents, modality="text", origin=table.path)
+
+
+def from_texts(values: Sequence[Any]) -> Items:
+    return Items(ids=list(map(str, range(len(values)))), contents=list(map(_as_text, values)), modality="text")
+
+
+def _as_text(value: Any) -> Text:
+    if isinstance(value, str):
+        return Text(str(value))
+    if isinstance(value, Text) and isinstance(value.value, str):
+        return value
+    if _is_missing(value):
+        return Text("")
+    raise InputError(f"Expected a text, but got a {type(value).__name__}. Give texts alone, or images alone.")
+
+
+def _is_missing(value: Any) -> bool:
+    """As a table library gives an empty cell."""
+    return value is None or (isinstance(value, float) and value != value) or type(value).__name__ == "NAType"
+
+
+def are_texts(values: Sequence[Any], expected: Modality | None) -> bool:
+    """`expected` is what the index reads. For an index of texts, the disk is never asked."""
+    present = [value for value in values if not _is_missing(value)]
+    if any(isinstance(value, Text) for value in present):
+        return True
+    if not all(isinstance(value, str) for value in present) or expected == "text":
+        return all(isinstance(value, str) for value in present)
+    others = [value for value in present if not _looks_like_a_path(value)]
+    if expected == "image":
+        return len(others) == len(present) and any(len(value.split()) > 1 for value in others)
+    if others and (files := [value for value in present if os.path.isfile(value) and is_image_file(value)]):
+        raise InputError(
+            f"Cannot tell whether these are paths or texts: {some(files, 1)} is an image file, and "
+            f"{some(others, 1)} is not. Wrap each in pathlib.Path, or in embedding_density.Text."
+        )
+    return bool(others)
+
+
+def _looks_like_a_path(value: str) -> bool:
+    return os.path.splitext(value)[1].lower() in SUFFIXES or is_url(value) or os.path.exists(value)

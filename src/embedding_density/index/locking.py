@@ -1,0 +1,90 @@
+"""One writer at a time: by a file lock on a disk, and by a lease in an object store."""
+
+import os
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from ..data.places import Place
+from ..data.s3 import StoreError, Url
+from ..errors import InputError
+
+LOCK = "writer.lock"
+# A writer that has not renewed its lease for this long was killed.
+LEASE_SECONDS = 15.0
+
+
+@contextmanager
+def locked(path: Place) -> Iterator[Callable[[], None]]:
+    """Gives a check to make before each commit, which raises if the lock was lost."""
+    with _lease(path) if isinstance(path, Url) else _file_lock(path) as check:
+        yield check
+
+
+def _taken(path: Place) -> InputError:
+    return InputError(f"Another process is writing to {path}. Run this again when it has finished.")
+
+
+@contextmanager
+def _file_lock(path: Path) -> Iterator[Callable[[], None]]:
+    is_new = not path.exists()
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        with FileLock(path / LOCK, timeout=0):
+            yield lambda: None
+    except Timeout:
+        is_new = False
+        raise _taken(path) from None
+    finally:
+        if is_new and path.is_dir() and set(os.listdir(path)) <= {LOCK}:
+            (path / LOCK).unlink(missing_ok=True)
+            path.rmdir()
+
+
+@contextmanager
+def _lease(index: Url) -> Iterator[Callable[[], None]]:
+    """Each writer first writes its own lease, and then looks for others. So of two, at least one sees the other."""
+    own, done = index / f"{LOCK}.{uuid.uuid4().hex}", threading.Event()
+
+    def renew() -> None:
+        while not done.wait(LEASE_SECONDS / 5):
+            with suppress(StoreError):
+                if own.exists():
+                    own.touch()
+        with suppress(StoreError, FileNotFoundError):
+            own.unlink()
+
+    def check() -> None:
+        if not own.exists():
+            raise _taken(index)
+
+    own.touch()
+    renewing = threading.Thread(target=renew, daemon=True)
+    renewing.start()
+    try:
+        _outwait_others(index, own)
+        yield check
+    finally:
+        done.set()
+        renewing.join(LEASE_SECONDS / 5)  # no longer, since the store may be gone
+
+
+def _outwait_others(index: Url, own: Url) -> None:
+    """Times are the store's own, so the writers' clocks need not agree."""
+    first_seen: dict[str, int] = {}
+    while True:
+        leases = {entry.path: entry.mtime_ns for entry in index.listing() if entry.base_name.startswith(LOCK + ".")}
+        now = leases.pop(own.path, 0)
+        if not now or any(first_seen.setdefault(path, renewed) != renewed for path, renewed in leases.items()):
+            raise _taken(index)
+        if all(now - renewed > LEASE_SECONDS * 1e9 for renewed in leases.values()):
+            for path in leases:
+                with suppress(FileNotFoundError):
+                    Url(path).unlink()
+            return
+        time.sleep(LEASE_SECONDS / 15)

@@ -1,0 +1,90 @@
+"""A network on a device, with batches that suit it."""
+
+import threading
+from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..arrays import Floats
+from ..errors import InputError
+from .device import spare_memory
+from .model import Model, Network
+from .windows import run_windows
+
+TOKENS_AN_IMAGE = 257
+_TEXTS_AT_ONCE = 512
+# A first guess at what an image needs while it runs. If it is too low, the batch is halved.
+_BYTES_AN_IMAGE = 64 << 20
+
+
+def place(network: Network, device: torch.device) -> Model:
+    forward = _Forward(network, device)
+    size = images_at_once(device, forward.dtype)
+
+    def run_images(inputs: Sequence[Any]) -> Floats:
+        if len({pixels.shape for pixels in inputs}) > 1:
+            return np.concatenate([run_images([pixels]) for pixels in inputs])
+        return forward(torch.stack(list(map(torch.as_tensor, inputs))))
+
+    combine = network.combine
+    return Model(
+        network.transform,
+        partial(run_windows, forward, combine, size * TOKENS_AN_IMAGE) if combine else run_images,
+        network.preprocessing,
+        network.pooling,
+        network.resizes_to,
+        network.class_names,
+        streams=True,
+        batch_size=_TEXTS_AT_ONCE if combine else size,
+        network=network,
+        modality="text" if combine else "image",
+    )
+
+
+def images_at_once(device: torch.device, dtype: torch.dtype) -> int:
+    if device.type == "cpu":
+        # Few, so that a layer's activations stay in the core's cache.
+        return max(1, 8 // dtype.itemsize)
+    return int(np.clip(spare_memory(device) // _BYTES_AN_IMAGE, 1, 128))
+
+
+class _Forward:
+    """From a batch in main memory to its outputs there. Several threads may call it.
+
+    On a GPU they take turns, and each sends its batch over while another's runs.
+    """
+
+    def __init__(self, network: Network, device: torch.device) -> None:
+        self._module, self._forward, self._device = network.module.eval().to(device), network.forward, device
+        weights = self._module.parameters()
+        self.dtype = next((weight.dtype for weight in weights if weight.is_floating_point()), torch.float32)
+        self._turn = nullcontext() if device.type == "cpu" else threading.Lock()
+        self._most_values = 1 << 62
+
+    def __call__(self, batch: torch.Tensor) -> Floats:
+        batch = batch.to(self.dtype) if batch.is_floating_point() or batch.ndim > 2 else batch
+        values_each = max(1, batch[0].numel())
+        while True:
+            size = max(1, min(len(batch), self._most_values // values_each))
+            try:
+                return np.concatenate([self._run(part) for part in batch.split(size)])
+            except RuntimeError as error:
+                # Apple's GPUs have no error type for this.
+                if "out of memory" not in str(error):
+                    raise
+            if size == 1:
+                raise InputError(f"One item does not fit the memory of {self._device}. Free some, or use --device cpu.")
+            self._most_values = size // 2 * values_each
+
+    def _run(self, batch: torch.Tensor) -> Floats:
+        if self._device.type == "cuda":
+            with torch.cuda.stream(transfer := torch.cuda.Stream(self._device)):
+                batch = batch.pin_memory().to(self._device, non_blocking=True)
+            transfer.synchronize()
+        with self._turn, torch.inference_mode():
+            output = self._forward(self._module, batch.to(self._device))
+            return getattr(output, "logits", output).float().reshape(len(batch), -1).cpu().numpy()

@@ -1,0 +1,123 @@
+"""Running models on this machine's cores: each item is decoded once, while the models work on earlier ones."""
+
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from ..arrays import Floats
+from ..data.contents import content_digest, fetch, unpack
+from ..data.images import Unreadable, strict_decoding
+from ..data.packed import Packed
+from ..data.s3 import Url
+from ..errors import InputError
+from .model import Batch, Model
+
+_DOWNLOADS_AT_ONCE = 16
+
+
+def run_here(models: dict[str, Model], contents: Any, positions: Sequence[int]) -> Iterator[Batch]:
+    """`contents` is indexed by position. Batches come in order, and memory stays bounded."""
+    size = min(model.batch_size for model in models.values())
+    if all(model.streams for model in models.values()):
+        size = min(size, -(-len(positions) // torch.get_num_threads()))
+    parts = (positions[start : start + size] for start in range(0, len(positions), size))
+    reader = _Reader(models, contents)
+    try:
+        with strict_decoding():
+            for batch in map(reader.read, parts) if len(positions) <= size else _on_every_core(reader, parts):
+                for name, inputs in batch.waiting.items():
+                    batch.outputs[name] = _run(models[name], name, inputs)
+                batch.waiting.clear()
+                yield batch
+    finally:
+        reader.downloads.shutdown(wait=False, cancel_futures=True)
+
+
+def _run(model: Model, name: str, inputs: list[Any]) -> Floats:
+    output = model.run(inputs)
+    if len(output) != len(inputs):
+        raise InputError(
+            f"The {name} gave {len(output)} rows for {len(inputs)} {model.modality}s. It must give one each."
+        )
+    return np.reshape(output, (len(inputs), -1))
+
+
+class _Reader:
+    def __init__(self, models: dict[str, Model], contents: Any) -> None:
+        self._models, self._contents = models, contents
+        # A caller's Dataset, and an image that PIL has not read yet, are not safe across threads.
+        self._taking = threading.Lock()
+        sides = [model.resizes_to for model in models.values()]
+        # Any smaller than twice the target, and the embedding moves.
+        self._shortest_side = 2 * max(filter(None, sides)) if all(sides) else None
+        self.downloads = ThreadPoolExecutor(_DOWNLOADS_AT_ONCE)
+        self._coming: dict[int, Future[bytes]] = {}
+
+    def ask_ahead(self, positions: Sequence[int]) -> None:
+        """A store answers slowly, but many requests at a time."""
+        for position in positions if isinstance(self._contents, list | dict) else ():
+            content = self._contents[position]
+            if isinstance(content, Packed) and isinstance(content.file, Url):
+                self._coming[position] = self.downloads.submit(content.read)
+
+    def read(self, positions: Sequence[int]) -> Batch:
+        batch = Batch(positions)
+        for position in positions:
+            try:
+                inputs, digest = self._prepare(position)
+            except (Unreadable, OSError) as error:
+                batch.problems.append(getattr(error, "strerror", None) or str(error))
+                continue
+            batch.problems.append(None)
+            batch.digests.append(digest)
+            for name, prepared in inputs.items():
+                batch.waiting.setdefault(name, []).append(prepared)
+        for name in [name for name in batch.waiting if self._models[name].streams]:
+            batch.outputs[name] = _run(self._models[name], name, batch.waiting.pop(name))
+        return batch
+
+    def _prepare(self, position: int) -> tuple[dict[str, Any], bytes]:
+        with self._taking:
+            content = self._contents[position]
+            if content is None:
+                raise Unreadable("the index has no image file for this item")
+            if isinstance(content, Image.Image):
+                content.load()
+        coming = self._coming.pop(position, None)
+        content = coming.result() if coming else fetch(content)
+        item = unpack(content, self._shortest_side)
+        # Resizing the short side of a sliver would take gigabytes.
+        if isinstance(item, Image.Image) and max(item.size) > 1000 * min(item.size):
+            raise Unreadable(f"{item.width:,} x {item.height:,} pixels; the limit is a ratio of 1,000")
+        return {name: model.prepare(item) for name, model in self._models.items()}, content_digest(content)
+
+
+def _on_every_core(reader: _Reader, parts: Iterator[Sequence[int]]) -> Iterator[Batch]:
+    """One stream a core is faster than all cores on one batch, and overlaps decoding for free."""
+    cores = torch.get_num_threads()
+    pool = ThreadPoolExecutor(cores, initializer=_use_one_core)
+    pending: deque[Future[Batch]] = deque()
+    try:
+        for part in parts:
+            reader.ask_ahead(part)
+            pending.append(pool.submit(reader.read, part))
+            if len(pending) > 2 * cores:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        reader.downloads.shutdown(wait=False, cancel_futures=True)
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(cores)
+
+
+def _use_one_core() -> None:
+    # The first call makes torch set this thread up; it would otherwise undo the second later.
+    torch.get_num_threads()
+    torch.set_num_threads(1)

@@ -1,0 +1,80 @@
+"""Products in 8-bit integers, which pick candidates at twice the speed of any floating-point type.
+
+Both sides are rounded up or down at random, by fixed noise. The errors of a product are then
+independent whatever the data, and by Hoeffding's inequality their sum passes `_REACH` times the
+root of their squared ranges with a chance under 3e-14.
+"""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_REACH = 4.0
+_BLOCK = 256
+_SAMPLED_ROWS = 4096
+
+
+@functools.cache
+def largest_weight() -> int:
+    """127; 63 where the processor adds pairs of products in 16 bits, as AVX2 does; 0 if it has no such kernel."""
+    if not torch.cpu.get_capabilities().get("avx2") or not torch.backends.mkldnn.is_available():
+        return 0
+    for largest in (127, 63):
+        weights, codes = torch.full((64, 64), largest, dtype=torch.int8), torch.full((64, 64), 255, dtype=torch.uint8)
+        # Small products may take another kernel than large ones.
+        sums = [Multiplier(weights[:n], torch.ones(n), torch.zeros(n), m)(codes[:m]) for n in (1, 64) for m in (1, 64)]
+        if all((each == 64 * 255 * largest).all() for each in sums):
+            return largest
+    return 0
+
+
+class Multiplier:
+    def __init__(self, weights: Tensor, scales: Tensor, offsets: Tensor, rows: int) -> None:
+        packed = torch.ops.onednn.qlinear_prepack(weights, [rows, weights.shape[1]])
+        self._operands: tuple[Any, ...] = (packed, scales, torch.zeros(len(scales), dtype=torch.long), offsets)
+
+    def __call__(self, codes: Tensor) -> Tensor:
+        """(rows, queries) in float32."""
+        return torch.ops.onednn.qlinear_pointwise(codes, 1.0, 0, *self._operands, 1.0, 0, torch.float32, "none", [], "")
+
+
+class Codes:
+    """The base set in one byte a value: `lowest + step * code`, with a range for each dimension."""
+
+    def __init__(self, base: Tensor) -> None:
+        blocks, dimensions = base.split(4 * _BLOCK), base.shape[1]
+        lowest, highest = blocks[0][0].clone(), blocks[0][0].clone()
+        for block in blocks:
+            torch.minimum(lowest, block.amin(dim=0), out=lowest)
+            torch.maximum(highest, block.amax(dim=0), out=highest)
+        self._lowest = lowest.float()
+        self._step = ((highest.float() - self._lowest) / 254.5).clamp(min=1e-30)
+        self._noise = torch.rand(2, dimensions, generator=torch.Generator().manual_seed(0x5EED))
+        self._mean = ((base[:: 1 + len(base) // _SAMPLED_ROWS].float() - self._lowest) / self._step).mean(dim=0)
+        self.codes = torch.empty(base.shape, dtype=torch.uint8)
+        self._radius = self._fill(base)
+
+    def _fill(self, base: Tensor) -> float:
+        """Gives a bound on the distance of any row's codes from the mean."""
+        values, whole = torch.empty(_BLOCK, base.shape[1]), torch.empty(_BLOCK, base.shape[1], dtype=torch.int32)
+        radii, per_step = torch.empty(len(base)), 1 / self._step
+        for block, codes, radius in zip(*(each.split(_BLOCK) for each in (base, self.codes, radii)), strict=True):
+            scaled = values[: len(block)].copy_(block).sub_(self._lowest)
+            torch.addcmul(self._noise[0], scaled, per_step, out=scaled)
+            codes.copy_(whole[: len(block)].copy_(scaled))  # through int32, which vectorizes
+            torch.linalg.vector_norm(scaled.sub_(self._mean), dim=1, out=radius)
+        return float(radii.max()) + base.shape[1] ** 0.5
+
+    def against(self, queries: Tensor, center: Tensor | None, rows: int) -> tuple[Multiplier, Tensor]:
+        """What turns codes into each query's products with `base - center`, and how far those can be off."""
+        weights = queries * self._step
+        scales = (weights.abs().amax(dim=1) / (largest_weight() - 0.01)).clamp(min=1e-37)
+        rounded = (weights / scales[:, None] + self._noise[1]).floor_()
+        origin = (self._lowest if center is None else self._lowest - center).double() + self._step * self._mean
+        # The weights' rounding is made to act only on how far a row lies from the mean.
+        offsets = queries.double() @ origin - scales * (rounded.double() @ self._mean.double())
+        ranges = torch.hypot(weights.double().norm(dim=1), scales.double() * self._radius)
+        in_float32 = 2.0**-21 * (offsets.abs() + 255 * weights.double().abs().sum(dim=1))
+        return Multiplier(rounded.to(torch.int8), scales, offsets.float(), rows), _REACH * ranges + in_float32

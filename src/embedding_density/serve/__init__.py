@@ -1,0 +1,1 @@
+"""A gate behind HTTP. It translates and queues, and holds no rule of its own."""

@@ -1,0 +1,53 @@
+"""The shapes of the answers, for the OpenAPI description."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from ..gate.findings import Finding
+
+
+class Neighbor(BaseModel):
+    id: str
+    label: str | int | None
+    distance: float
+
+
+class Decision(BaseModel):
+    """A row of the predict command."""
+
+    id: str
+    prediction: str | int | None
+    accepted: bool
+    reason: Literal["unreadable", "unfamiliar", "uncertain", "accepted"]
+    confidence: float | None
+    distance: float | None
+    familiarity: float | None
+    vote: float | None
+    suggested_label: str | int | None
+    nearest: str | None
+    neighbors: list[Neighbor]
+    audit: bool
+    gate: str
+    problem: str | None
+
+
+class Health(BaseModel):
+    status: Literal["ready"]
+
+
+class Stream(BaseModel):
+    """`stream_items` counts neither repeats, nor base items, nor what could not be read."""
+
+    drifted: bool
+    p_value: float
+    alpha: float
+    gate: str
+    stream_items: int
+    alarm_at: int | None
+    findings: list[Finding]
+    problem: str | None
+
+
+class Refusal(BaseModel):
+    detail: str

@@ -1,0 +1,102 @@
+"""Listening at once, loading the models meanwhile, and ending only when the requests in hand are answered."""
+
+import signal
+import socket
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from ..errors import InputError, first_line
+from ..gate.gate import Gate
+from .routes import Routes
+from .service import Service
+from .settings import SECONDS_OF_SILENCE, Settings
+from .watcher import SECONDS_BETWEEN_UPDATES
+
+
+def serve(gate: Gate, settings: Settings, say: Callable[[str], None]) -> None:
+    """Returns after SIGTERM or Ctrl-C."""
+    routes = Routes(settings)
+    config = uvicorn.Config(
+        routes.app(), http=_Impatient, ws="none", loop="asyncio", log_level="error", proxy_headers=False
+    )
+    server, failures, ended = uvicorn.Server(config), list[Exception](), threading.Event()
+
+    def work() -> None:
+        try:
+            service = Service(gate, settings, routes.meters)
+        except Exception as error:  # raised again in the main thread
+            failures.append(error)
+            server.should_exit = True
+            return
+        threading.Thread(target=watch, args=(service,), daemon=True).start()
+        routes.service = service
+        say(f"Gate {gate.id} is ready.")
+        service.batcher.run()
+
+    def watch(service: Service) -> None:
+        while not ended.wait(SECONDS_BETWEEN_UPDATES):
+            service.watcher.status()
+
+    with _bound(settings) as listener:
+        host, port = listener.getsockname()[:2]
+        # uvicorn raises the signal again when it is done, which would end the process before the state is saved.
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+        say(f"Listening on http://{f'[{host}]' if ':' in host else host}:{port}")
+        worker = threading.Thread(target=work)
+        worker.start()
+        try:
+            server.run([listener])
+        finally:
+            ended.set()
+            while worker.is_alive():
+                if routes.service:
+                    routes.service.batcher.close()
+                worker.join(0.1)
+    if failures:
+        raise failures[0]
+    if routes.service:
+        routes.service.watcher.status()
+
+
+def _bound(settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        listener = socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+    except (OSError, OverflowError) as error:
+        raise InputError(
+            f"Cannot listen on {settings.host}, port {settings.port}: {first_line(error)}. Choose another --port."
+        ) from error
+    # Accepted connections inherit it. Without it, each answer's body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+class _Impatient(H11Protocol):
+    """Drops a connection on which no request is being worked on. uvicorn waits forever for headers, or for a reader."""
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self._patience = self.loop.call_later(SECONDS_OF_SILENCE, self._drop_if_idle)
+
+    def on_response_complete(self) -> None:
+        self._wait_again()
+        super().on_response_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._patience.cancel()
+        super().connection_lost(exc)
+
+    def _wait_again(self) -> None:
+        self._patience.cancel()
+        self._patience = self.loop.call_later(SECONDS_OF_SILENCE, self._drop_if_idle)
+
+    def _drop_if_idle(self) -> None:
+        if self.cycle is None or self.cycle.response_started or self.flow.write_paused:
+            self.transport.abort()
+        else:
+            self._wait_again()

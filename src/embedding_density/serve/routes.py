@@ -1,0 +1,185 @@
+"""The routes."""
+
+import asyncio
+import secrets
+import time
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+from fastapi import Depends, FastAPI, HTTPException, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.security import HTTPBearer
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from pydantic_core import to_json
+
+from ..errors import InputError
+from ..gate.observing import Observer
+from ..report.galleries import tile_of
+from ..report.html import templates
+from . import answers, questions
+from .access import HEADERS, check_access
+from .batching import Rows
+from .bodies import Intake, overloaded, read_parts
+from .metering import Meters
+from .service import Service
+from .settings import Settings
+
+_REFUSALS = {
+    400: "The body is malformed.",
+    408: "The body came too slowly.",
+    413: "Too many bytes or items.",
+    415: "Neither multipart nor JSON.",
+    422: "The fields do not suit the gate.",
+    503: "Not ready, or overloaded. See Retry-After.",
+}
+
+
+class Routes:
+    """`service` is None until the gate has loaded."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.meters, self._intake = settings, Meters(), Intake(settings)
+        self.service: Service | None = None
+
+    def app(self) -> FastAPI:
+        async def allowed(request: Request) -> None:
+            check_access(request, self.settings)
+
+        bearer = [Depends(HTTPBearer(auto_error=False))] if self.settings.token else []  # only describes it
+        app = FastAPI(
+            title="embedding-density",
+            version=version("embedding-density"),
+            dependencies=[Depends(allowed), *bearer],
+            # Those pages load their scripts from the internet.
+            docs_url=None,
+            redoc_url=None,
+            telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+            exception_handlers={InputError: _unprocessable, RequestValidationError: _no_id},
+        )
+        app.post("/predict", responses=_described(list[answers.Decision]), openapi_extra=questions.request_schema())(
+            self.predict
+        )
+        app.get("/health", responses=_described(answers.Health, 503))(self.health)
+        app.get("/drift", responses=_described(answers.Stream, 503))(self.drift)
+        app.post("/drift/reset", responses=_described(answers.Stream, 503))(self.reset_drift)
+        app.get("/metrics", response_class=Response)(self.metrics)
+        app.get("/base", response_class=Response)(self.base_item)
+        app.get("/", response_class=HTMLResponse)(self.page)
+        return app
+
+    def _ready(self) -> Service:
+        if self.service is None:
+            raise overloaded("The gate is still loading.")
+        return self.service
+
+    async def predict(self, request: Request) -> Response:
+        """One decision for each item, in the order given."""
+        started, status = time.monotonic(), 500
+        try:
+            service = self._ready()
+            service.batcher.check_room()
+            with self._intake.receiving(request) as chunks:
+                observer = service.gate.observer(*await self._question(request, chunks))
+                response = _json(await _unless_hung_up(request, service, observer))
+            status = 200
+            self.meters.latency.observe(time.monotonic() - started)
+            return response
+        except (HTTPException, InputError) as error:
+            status = getattr(error, "status_code", 422)
+            raise
+        finally:
+            self.meters.requests.labels(status).inc()
+
+    async def _question(self, request: Request, chunks: Any) -> questions.Question:
+        content_type = request.headers.get("content-type", "")
+        kind = content_type.partition(";")[0].strip().lower()
+        if kind == "multipart/form-data":
+            return questions.from_form(await read_parts(content_type, chunks, self.settings), self.settings)
+        if kind == "application/json":
+            return questions.from_json(b"".join([chunk async for chunk in chunks]), self.settings)
+        raise HTTPException(415, "Send multipart/form-data with 'files', or application/json.")
+
+    async def health(self) -> Response:
+        """503 until the gate and its models have loaded."""
+        self._ready()
+        return _json({"status": "ready"})
+
+    def drift(self) -> Response:
+        """The stream monitor, after all items that were answered so far."""
+        return _json(self._ready().watcher.status())
+
+    def reset_drift(self) -> Response:
+        """Clear the monitor's alarm and its evidence."""
+        return _json(self._ready().watcher.status(reset=True))
+
+    def metrics(self) -> Response:
+        """In Prometheus's text format."""
+        service = self._ready()
+        content = self.meters.render(service.watcher.status() | {"queue_depth": len(service.batcher)})
+        return Response(content, headers=HEADERS, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    def base_item(self, id: str) -> Response:
+        """A base item by its id: a small JPEG, or the start of its text."""
+        index = self._ready().gate.index
+        row = pc.index(index.column("id"), id).as_py()
+        tile = tile_of(id, "", index.contents(np.array([row]))[0]) if row >= 0 else None
+        if not tile or not (tile.jpeg or tile.text):
+            raise HTTPException(404, "The base set has no picture or text by that id.")
+        return Response(tile.jpeg or tile.text, headers=HEADERS, media_type="image/jpeg" if tile.jpeg else "text/plain")
+
+    def page(self) -> Response:
+        """A page to try an image or a text."""
+        nonce, gate = secrets.token_urlsafe(), self.service and self.service.gate
+        policy = (
+            f"default-src 'none'; script-src 'nonce-{nonce}'; style-src 'unsafe-inline'; img-src blob: data:; "
+            "connect-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'"
+        )
+        page = (
+            templates()
+            .get_template("try.html")
+            .render(
+                nonce=nonce,
+                needs_token=bool(self.settings.token),
+                is_ready=bool(gate),
+                modality=gate and gate.index.modality,
+                needs_outputs=gate and not gate.has_classifier,
+                outputs=gate and gate.spec.outputs,
+            )
+        )
+        return HTMLResponse(page, headers=HEADERS | {"Content-Security-Policy": policy})
+
+
+async def _unless_hung_up(request: Request, service: Service, observer: Observer) -> Rows:
+    job = service.batcher.submit(observer)
+    # The body has been read, so the only message left is that the client is gone.
+    hang_up: asyncio.Future[Any] = asyncio.ensure_future(request.receive())
+    answer = asyncio.wrap_future(job)
+    try:
+        await asyncio.wait([answer, hang_up], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        hang_up.cancel()
+    if not answer.done():
+        service.batcher.withdraw(job)
+        answer.add_done_callback(lambda done: done.exception())  # nobody is left to tell
+        raise HTTPException(499, "The client hung up.")
+    return answer.result()
+
+
+def _json(content: Any) -> Response:
+    return Response(to_json(content, inf_nan_mode="null"), headers=HEADERS, media_type="application/json")
+
+
+def _described(answer: Any, *refusals: int) -> dict[int | str, dict[str, Any]]:
+    refused = {code: {"model": answers.Refusal, "description": _REFUSALS[code]} for code in refusals or _REFUSALS}
+    return {200: {"model": answer}, **refused}  # type: ignore[dict-item]
+
+
+async def _unprocessable(request: Request, error: Exception) -> Response:
+    return JSONResponse({"detail": str(error).encode(errors="replace").decode()}, 422)
+
+
+async def _no_id(request: Request, error: Exception) -> Response:
+    return JSONResponse({"detail": "Name the base item, as in /base?id=cat/1.jpg."}, 422)

@@ -1,0 +1,52 @@
+"""What the server was asked for, and its limits."""
+
+import ipaddress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..errors import InputError, check_positive, check_share
+
+TOKEN_VARIABLE = "EMBEDDING_DENSITY_TOKEN"
+_SHORTEST_TOKEN = 16
+# A client that sends or takes nothing for this long is dropped.
+SECONDS_OF_SILENCE = 10.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    host: str = "127.0.0.1"
+    port: int = 8000
+    token: str | None = field(default=None, repr=False)
+    state: Path | None = None
+    alpha: float = 0.01
+    audit_rate: float = 0.0
+    max_megabytes: int = 64
+    max_items: int = 1000
+    max_queue: int = 64
+
+    def __post_init__(self) -> None:
+        check_share("alpha", self.alpha)
+        check_share("The audit rate", self.audit_rate, zero=True, one=True)
+        for name in ("max_megabytes", "max_items", "max_queue"):
+            check_positive(f"--{name.replace('_', '-')}", getattr(self, name))
+        remedy = f"Set {TOKEN_VARIABLE} to a secret of at least {_SHORTEST_TOKEN} ASCII characters, with no spaces."
+        if self.token is None and not is_loopback(self.host):
+            raise InputError(f"Answers reveal base items, so listening on {self.host!r} needs a token. {remedy}")
+        if self.token and (len(self.token) < _SHORTEST_TOKEN or not all("!" <= each <= "~" for each in self.token)):
+            raise InputError(f"The token is too short, or cannot be sent in a header. {remedy}")
+
+    @property
+    def max_bytes(self) -> int:
+        return self.max_megabytes * 1_000_000
+
+    @property
+    def bytes_in_hand(self) -> int:
+        """Of all requests together."""
+        return 4 * self.max_bytes
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False

@@ -1,0 +1,43 @@
+"""Feeding the stream monitor now and then, so that no request waits for it or for its file."""
+
+import threading
+from typing import Any
+
+from ..errors import InputError, warn
+from ..gate.monitor import Monitor
+from ..gate.observing import Observed
+
+SECONDS_BETWEEN_UPDATES = 5.0
+_MOST_HELD = 4096
+
+
+class Watcher:
+    def __init__(self, monitor: Monitor) -> None:
+        self._monitor = monitor
+        self._held: list[Observed] = []
+        self._holding, self._updating = threading.Lock(), threading.Lock()
+        self._problem: str | None = None
+
+    def hold(self, parts: list[Observed]) -> None:
+        with self._holding:
+            self._held += parts
+            is_full = sum(map(len, self._held)) >= _MOST_HELD
+        if is_full:
+            self.status()
+
+    def status(self, *, reset: bool = False) -> dict[str, Any]:
+        """After all that was answered so far."""
+        with self._updating:
+            with self._holding:
+                parts, self._held = self._held, []
+            try:
+                if parts:
+                    self._monitor.add(parts)
+                    self._problem = None
+            except InputError as error:  # a full disk is no reason to stop deciding
+                if not self._problem:
+                    warn(f"The drift monitor is missing items. {error}")
+                self._problem = str(error)
+            if reset:
+                self._monitor.reset()
+            return self._monitor.status() | {"problem": self._problem}
