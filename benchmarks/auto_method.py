@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 from common import heading, row
-from synthetic import World
+from from_tests import World
 
 from embedding_density import Gate
 

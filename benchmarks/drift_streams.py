@@ -7,7 +7,7 @@ import warnings
 
 import numpy as np
 from common import heading, row
-from synthetic import World
+from from_tests import World
 
 warnings.simplefilter("ignore")
 CLEAN_ITEMS, STREAMS = 50_000, 100

@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 
 from common import heading, machine, row, timed
-from synthetic import World
+from from_tests import World
 
 from embedding_density import Gate, write_report
 from embedding_density.scores.paper_rule import ncg_by_neighbors

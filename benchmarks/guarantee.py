@@ -8,8 +8,8 @@ import warnings
 
 import numpy as np
 from common import heading, row
+from from_tests import World
 from scipy.special import expit
-from synthetic import World
 
 from embedding_density import Gate, InputError
 from embedding_density.gate.decisions import judge, neighbors_needed

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
-from common import heading, machine, row, timed
-from PIL import Image, ImageOps
+from common import heading, large_photos, machine, row, timed
+from PIL import Image
 from suites import data_folder
 
 from embedding_density import Index
@@ -63,8 +63,7 @@ def inputs(scratch):
         folder.mkdir()
     for file in [*photos, *sorted(data_folder().glob("dogs/base/*/*"))[::12][: 128 - len(photos)]]:
         shutil.copy(file, scratch / "photos")
-    for file in photos[:32]:
-        ImageOps.fit(Image.open(file).convert("RGB"), (4000, 3000)).save(scratch / "large" / file.name, quality=92)
+    large_photos(photos[:32], scratch / "large")
     return folders
 
 

@@ -6,32 +6,23 @@ clash, and peak memory is measured. faiss is run with each OpenBLAS kernel that 
 
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from common import heading, machine, row, timed
+from common import heading, machine, memory, row, sorted_classes, timed
 
 DIMENSIONS, QUERIES, K = 768, 1024, 100
 
 
 def make(folder, rows):
-    """1,000 overlapping classes, sorted by class as a folder gives them."""
     from embedding_density import Index
 
-    random = np.random.default_rng(0)
-    centers = 0.7 * random.standard_normal((1000, DIMENSIONS), dtype=np.float32)
-    base = np.empty((rows, DIMENSIONS), np.float16)
-    for center, part in zip(centers, np.array_split(base, 1000), strict=True):
-        part[:] = center + random.standard_normal(part.shape, dtype=np.float32)
+    base, _, queries = sorted_classes(rows, QUERIES, DIMENSIONS)
     np.save(folder / "base.npy", Index.from_embeddings(base, path=folder / "index").vectors)
-    queries = centers[random.integers(0, 1000, QUERIES)] + random.standard_normal(
-        (QUERIES, DIMENSIONS), dtype=np.float32
-    )
-    np.save(folder / "queries.npy", queries / np.linalg.norm(queries, axis=1, keepdims=True))
+    np.save(folder / "queries.npy", queries)
 
 
 def searcher(side, folder):
@@ -55,8 +46,7 @@ def measure(side, folder):
     runs = [timed(search, queries) for _ in range(2)]
     np.save(folder / f"{side}.npy", runs[0][1])
     single = min(timed(search, query[None])[0] for query in queries[:5])
-    peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
-    print(json.dumps({"batch": min(seconds for seconds, _ in runs), "single": single, "peak": peak}))
+    print(json.dumps({"batch": min(seconds for seconds, _ in runs), "single": single, "peak": memory()}))
 
 
 def main(rows):

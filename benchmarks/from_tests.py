@@ -1,0 +1,11 @@
+"""The tests' made-up data, whose truth is known, and their servers."""
+
+import sys
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+
+from servers import Served, ray_nodes, ray_workers
+from worlds import World
+
+__all__ = ["Served", "World", "ray_nodes", "ray_workers"]
