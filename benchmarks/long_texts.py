@@ -19,16 +19,16 @@ from embedding_density.models.windows import Windows
 from embedding_density.scores.vote import vote
 
 TEXTS, LIMIT, NEIGHBORS = 300, 256, 20
-SETTINGS = [(256, 256), (256, 128), (128, 128), (128, 64), (64, 64), (32, 32)]
+SETTINGS = [(256, 256), (256, 128), (128, 128), (128, 64), (64, 64), (32, 32), (16, 16)]
 POOLS = {"mean": np.mean, "maximum": np.max}
 
 
-def news(corpora, is_long):
+def news(corpora, is_long, topics=()):
     """Reuters-21578 articles with one of the ten commonest topics."""
     listed = [line.split() for line in (corpora / "reuters/cats.txt").read_text().splitlines()]
     pairs = [((corpora / "reuters" / name).read_text("latin-1"), rest[0]) for name, *rest in listed if len(rest) == 1]
     pairs = [pair for pair in pairs if is_long(pair[0])]
-    topics = [topic for topic, _ in Counter(topic for _, topic in pairs).most_common(10)]
+    topics = list(topics) or [topic for topic, _ in Counter(topic for _, topic in pairs).most_common(10)]
     return [pair for topic in topics for pair in [each for each in pairs if each[1] == topic][: TEXTS // 10]]
 
 
@@ -52,19 +52,33 @@ def tickets(corpora, is_long):
     return [pair for pair in pairs if is_long(pair[0])]
 
 
+SUITES = (news, reviews, tickets)
+
+
 def accuracy(vectors, labels):
     """Each text is left out in turn."""
     found = Index.from_embeddings(vectors).search(vectors, NEIGHBORS + 1)
     return float((vote(2 * found.distances[:, 1:], labels[found.rows[:, 1:]]).favorite()[0] == labels).mean())
 
 
+def among_short(vectors, labels, short):
+    """With a base set of texts that are read whole."""
+    found = Index.from_embeddings(short[0]).search(vectors, NEIGHBORS)
+    return float((vote(2 * found.distances, short[1][found.rows]).favorite()[0] == labels).mean())
+
+
 def main(corpora):
     model = load_recorded(DEFAULT_EMBEDDERS["text"], "embedder", None).model
     tokenizer, results = AutoTokenizer.from_pretrained(DEFAULT_EMBEDDERS["text"], model_max_length=10**6), {}
-    suites = (news, reviews, tickets)
-    for suite in suites:
+    for suite in SUITES:
         texts, labels = zip(*suite(corpora, lambda text: len(tokenizer(text).input_ids) > LIMIT), strict=True)
-        labels = np.unique(labels, return_inverse=True)[1]
+        names, labels = np.unique(labels, return_inverse=True)
+        if suite is news:
+            pairs = news(corpora, lambda text: len(tokenizer(text).input_ids) <= LIMIT, names)
+            short = (
+                model.run([model.prepare(text) for text, _ in pairs]),
+                names.searchsorted([pair[1] for pair in pairs]),
+            )
         print(suite.__name__, len(texts), "texts", flush=True)
         for size, stride in SETTINGS:
             windows = list(map(Windows(tokenizer, LIMIT, size, stride), texts))
@@ -74,7 +88,9 @@ def main(corpora):
             for name, pool in (pools | POOLS).items():
                 pooled = np.stack([pool(rows, axis=0) for rows in each])
                 results.setdefault((size, stride, name), []).append(accuracy(pooled, labels))
-    heading("window", "stride", "joined by", *(suite.__name__ for suite in suites), "mean")
+                if suite is news:
+                    results[size, stride, name].append(among_short(pooled, labels, short))
+    heading("window", "stride", "joined by", "news", "news, among short ones", "reviews", "tickets", "mean")
     for setting, accuracies in results.items():
         row(*setting, *accuracies, float(np.mean(accuracies)))
 

@@ -15,7 +15,7 @@ from . import int8
 GROUP = 32
 _FLOAT32_ROUNDOFF = 2.0**-24
 # With fewer rows than this for each neighbor, rescoring the extra candidates costs more than int8 saves.
-INT8_ROWS_A_NEIGHBOR = 400
+INT8_ROWS_A_NEIGHBOR = 800
 _QUERIES_THAT_REPAY_INT8 = 192
 
 
@@ -50,7 +50,7 @@ class Base:
         ladder = [fastest, *ladder] if self.cosine and fastest != torch.float32 else ladder
         # Who searches twice will go on searching.
         repays, self._was_searched = self._was_searched or queries >= _QUERIES_THAT_REPAY_INT8, True
-        if device.type == "cpu" and repays and len(self.vectors) >= INT8_ROWS_A_NEIGHBOR * max(k, 20):
+        if device.type == "cpu" and repays and len(self.vectors) >= INT8_ROWS_A_NEIGHBOR * max(k, 10):
             # AVX2's kernel, the one with 7-bit weights, is no faster than float16 for one query.
             return [torch.int8] * (int8.largest_weight() >= (127 if queries == 1 else 63)) + ladder
         return ladder
