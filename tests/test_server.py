@@ -5,6 +5,7 @@ import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -149,6 +150,10 @@ def test_a_faulty_request_does_not_fail_those_in_its_batch(server):
         ({"json": {"embeddings": [[1] * 32, [1]], "logits": [[1, 2, 3]]}}, 422, "array of numbers"),
         ({"json": {"embeddings": [[1] * 32], "logits": [[1, 2]]}}, 422, "2 outputs"),
         ({"json": {"embeddings": [[1] * 32], "logits": [[1, 2, 3]] * 2}}, 422, "one row for each"),
+        ({"content": b"[" + b"[]," * 600_000, "headers": {"content-type": "application/json"}}, 400, "not valid JSON"),
+        ({"json": {"embeddings": [[None] * 300_000]}}, 422, "'embeddings.0.0' is wrong"),
+        ({"content": b'{"ids": ["\\ud83d"]}', "headers": {"content-type": "application/json"}}, 422, "'ids.0"),
+        ({"json": {"embeddings": [[1] * 32], "logits": [[1, 2, 3]], "predictions": ["9" * 4000]}}, 422, "no column"),
         ({"json": {"embeddings": [[1]] * 301}}, 413, "300 items"),
         ({"files": [("files", ("a", b"x"))] * 301}, 413, "300 items"),
         ({"files": {"files": ("a", bytes(3_000_000))}}, 413, "2 MB"),
@@ -180,6 +185,20 @@ def test_a_large_body_is_refused_before_it_comes(server):
     chunk = b"10000\r\n" + bytes(0x10000) + b"\r\n"
     with raw(server, "Content-Type: application/json\r\nTransfer-Encoding: chunked\r\n\r\n", chunk * 40) as endless:
         assert endless.recv(12) == b"HTTP/1.1 413"
+
+
+def test_a_client_that_closes_after_one_request_still_reads_its_refusal(server):
+    head = "Connection: close\r\nContent-Type: application/json\r\nContent-Length: 30000000\r\n\r\n"
+    with raw(server, head, bytes(30_000_000)) as connection:
+        assert connection.recv(12) == b"HTTP/1.1 413"
+
+
+def test_work_stops_when_its_client_hangs_up(server, job):
+    before = server.metric("batch_requests_count")
+    with pytest.raises(httpx.TimeoutException):
+        server.http.post("/predict", files=slow_files() + slow_files()[:20], timeout=httpx.Timeout(60, read=0.1))
+    assert server.http.post("/predict", files=upload(images(job)[0])).is_success
+    assert server.metric("batch_requests_count") - before == 1
 
 
 def test_stalled_clients_block_nobody_and_are_dropped(server, job):

@@ -110,6 +110,45 @@ def test_stray_quotes_lose_no_text(tmp_path):
         read_source(tmp_path / "a.csv")
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("a.csv", "text\r\nfirst\r\n\r\nthird\r\n\r\n", ["first", "", "third"]),
+        ("a.csv", 'text,"notes, misc"\n spaced,x\n', [" spaced"]),
+        ("a.csv", 'Tickets\nlabel, text\nx, "a, b"\n', ["a, b"]),
+        ("a.csv", "path,text\n/help,hello\na.csv,there\n", ["hello", "there"]),
+        ("a.jsonl", '{"text": true}\n{"text": 1.0}\n{}\n', ["true", "1.0", ""]),
+        ("a.csv", "utterance,intent\nmessage mom,text\nhello,greet\n", "only 'utterance', 'intent'"),
+        ("a.csv", "text,label\nlone\rreturn,x\n", "Line 2 .* line break"),
+        ("a.tsv", 'text\tlabel\n"open\tb\nmiddle\tc\nsize 5"\td\n', "Cannot tell"),
+        ("a.tsv", 'id\ttext\tlabel\n1\t"two\nlines"\ta\n2\t"stray" quote\tb\n', "Line 4 .* stray quote"),
+        ("a.jsonl", '{"text": "a"}\n{"text": "cut \\ud83d"}\n', "Line 2 .* half"),
+    ],
+)
+def test_tables_as_they_are_really_saved(tmp_path, name, content, expected):
+    (tmp_path / name).write_bytes(content.encode())
+    if isinstance(expected, list):
+        assert texts_of(tmp_path / name) == expected
+    else:
+        with pytest.raises(InputError, match=expected):
+            read_source(tmp_path / name)
+
+
+def test_columns_in_python():
+    columns = {"text": ["a b", "c"], "label": [1, 2]}
+    table = pa.table(columns)
+    for source in (columns, table, table.to_pandas(), table.to_pylist(), table["text"], table.to_pandas()["text"]):
+        assert texts_of(source) == columns["text"]
+    assert read_source(table.to_pandas()).labels == ["1", "2"]
+
+
+def test_a_named_embedder_settles_it_and_says_what_it_cannot_read(tmp_path):
+    with pytest.warns(UserWarning, match="does not know the characters"):
+        assert (
+            Index.build(["open logo.png", "🙂 🙂 🙂 🙂 🙂.jpg"], tmp_path / "index", embedder=MINILM).modality == "text"
+        )
+
+
 def test_a_list_of_texts_is_never_taken_for_paths(tmp_path, monkeypatch):
     monkeypatch.chdir(paint_folder(tmp_path, 1, 0))
     index = Index.build(["see the notes", "red", "missing.png"], "index", embedder=letters, labels=["a", "b", "b"])
@@ -222,6 +261,9 @@ def test_the_server_and_its_page(job, browser):
                 row["nearest"] for row in served.http.post("/predict", **request).json()
             ] == expected.nearest.tolist()
         assert "reads texts" in served.http.post("/predict", files={"files": ("a.png", b"x")}).json()["detail"]
+        assert served.http.post("/predict", json={"texts": ["a" * 200_001]}).status_code == 413
+        rows = served.http.post("/predict", files=[("texts", (None, text)) for text in (b"fine", b"\xff")]).json()
+        assert [row["problem"] for row in rows] == [None, "the text is not valid Unicode"]
         page = browser.new_page()
         page.goto(served.url)
         page.fill("#text", MARKUP)

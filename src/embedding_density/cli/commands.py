@@ -341,6 +341,7 @@ def serve(
     audit_rate: AuditRate = 0.0,
     max_megabytes: Annotated[int, Option(metavar="N", help="The largest request.")] = 64,
     max_items: Annotated[int, Option(metavar="N", help="The most items in a request.")] = 1000,
+    max_characters: Annotated[int, Option(metavar="N", help="The most text in a request.")] = 200_000,
     max_queue: Annotated[int, Option(metavar="N", help="The most requests that may wait.")] = 64,
     index: MovedIndex = None,
     classifier: MovedClassifier = None,
@@ -350,7 +351,9 @@ def serve(
     from ..serve.settings import TOKEN_VARIABLE, Settings
 
     token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
-    settings = Settings(host, port, token, state, alpha, audit_rate, max_megabytes, max_items, max_queue)
+    settings = Settings(
+        host, port, token, state, alpha, audit_rate, max_megabytes, max_items, max_characters, max_queue
+    )
     with needing_extra("serve", "The server"):
         from ..serve.listening import serve
 

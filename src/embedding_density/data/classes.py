@@ -15,10 +15,11 @@ from pydantic import BaseModel
 
 from ..arrays import Ints
 from ..errors import InputError, first_line, some
+from .delimited import find_header
 from .items import Label, as_text
-from .tables import TABLE_SUFFIXES, find_header, read_table, read_text
+from .tables import TABLE_SUFFIXES, read_table, read_text
 
-_WHOLE_NUMBER = re.compile(r"-?[0-9]+(?=([.,]0*)?$)")
+_WHOLE_NUMBER = re.compile(r"-?[0-9]{1,100}(?=([.,]0*)?$)")
 _WORDNET_ID = re.compile(r"n[0-9]{8}(?![0-9a-z])")
 _NAME_COLUMNS = ("name", "label", "class", "class_name")
 _NUMBER_COLUMNS = ("index", "id", "number", "class_id")

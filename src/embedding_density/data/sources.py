@@ -3,11 +3,13 @@
 import io
 import os
 import zipfile
+from collections.abc import Mapping
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from PIL import Image
 
 from ..errors import InputError, first_line, some
@@ -21,7 +23,7 @@ from .python_sources import from_dataset, from_pictures
 from .s3 import Url
 from .shards import PACKED_SUFFIXES, SHARD_SUFFIXES, names_matching, read_shards
 from .tables import TABLE_SUFFIXES, read_table
-from .texts import are_texts, from_text_table, from_texts
+from .texts import are_texts, from_columns, from_text_table, from_texts
 
 _KINDS = "a folder, an image, a table with a path or text column, tar or Parquet shards, an .npy or .npz, or an index"
 
@@ -34,6 +36,11 @@ def read_source(source: Any, expected: Modality | None = None) -> Items:
         return _read_place(locate(source), expected)
     if isinstance(source, Image.Image | Text):
         source = [source]
+    if isinstance(source, Mapping) or "text" in getattr(
+        source, "column_names" if hasattr(source, "to_pydict") else "columns", ()
+    ):
+        return from_columns(source)
+    source = source.to_pylist() if isinstance(source, pa.Array | pa.ChunkedArray) else source
     if hasattr(source, "__array__") and np.ndim(source) == 2:
         return from_embeddings(source)
     if hasattr(source, "__getitem__") and hasattr(source, "__len__") and not _is_listed(source):
@@ -44,6 +51,8 @@ def read_source(source: Any, expected: Modality | None = None) -> Items:
         raise InputError(f"Cannot read a {type(source).__name__}. Give {_KINDS}.") from None
     if not listed:
         raise InputError("The input is empty. Give at least one item.")
+    if isinstance(listed[0], dict):
+        return from_dataset(listed, expected)
     if are_texts(listed, expected):
         return from_texts(listed)
     if isinstance(listed[0], str | os.PathLike | Image.Image):
@@ -52,7 +61,7 @@ def read_source(source: Any, expected: Modality | None = None) -> Items:
 
 
 def _is_listed(source: Any) -> bool:
-    return isinstance(source, list | tuple | dict) or hasattr(source, "__array__")
+    return isinstance(source, list | tuple) or hasattr(source, "__array__")
 
 
 def _read_place(path: Place, expected: Modality | None) -> Items:
@@ -127,16 +136,20 @@ def _read_listing(path: Place, expected: Modality | None) -> Items:
         return from_text_table(table)
     if "path" not in table:
         raise InputError(f"{path} has no 'path' or 'text' column, only {some(table.headers, 8)}. Add one.")
-    names = [name or "" for name in table.as_written("path")] if "text" in table else table.keys("path")
+    names = [name or "" for name in table.as_written("path")]
+    if (
+        "text" in table
+        and expected is None
+        and not any(os.path.splitext(name.strip())[1].lower() in SUFFIXES for name in names)
+    ):
+        return from_text_table(table)
+    check_unique(table.keys("path"), str(path))
     files = _locate(names, path.parent)
-    if not any(content_stamp(file) for name, file in zip(names, files, strict=True) if name.strip(" /")):
-        if "text" in table and expected is None:
-            return from_text_table(table)
+    if not any(map(content_stamp, files)):
         raise InputError(
             f"None of the files that {path} lists exists, starting with {getattr(files[0], 'file', files[0])!s}. "
             "Give paths that are absolute, or relative to the table's folder."
         )
-    check_unique(table.keys("path"), str(path))
     return Items(ids=names, labels=table.labels(), contents=files, origin=path)
 
 

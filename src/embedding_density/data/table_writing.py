@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as parquet
 
+from .delimited import FORMULA
 from .files import replacing
-from .tables import FORMULA
 
 _FORMULA = re.compile(FORMULA)
 _PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")

@@ -24,6 +24,16 @@ def from_texts(values: Sequence[Any]) -> Items:
     return Items(ids=list(map(str, range(len(values)))), contents=list(map(_as_text, values)), modality="text")
 
 
+def from_columns(columns: Any) -> Items:
+    """A dictionary of lists, a pandas DataFrame or an Arrow table."""
+    columns = columns.to_pydict() if hasattr(columns, "to_pydict") else columns
+    if "text" not in columns:
+        raise InputError(f"The input has no 'text' column, only {some(columns)}. Pass the column of texts or images.")
+    texts = columns["text"]
+    labels, ids = (list(columns[name]) if name in columns else None for name in ("label", "id"))
+    return from_texts([texts] if isinstance(texts, str) else list(texts)).given(labels, ids)
+
+
 def _as_text(value: Any) -> Text:
     if isinstance(value, str):
         return Text(str(value))
@@ -44,8 +54,10 @@ def are_texts(values: Sequence[Any], expected: Modality | None) -> bool:
     present = [value for value in values if not _is_missing(value)]
     if any(isinstance(value, Text) for value in present):
         return True
-    if not all(isinstance(value, str) for value in present) or expected == "text":
-        return all(isinstance(value, str) for value in present)
+    if expected == "text":
+        return not present or any(isinstance(value, str) for value in present)
+    if not all(isinstance(value, str) for value in present):
+        return False
     others = [value for value in present if not _looks_like_a_path(value)]
     if expected == "image":
         return len(others) == len(present) and any(len(value.split()) > 1 for value in others)

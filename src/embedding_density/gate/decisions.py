@@ -1,6 +1,7 @@
 """Accept or abstain, with the reason."""
 
 import hashlib
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -146,7 +147,7 @@ def _draws(gate: str, ids: list[str], observed: Observed) -> Floats:
 def _as_integers(names: Objects) -> Objects:
     """Integer labels come back as integers, so that `prediction == labels` works."""
     distinct = set(names.tolist())
-    if not all(name is None or name.removeprefix("-").isdecimal() for name in distinct):
+    if not all(name is None or re.fullmatch("-?[0-9]{1,18}", name) for name in distinct):
         return names
     numbers = {name: name and int(name) for name in distinct}
     return np.array([numbers[name] for name in names.tolist()], dtype=object if None in distinct else np.int64)

@@ -35,7 +35,9 @@ from .watching import Drift, observe, read_signals
 if TYPE_CHECKING:
     from .monitor import Monitor
 
-_GIVE_OUTPUTS = "Pass --classifier or --predictions (in Python also logits= or probabilities=), or an .npz with logits."
+_GIVE_OUTPUTS = (
+    "Pass --classifier, --predictions or an .npz with logits; in Python and over HTTP, logits or probabilities."
+)
 
 
 class GivenOutputs(TypedDict, total=False):

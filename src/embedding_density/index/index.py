@@ -16,9 +16,10 @@ from ..data.items import Items, from_embeddings
 from ..data.places import Place, is_place, locate
 from ..data.rows import LISTED_NEIGHBORS, NearestItems, Rows
 from ..data.sources import read_source
+from ..data.tables import TABLE_SUFFIXES
 from ..errors import InputError, check_positive
 from ..models.model import Model
-from ..models.records import check_reads, load_again
+from ..models.records import check_reads, load_again, modality_of
 from ..scores.density import DEFAULT_NEIGHBORS, Metric, density, familiarity
 from ..search.backends import Search, open_search
 from ..search.vectors import check_metric, prepare, to_stored
@@ -88,7 +89,9 @@ class Index:
             if other.path and other.path.resolve() == place.resolve():
                 raise InputError(f"{path} cannot be its own source. Name the folder that it was built from.")
         record = store.Snapshot(place).manifest.embedder if store.has_commit(place) else None
-        items = other.as_items() if other else read_source(source, record.modality if record else None)
+        is_plain = is_place(source) and locate(source).suffix.lower() not in TABLE_SUFFIXES
+        expected = record.modality if record else None if is_plain else modality_of(embedder)
+        items = other.as_items() if other else read_source(source, expected)
         changes = build.update(place, items.given(labels, ids), options)
         index = cls.open(path, embedder=embedder, device=device)
         index.changes = changes

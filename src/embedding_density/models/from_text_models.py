@@ -1,5 +1,6 @@
 """Models that read text: sentence-transformers embedders, and Hugging Face classifiers."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,12 @@ from ..errors import InputError, needing_extra
 from .from_transformers import LOCAL, load_trained, quiet
 from .hub import names_in_config, read_json
 from .model import Network, Role
+from .placing import place
 from .probe import PROBE_TEXT, differs
 from .windows import Windows, as_inputs
 
 # In tokens. Chosen by benchmarks/long_texts.py; stored indexes depend on them.
-WINDOW, STRIDE = 128, 128
+WINDOW, STRIDE = 32, 32
 
 
 def load(folder: Path, role: Role) -> Network:
@@ -36,11 +38,10 @@ def _embedder(folder: Path) -> Network:
     def forward(module: Any, tokens: torch.Tensor) -> torch.Tensor:
         return module(as_inputs(tokens, pad))["sentence_embedding"]
 
-    with torch.inference_mode():
-        ours = forward(module.eval(), torch.tensor(np.array(windows(PROBE_TEXT)[:1]), dtype=torch.long)).numpy()
-    if differs(module.encode([PROBE_TEXT], show_progress_bar=False), ours):
-        raise InputError("it prepares its texts in a way of its own. In Python, pass its encode method instead")
-    return Network(module, windows, windows.description, forward, "its own; windows by their mean", combine=mean_vector)
+    network = Network(
+        module, windows, windows.description, forward, "its own; windows by their mean", combine=mean_vector
+    )
+    return _checked(network, lambda text: module.encode([text], show_progress_bar=False))
 
 
 def _classifier(folder: Path) -> Network:
@@ -49,7 +50,9 @@ def _classifier(folder: Path) -> Network:
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **LOCAL)
     # RoBERTa's kind counts its positions from the padding token's number.
     skipped = getattr(getattr(module.base_model, "embeddings", None), "padding_idx", -1) + 1
-    limit = min(tokenizer.model_max_length, getattr(module.config, "max_position_embeddings", 512) - skipped)
+    stated = (tokenizer.model_max_length, getattr(module.config, "max_position_embeddings", 0) - skipped)
+    # A model with no limit of its own says so with a number below 1, or a huge one.
+    limit = min((each for each in stated if 0 < each < 1 << 20), default=512)
     windows, pad = Windows(tokenizer, limit, limit, limit), module.config.pad_token_id
     if pad is None:  # a decoder finds a text's last token by it
         pad = module.config.pad_token_id = tokenizer.pad_token_id or tokenizer.eos_token_id or 0
@@ -58,9 +61,20 @@ def _classifier(folder: Path) -> Network:
         return module(**as_inputs(tokens, pad)).logits
 
     names = names_in_config(read_json(folder / "config.json"))
-    return Network(
-        module, windows, windows.description, forward, class_names=names, combine=lambda logits: logits.mean(axis=0)
+    network = Network(
+        module, windows, windows.description, forward, class_names=names, combine=lambda rows: rows.mean(axis=0)
     )
+    return _checked(network, lambda text: module(**tokenizer(text, return_tensors="pt")).logits.float().numpy())
+
+
+def _checked(network: Network, as_its_library_does: Callable[[str], Floats]) -> Network:
+    """On two texts, of which one is padded."""
+    model, texts = place(network, torch.device("cpu")), [PROBE_TEXT, PROBE_TEXT.rpartition(" ")[0]]
+    with torch.inference_mode():
+        expected = np.concatenate(list(map(as_its_library_does, texts)))
+    if differs(expected, model.run(list(map(model.prepare, texts))), 0.02):
+        raise InputError("it prepares its texts in a way of its own. Pass a function that runs it, or its outputs")
+    return network
 
 
 def mean_vector(vectors: Floats) -> Floats:

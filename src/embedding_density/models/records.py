@@ -12,6 +12,7 @@ from ..data.files import relative_to
 from ..data.items import Items
 from ..data.places import Place
 from ..errors import InputError
+from . import hub
 from .model import OUTPUTS_OF, Model, Role
 from .probe import differs
 
@@ -90,6 +91,15 @@ def load_recorded(model: Any, role: Role, device: str | None, modality: Modality
 
 def _load_elsewhere(record: ModelRecord, model: Any, role: Role, device: str) -> Model:
     return load_again(record, model, role, device).model
+
+
+def modality_of(model: Any) -> Modality | None:
+    """What a model reads, if that shows without loading it."""
+    if isinstance(model, Loaded):
+        return model.record.modality
+    if not isinstance(model, str | os.PathLike) or os.fspath(model).startswith(("torchvision/", OUTPUTS_OF)):
+        return None
+    return "text" if hub.is_text_folder(hub.model_folder(os.fspath(model))) else "image"
 
 
 def check_reads(reader: Model | ModelRecord, role: str, items: Items) -> None:

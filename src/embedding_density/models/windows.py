@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from ..arrays import Floats, Ints
+from ..errors import some, warn
 
 PADDING = -1
 Combine = Callable[[Floats], Floats]
@@ -25,6 +26,9 @@ class Windows:
         inner = np.flatnonzero(np.equal(marked.special_tokens_mask, 0))
         self._opening = np.array([*marked.ids[: inner[0]], *self._tokens(prompt.rstrip())], np.int32)
         self._closing = np.array(marked.ids[inner[-1] + 1 :], np.int32)
+        unknown = tokenizer.unk_token_id
+        # Some tokenizers use one token for both, and know every character.
+        self._unknown = None if unknown == tokenizer.eos_token_id else unknown
         self._gap = prompt[len(prompt.rstrip()) :]
         around = len(self._opening) + len(self._closing)
         self._limit, self._size = limit - around, min(size, limit) - around
@@ -36,6 +40,12 @@ class Windows:
 
     def __call__(self, text: str) -> list[Ints]:
         tokens = np.array(self._tokens(self._gap + text), np.int32)
+        if self._unknown is not None and 2 * (tokens == self._unknown).sum() > len(tokens):
+            self._unknown = None
+            warn(
+                f"The model does not know the characters of some texts, such as {some([text[:30]])}, so they all look "
+                "alike to it, and a drift test counts them once. A multilingual model may know them."
+            )
         parts = [tokens]
         if len(tokens) > self._limit:
             # Evenly spaced, so that the last window is as full as the others.
@@ -54,12 +64,14 @@ def run_windows(
 ) -> Floats:
     """Windows of like length run together, so that little is padded."""
     windows = [window for text in texts for window in text]
-    order = np.argsort([-len(window) for window in windows], kind="stable")
+    # BART and T5 refuse a batch whose texts differ in how often they hold the closing token.
+    closings = [int((window == window[-1:]).sum()) for window in windows]
+    order = np.lexsort(([-len(window) for window in windows], closings))
     parts, start = [], 0
     while start < len(order):
-        longest = len(windows[order[start]])
-        taken = [windows[at] for at in order[start : start + max(1, tokens_at_once // max(longest, 1))]]
-        taken = [window for window in taken if 4 * len(window) >= 3 * longest - 8]
+        longest, closing = len(windows[order[start]]), closings[order[start]]
+        coming = order[start : start + max(1, tokens_at_once // max(longest, 1))]
+        taken = [windows[at] for at in coming if closings[at] == closing and 4 * len(windows[at]) >= 3 * longest - 8]
         batch = np.full((len(taken), longest), PADDING, np.int64)
         for row, window in zip(batch, taken, strict=True):
             row[: len(window)] = window

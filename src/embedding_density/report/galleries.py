@@ -19,7 +19,7 @@ from .words import percent
 _ITEMS = 6
 _NEIGHBORS = 4
 _SIDE = 128
-_SHOWN_CHARACTERS = 600
+_SHOWN_CHARACTERS = 400
 
 
 @dataclass(frozen=True)
@@ -51,11 +51,13 @@ def tile_of(name: str, caption: str, content: Content | None) -> Tile:
     try:
         fetched = None if content is None else fetch(content)
         if isinstance(fetched, Text):
-            text, more = fetched.storable(), len(fetched.value) - _SHOWN_CHARACTERS
-            shown = (
-                f"{text[:_SHOWN_CHARACTERS]}\N{HORIZONTAL ELLIPSIS} [{more:,} more characters]" if more > 40 else text
-            )
-            return Tile(name, caption, None, name, shown)
+            text = fetched.storable()
+            if len(text) > _SHOWN_CHARACTERS + 40:
+                text = (
+                    f"{text[:_SHOWN_CHARACTERS]}\N{HORIZONTAL ELLIPSIS} "
+                    f"[{len(text) - _SHOWN_CHARACTERS:,} more characters]"
+                )
+            return Tile(name, caption, None, name, text)
         return Tile(name, caption, None if fetched is None else thumbnail(fetched, _SIDE), name)
     except (Unreadable, OSError, InputError) as error:
         return Tile(name, caption, None, f"{name}: {error}")

@@ -3,20 +3,25 @@
 import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future, InvalidStateError
+from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
 
+from .. import progress
 from ..gate.observing import Observer
 from .bodies import overloaded
+from .questions import characters
 
 Rows = list[dict[str, Any]]
 # Past this, more items gain no speed, and only delay the first answer.
 _ITEMS_A_BATCH = 32
+_CHARACTERS_AN_ITEM = 500
 
 
 class _Job(NamedTuple):
     observer: Observer
     answer: "Future[Rows]"
+    size: int
 
 
 class Batcher:
@@ -34,15 +39,17 @@ class Batcher:
             raise overloaded()
 
     def submit(self, observer: Observer) -> "Future[Rows]":
+        size = len(observer.items) + characters(observer.items) // _CHARACTERS_AN_ITEM
         with self._changed:
             self.check_room()
-            self._waiting.append(job := _Job(observer, Future()))
+            self._waiting.append(job := _Job(observer, Future(), size))
             self._changed.notify()
         return job.answer
 
     def withdraw(self, answer: "Future[Rows]") -> None:
-        """For a client that has hung up. Work that has begun is finished."""
+        """For a client that has hung up. Work that has begun stops once nobody waits for it."""
         with self._changed:
+            answer.cancel()
             self._waiting = deque(job for job in self._waiting if job.answer is not answer)
 
     def close(self) -> None:
@@ -63,7 +70,7 @@ class Batcher:
             taken: list[_Job] = []
             left, items = deque[_Job](), 0
             for job in self._waiting:
-                items_with = items + len(job.observer.items)
+                items_with = items + job.size
                 if not taken or (items_with <= _ITEMS_A_BATCH and job.observer.form == taken[0].observer.form):
                     taken, items = [*taken, job], items_with
                 else:
@@ -72,13 +79,19 @@ class Batcher:
             return taken
 
     def _answer(self, jobs: list[_Job]) -> None:
+        def stop_if_abandoned(done: int) -> None:
+            if all(job.answer.cancelled() for job in jobs):
+                raise CancelledError
+
         try:
-            rows = iter(self._decide([job.observer for job in jobs]))
+            stop_if_abandoned(0)
+            with progress.listen(lambda activity, total: nullcontext(stop_if_abandoned)):
+                rows = iter(self._decide([job.observer for job in jobs]))
         except Exception as error:  # it belongs to one of the requests, and must not fail the others
-            if len(jobs) == 1:
-                return jobs[0].answer.set_exception(error)
             for job in jobs:
-                self._answer([job])
+                with suppress(InvalidStateError):
+                    self._answer([job]) if len(jobs) > 1 else job.answer.set_exception(error)
             return
         for job in jobs:
-            job.answer.set_result([next(rows) for _ in job.observer.items.ids])
+            with suppress(InvalidStateError):  # its client has hung up
+                job.answer.set_result([next(rows) for _ in job.observer.items.ids])

@@ -4,16 +4,15 @@ import signal
 import socket
 import threading
 from collections.abc import Callable
-from typing import Any
 
 import uvicorn
-from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from ..errors import InputError, first_line
 from ..gate.gate import Gate
+from .connections import Connection
 from .routes import Routes
 from .service import Service
-from .settings import SECONDS_OF_SILENCE, Settings
+from .settings import Settings
 from .watcher import SECONDS_BETWEEN_UPDATES
 
 
@@ -21,7 +20,7 @@ def serve(gate: Gate, settings: Settings, say: Callable[[str], None]) -> None:
     """Returns after SIGTERM or Ctrl-C."""
     routes = Routes(settings)
     config = uvicorn.Config(
-        routes.app(), http=_Impatient, ws="none", loop="asyncio", log_level="error", proxy_headers=False
+        routes.app(), http=Connection, ws="none", loop="asyncio", log_level="error", proxy_headers=False
     )
     server, failures, ended = uvicorn.Server(config), list[Exception](), threading.Event()
 
@@ -74,29 +73,3 @@ def _bound(settings: Settings) -> socket.socket:
     # Accepted connections inherit it. Without it, each answer's body waits 40 ms behind its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
-
-
-class _Impatient(H11Protocol):
-    """Drops a connection on which no request is being worked on. uvicorn waits forever for headers, or for a reader."""
-
-    def connection_made(self, transport: Any) -> None:
-        super().connection_made(transport)
-        self._patience = self.loop.call_later(SECONDS_OF_SILENCE, self._drop_if_idle)
-
-    def on_response_complete(self) -> None:
-        self._wait_again()
-        super().on_response_complete()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._patience.cancel()
-        super().connection_lost(exc)
-
-    def _wait_again(self) -> None:
-        self._patience.cancel()
-        self._patience = self.loop.call_later(SECONDS_OF_SILENCE, self._drop_if_idle)
-
-    def _drop_if_idle(self) -> None:
-        if self.cycle is None or self.cycle.response_started or self.flow.write_paused:
-            self.transport.abort()
-        else:
-            self._wait_again()

@@ -1,18 +1,26 @@
 """From a request's fields to the items and outputs that a gate takes. No field is ever a path or a URL."""
 
+import codecs
 import json
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
+import pydantic_core
 from fastapi import HTTPException
 from pydantic import BaseModel, Field, StrictInt, StrictStr, ValidationError
 
+from ..data.contents import Text
 from ..data.items import Items, from_embeddings, from_several_embeddings
 from ..data.texts import from_texts
 from ..errors import InputError, first_line, some
 from .bodies import Part, too_many_items
 from .settings import Settings
 
-Matrix = list[list[float]]
+# Without fail_fast, each wrong cell would get a report of its own.
+Row = Annotated[list[float], Field(fail_fast=True)]
+Matrix = Annotated[list[Row], Field(fail_fast=True)]
+# Parsed, a value takes over ten times its shortest spelling.
+_MOST_VALUES = 5_000_000
+Name = Annotated[StrictStr, Field(max_length=4096)]
 _OUTPUTS = ("logits", "probabilities", "predictions", "confidence")
 # In a form, each of these may also come as one plain value for each item.
 _REPEATABLE = ("ids", "predictions", "confidence")
@@ -22,13 +30,13 @@ class Fields(BaseModel, extra="forbid"):
     """Each list has one entry for each item. Outputs take the place of running the gate's classifier."""
 
     texts: list[StrictStr | None] | None = None
-    embeddings: Matrix | list[Matrix] | None = Field(
+    embeddings: Matrix | Annotated[list[Matrix], Field(fail_fast=True)] | None = Field(
         None, union_mode="left_to_right", description="For a gate of several indexes, one matrix for each."
     )
-    ids: list[StrictStr | StrictInt] | None = Field(None, description="By default, file names or positions.")
-    logits: Matrix | list[float] | None = Field(None, union_mode="left_to_right")
-    probabilities: Matrix | list[float] | None = Field(None, union_mode="left_to_right")
-    predictions: list[StrictStr | StrictInt | bool] | None = None
+    ids: list[Name | StrictInt] | None = Field(None, description="By default, file names or positions.")
+    logits: Matrix | Row | None = Field(None, union_mode="left_to_right")
+    probabilities: Matrix | Row | None = Field(None, union_mode="left_to_right")
+    predictions: list[Name | StrictInt | bool] | None = None
     confidence: list[float] | None = None
 
 
@@ -42,7 +50,7 @@ def from_json(body: bytes, settings: Settings) -> Question:
 
 
 def from_form(parts: list[Part], settings: Settings) -> Question:
-    files, given = [], dict[str, list[str]]()
+    files, given = [], dict[str, list[bytes]]()
     for part in parts:
         if part.field == "files" and part.filename is None:
             raise InputError("Each of 'files' must be an uploaded file, with a name. The server reads no path or URL.")
@@ -51,29 +59,28 @@ def from_form(parts: list[Part], settings: Settings) -> Question:
         elif part.filename is not None and part.field not in Fields.model_fields:
             raise InputError(f"Upload images in the field 'files', not {some([part.field])}.")
         else:
-            given.setdefault(part.field, []).append(_decoded(part))
+            given.setdefault(part.field, []).append(part.content)
     return _question({name: _field(name, values) for name, values in given.items()}, files, settings)
 
 
-def _decoded(part: Part) -> str:
-    try:
-        return part.content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"The field {some([part.field])} is not UTF-8 text. Send numbers as JSON.") from None
-
-
-def _field(name: str, values: list[str]) -> Any:
-    is_plain = len(values) > 1 or not values[0].lstrip().startswith("[")
+def _field(name: str, values: list[bytes]) -> Any:
+    first = values[0].strip()
+    is_plain = len(values) > 1 or not (first.startswith(b"[") and first.endswith(b"]"))
     if name == "texts" or name not in Fields.model_fields or (name in _REPEATABLE and is_plain):
-        return values
+        # A text that is not UTF-8 then gets its own row.
+        return [value.decode("utf-8-sig", "surrogateescape") for value in values]
     if len(values) > 1:
         raise InputError(f"The field {name!r} comes {len(values)} times. Send it once, with a row for each item.")
-    return _parsed(values[0], f"The field {name!r}")
+    return _parsed(first, f"The field {name!r}")
 
 
-def _parsed(text: str | bytes, what: str) -> Any:
+def _parsed(content: bytes, what: str) -> Any:
+    if content.count(b",") + 4 * (content.count(b"[") + content.count(b"{")) > _MOST_VALUES:
+        raise HTTPException(413, f"{what} may hold at most {_MOST_VALUES:,} values. Send several requests.")
+    # pydantic reads numbers several times faster, but would refuse a whole request for half an emoji.
+    parse = json.loads if b"\\u" in content else pydantic_core.from_json
     try:
-        return json.loads(text)
+        return parse(content.removeprefix(codecs.BOM_UTF8))
     except (ValueError, RecursionError) as error:
         raise HTTPException(400, f"{what} is not valid JSON: {first_line(error)}.") from None
 
@@ -95,6 +102,8 @@ def _question(given: Any, files: list[Part], settings: Settings) -> Question:
     items = _items(fields, files)
     if len(items) > settings.max_items:
         raise too_many_items(settings)
+    if characters(items) > settings.max_characters:
+        raise HTTPException(413, f"A request may hold at most {settings.max_characters:,} characters. Send several.")
     return Question(items.given(None, fields.ids), {name: getattr(fields, name) for name in _OUTPUTS})
 
 
@@ -108,6 +117,10 @@ def _items(fields: Fields, files: list[Part]) -> Items:
         return from_texts(fields.texts)
     ids = [file.filename or str(position) for position, file in enumerate(files)]
     return Items(ids=ids, contents=[file.content for file in files])
+
+
+def characters(items: Items) -> int:
+    return sum(len(content.value) for content in items.contents or () if isinstance(content, Text))
 
 
 def request_schema() -> dict[str, Any]:

@@ -147,6 +147,7 @@ class Routes:
                 modality=gate and gate.index.modality,
                 needs_outputs=gate and not gate.has_classifier,
                 outputs=gate and gate.spec.outputs,
+                width=gate and gate.spec.classes.width,
             )
         )
         return HTMLResponse(page, headers=HEADERS | {"Content-Security-Policy": policy})
@@ -163,7 +164,7 @@ async def _unless_hung_up(request: Request, service: Service, observer: Observer
         hang_up.cancel()
     if not answer.done():
         service.batcher.withdraw(job)
-        answer.add_done_callback(lambda done: done.exception())  # nobody is left to tell
+        answer.cancel()
         raise HTTPException(499, "The client hung up.")
     return answer.result()
 

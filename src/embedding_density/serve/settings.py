@@ -22,12 +22,13 @@ class Settings:
     audit_rate: float = 0.0
     max_megabytes: int = 64
     max_items: int = 1000
+    max_characters: int = 200_000
     max_queue: int = 64
 
     def __post_init__(self) -> None:
         check_share("alpha", self.alpha)
         check_share("The audit rate", self.audit_rate, zero=True, one=True)
-        for name in ("max_megabytes", "max_items", "max_queue"):
+        for name in ("max_megabytes", "max_items", "max_characters", "max_queue"):
             check_positive(f"--{name.replace('_', '-')}", getattr(self, name))
         remedy = f"Set {TOKEN_VARIABLE} to a secret of at least {_SHORTEST_TOKEN} ASCII characters, with no spaces."
         if self.token is None and not is_loopback(self.host):
