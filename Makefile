@@ -7,7 +7,7 @@ demo: .venv/.installed
 	$(BIN)/embedding-density demo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest $(PYTEST_OPTIONS)
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile $(PYTEST_OPTIONS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

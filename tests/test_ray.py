@@ -16,6 +16,7 @@ from worlds import paint_folder, pixels_as_embeddings, read_csv
 from embedding_density import Gate, Index, InputError, on_ray, spreading
 from embedding_density.cli import _with_ray_address
 from embedding_density.cluster import connecting
+from embedding_density.cluster.sizing import plan
 from embedding_density.index import build, store, writing
 
 
@@ -52,6 +53,13 @@ pytestmark = pytest.mark.filterwarnings("ignore::embedding_density.InputWarning"
 def test_the_address_may_be_left_out():
     assert _with_ray_address(["--ray", "gate.json", "--ray", "-o", "--ray"]).count("--ray=local") == 3
     assert _with_ray_address(["--ray", "head:6379", "--ray", "auto"]).count("--ray") == 2
+
+
+def test_workers_fit_the_nodes():
+    head, large, with_gpus = {"GPU": 1}, {"CPU": 64}, {"CPU": 24, "GPU": 4}
+    assert plan([head, large, {"CPU": 6}], None) == (35, 2, 0, "cpu")
+    assert plan([head, large, with_gpus], None) == (4, 6, 1, "auto")
+    assert plan([large, with_gpus], "cpu") == (22, 4, 0, "cpu")
 
 
 def test_a_cluster_that_is_not_there(cli, images, monkeypatch):

@@ -109,12 +109,19 @@ def test_one_writer_at_a_time_and_a_killed_one_is_outwaited(s3, monkeypatch):
     place = "s3://data/contended"
     with writing(locate(place)), pytest.raises(InputError, match="Another process"):
         Index.from_embeddings(np.eye(3), path=place)
-    s3.put("data/contended/writer.lock.killed", b"")
+    for name in ("writer.lock", "writer.lock.killed"):
+        s3.put(f"data/contended/{name}", b"")
     assert len(Index.from_embeddings(np.eye(3), path=place)) == 3
     with writing(locate(place)) as writer:
-        next(file for file in locate(place).iterdir() if "lock" in file.name).unlink()
+        next(file for file in locate(place).iterdir() if "lock." in file.name).unlink()
         with pytest.raises(InputError, match="Another process"):
             writer.delete(["0"], writer.before.manifest)
+
+
+def test_a_run_that_ended_before_its_first_commit_can_be_repeated(s3):
+    with writing(locate("s3://data/early")) as writer:
+        writer.stage.put(store.with_vectors(store.item_table(1, id=["0"]), np.ones((1, 3), np.float16)))
+    assert len(Index.from_embeddings(np.eye(3), path="s3://data/early")) == 3
 
 
 def test_wrong_credentials_and_missing_buckets(s3, many, cli, monkeypatch, small_embedder):

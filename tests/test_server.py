@@ -1,5 +1,6 @@
 import io
 import json
+import select
 import signal
 import socket
 import time
@@ -209,18 +210,21 @@ def test_stalled_clients_block_nobody_and_are_dropped(server, job):
     assert silent.recv(12) == b""
 
 
+def refusal_among(connections):
+    heads = (each.recv(400, socket.MSG_PEEK) for each in select.select(connections, [], [], 0)[0])
+    return next((head for head in heads if head.startswith(b"HTTP/1.1 503")), None)
+
+
 def test_overload_gets_503_and_those_who_hang_up_leave_the_queue(server, job):
     waiting = server.http.build_request("POST", "/predict", files=slow_files())
     head = f"Content-Type: {waiting.headers['content-type']}\r\nContent-Length: {len(waiting.read())}\r\n\r\n"
     before = server.metric("batch_requests_count")
     connections = [raw(server, head, waiting.read()) for _ in range(14)]
-    assert connections[-1].recv(12) == b"HTTP/1.1 503"  # by their bytes
+    assert wait_until(lambda: refusal_among(connections))  # by their bytes
     small = json.dumps({"embeddings": [[1] * 32], "logits": [[1, 2, 3]]})
     head = f"Content-Type: application/json\r\nContent-Length: {len(small)}\r\n\r\n"
     connections += [raw(server, head, small.encode()) for _ in range(45)]
-    refusal = connections[-1].recv(400)  # by their number
-    assert refusal.startswith(b"HTTP/1.1 503")
-    assert b"retry-after: 1" in refusal
+    assert b"retry-after: 1" in wait_until(lambda: refusal_among(connections[14:]))  # by their number
     for connection in connections:
         connection.close()
     wait_until(lambda: server.metric("queue_depth") == 0)

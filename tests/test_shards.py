@@ -69,6 +69,20 @@ def test_a_truncated_parquet_file_is_named_and_the_index_stays(folder, tmp_path,
     assert len(Index.open("index")) == 30
 
 
+def test_a_shard_that_is_cut_after_its_listing(folder, tmp_path):
+    shard = as_webdataset(sorted(folder.glob("*/*")), tmp_path / "a.tar")
+    items = read_source(shard)
+    os.truncate(shard, 9000)
+    with pytest.raises(InputError, match=r"a\.tar has been truncated"):
+        build(items, tmp_path / "index")
+
+
+def test_ids_of_its_own_stay_as_they_are(tmp_path):
+    for first in (0, 2):
+        parquet.write_table(pa.table({"id": [first, first + 1], "text": ["a", "b"]}), tmp_path / f"{first}.parquet")
+    assert read_source(tmp_path).ids == ["0", "1", "2", "3"]
+
+
 def test_a_plain_tar_of_class_folders(folder, tmp_path):
     os.link(folder / "red/0-000.png", folder / "red/twin.png")
     subprocess.run(["tar", "cf", "plain.tar", "./images"], cwd=tmp_path, check=True)

@@ -1,7 +1,8 @@
 """Steps that several commands share."""
 
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -33,10 +34,13 @@ def load_gate(
     return Gate.load(gate, index=index, classifier=classifier, device=device)
 
 
-def spreading(address: str | None, device: str | None) -> AbstractContextManager[None]:
+@contextmanager
+def spreading(address: str | None, device: str | None) -> Iterator[None]:
     from ..cluster.ray_data import on_ray
 
-    return nullcontext() if address is None else on_ray(address, device=device)
+    # Ray prints its nodes' troubles on stdout.
+    with redirect_stdout(sys.stderr), nullcontext() if address is None else on_ray(address, device=device):
+        yield
 
 
 def check_distinct(output: Path | None, *others: str | Path | None) -> None:

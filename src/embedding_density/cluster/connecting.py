@@ -13,7 +13,7 @@ from unittest import mock
 from ..errors import InputError, first_line, needing_extra
 
 LOCAL = "local"
-_SECONDS_TO_ANSWER = 10
+_SECONDS_TO_ANSWER = 8
 _HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
 _SILENT = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 _OPTIONS: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}

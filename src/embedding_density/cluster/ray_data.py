@@ -6,19 +6,18 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
-from itertools import islice
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from .. import spreading
+from ..data.s3 import where_stores_are
 from ..errors import InputError, first_line
 from .connecting import LOCAL, check_answers, connected
+from .sizing import plan
 
-# Each worker holds a copy of the models, so on a large node several cores share one.
-_MOST_CORES_A_WORKER = 4
-# The driver lays out this many pieces ahead. Workers load their models again for each such round.
-_PIECES_A_ROUND = 4096
-_SECONDS_BETWEEN_CHECKS, _SECONDS_TO_STOP = 3, 15
+# The driver lays out this much ahead. Workers load their models again for each such round.
+_PIECES_A_ROUND, _BYTES_A_ROUND = 4096, 1 << 30
+_SECONDS_BETWEEN_CHECKS, _SECONDS_TO_STOP, _SECONDS_FOR_ROOM = 2, 10, 30
 
 
 @contextmanager
@@ -33,24 +32,10 @@ def on_ray(address: str | None = None, *, device: str | None = None) -> Iterator
 
 class RayData:
     def __init__(self, device: str | None) -> None:
-        self._may_use_gpus = device != "cpu"
-        self._running: list[tuple[Any, threading.Thread]] = []
-        self._plan()
-
-    def _plan(self) -> None:
-        self._nodes = _live_nodes()
-        with_gpus = [node for node in self._nodes.values() if node.get("GPU", 0) >= 1 and self._may_use_gpus]
-        self._gpus = int(bool(with_gpus))
-        if with_gpus:
-            self._cores = int(min(node.get("CPU", 0) // node["GPU"] for node in with_gpus))
-            self.workers = sum(int(node["GPU"]) for node in with_gpus)
-        else:
-            cores = [int(node["CPU"]) for node in self._nodes.values() if node.get("CPU", 0) >= 1]
-            self._cores = max(size for size in range(1, _MOST_CORES_A_WORKER + 1) if all(n % size == 0 for n in cores))
-            self.workers = sum(cores) // self._cores
-        if not self.workers:
-            raise InputError("The Ray cluster has no node with a CPU to work on. Add one with: ray start --address=...")
-        self.images_at_once = 8192 if with_gpus else 64 * self._cores
+        self._device = device
+        self._running: list[_Round] = []
+        first = plan(_live_nodes().values(), device)
+        self.workers, self.images_at_once = first.workers, 8192 if first.gpus else 64 * first.cores
 
     def map(
         self, job: Callable[..., Any], pieces: Iterable[Any], set_up: Callable[[str], Any] | None = None
@@ -58,39 +43,78 @@ class RayData:
         from .worker import as_block
 
         coming, waiting = map(as_block, pieces), deque[Any]()
-        while waiting := deque([*waiting, *islice(coming, _PIECES_A_ROUND - len(waiting))]):
-            self._plan()
-            for result in self._round(job, list(waiting), set_up):
+        while _fill(waiting, coming):
+            self.close()
+            self._running.append(running := _Round(job, list(waiting), set_up, self._device))
+            for result in running.results():
                 waiting.popleft()
                 if isinstance(result, InputError):
                     raise result
                 yield result
 
-    def _round(self, job: Callable[..., Any], blocks: list[Any], set_up: Any) -> Iterator[Any]:
-        """Ends early if a node is lost: its workers' pieces would wait for it to come back."""
+    def close(self) -> None:
+        """Frees the workers. A thread of Ray's that is still at work when the connection closes ends the process."""
+        while self._running:
+            stopping = threading.Thread(target=self._running.pop().stop, daemon=True)
+            stopping.start()
+            stopping.join(_SECONDS_TO_STOP)
+
+
+def _fill(waiting: deque[Any], coming: Iterator[Any]) -> bool:
+    size = sum(block.nbytes for block in waiting)
+    while len(waiting) < _PIECES_A_ROUND and size < _BYTES_A_ROUND and (block := next(coming, None)):
+        waiting.append(block)
+        size += block.nbytes
+    return bool(waiting)
+
+
+class _Round:
+    """One run of Ray Data, on the nodes that are alive when it begins."""
+
+    def __init__(self, job: Callable[..., Any], blocks: list[Any], set_up: Any, device: str | None) -> None:
         import ray
 
-        from .worker import Worker, from_block
+        from .worker import Worker
 
-        self.close()
-        size = min(self.workers, len(blocks))
-        dataset = _quietly_in_order(ray.data.from_arrow(blocks)).map_batches(
+        self._nodes, self._left = _live_nodes(), len(blocks)
+        workers, cores, gpus, kind = plan(self._nodes.values(), device)
+        _wait_for_room({"CPU": cores, "GPU": gpus})
+        size = min(workers, len(blocks))
+        self._dataset = _quietly_in_order(ray.data.from_arrow(blocks)).map_batches(
             Worker,
             batch_format="pyarrow",
             batch_size=1,
             compute=ray.data.ActorPoolStrategy(min_size=1, initial_size=size, max_size=size),
-            fn_constructor_args=(job, set_up, "cuda" if self._gpus else "cpu", max(self._cores, 1)),
-            num_cpus=self._cores,
-            num_gpus=self._gpus if set_up else 0,
+            fn_constructor_args=(job, set_up, kind, cores, where_stores_are()),
+            num_cpus=cores,
+            num_gpus=gpus,
         )
-        arrived: queue.Queue[Any] = queue.Queue()
-        draining = threading.Thread(target=_drain, args=(dataset, arrived), daemon=True)
-        self._running.append((dataset, draining))
-        draining.start()
-        address, done = ray.get_runtime_context().gcs_address, 0
-        while done < len(blocks):
+        # Short, so that Ray holds the workers back while the caller is busy.
+        self._arrived: queue.Queue[Any] = queue.Queue(2)
+        self._draining = threading.Thread(target=self._drain, daemon=True)
+        self._draining.start()
+
+    def _drain(self) -> None:
+        """In a thread of its own, since Ray waits without end for a cluster that is gone."""
+        import ray
+
+        try:
+            for bundle in self._dataset.iter_internal_ref_bundles():
+                for block in ray.get(list(bundle.block_refs)):
+                    self._arrived.put(block)
+        except Exception as error:  # handed to the caller's thread
+            self._arrived.put(error)
+
+    def results(self) -> Iterator[Any]:
+        """Ends early if a node is lost: its workers' pieces would wait for it to come back."""
+        import ray
+
+        from .worker import from_block
+
+        address = ray.get_runtime_context().gcs_address
+        while self._left:
             try:
-                block = arrived.get(timeout=_SECONDS_BETWEEN_CHECKS)
+                block = self._arrived.get(timeout=_SECONDS_BETWEEN_CHECKS)
             except queue.Empty:
                 block = None
             if block is None or isinstance(block, Exception):
@@ -100,23 +124,27 @@ class RayData:
                 if block:
                     raise _failure(block) from block
                 continue
-            results = from_block(block)
-            done += len(results)
-            yield from results
+            self._left -= len(block)
+            yield from from_block(block)
 
-    def close(self) -> None:
-        """Frees the workers. A thread of Ray's that is still at work when the connection closes ends the process."""
-        while self._running:
-            stopping = threading.Thread(target=_stop, args=self._running.pop(), daemon=True)
-            stopping.start()
-            stopping.join(_SECONDS_TO_STOP)
+    def stop(self) -> None:
+        while self._draining.is_alive() or ((executor := self._dataset._current_executor) and executor.is_alive()):
+            if executor := self._dataset._current_executor:
+                executor.shutdown(force=True)
+            with suppress(queue.Empty):
+                self._arrived.get(timeout=0.05)
 
 
-def _stop(dataset: Any, draining: threading.Thread) -> None:
-    while draining.is_alive() or ((executor := dataset._current_executor) and executor.is_alive()):
-        if executor := dataset._current_executor:
-            executor.shutdown(force=True)
-        time.sleep(0.05)
+def _wait_for_room(needed: dict[str, int]) -> None:
+    import ray
+
+    deadline = time.monotonic() + _SECONDS_FOR_ROOM
+    while lacking := [name for name, amount in needed.items() if ray.available_resources().get(name, 0) < amount]:
+        if time.monotonic() > deadline:
+            raise InputError(
+                f"The Ray cluster has no {lacking[0]} to spare for a worker. See what holds them: ray status"
+            )
+        time.sleep(0.1)
 
 
 def _live_nodes() -> dict[str, dict[str, float]]:
@@ -130,18 +158,6 @@ def _quietly_in_order(dataset: Any) -> Any:
     dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
     return dataset
-
-
-def _drain(dataset: Any, arrived: "queue.Queue[Any]") -> None:
-    """In a thread of its own, since Ray waits without end for a cluster that is gone."""
-    import ray
-
-    try:
-        for bundle in dataset.iter_internal_ref_bundles():
-            for block in ray.get(list(bundle.block_refs)):
-                arrived.put(block)
-    except Exception as error:  # handed to the caller's thread
-        arrived.put(error)
 
 
 def _failure(error: Exception) -> InputError:

@@ -1,5 +1,6 @@
 """What runs in each of Ray's workers. Pieces and results travel pickled, one to a row."""
 
+import os
 import pickle
 import uuid
 from collections.abc import Callable
@@ -23,7 +24,15 @@ def from_block(block: pa.Table) -> list[Any]:
 
 
 class Worker:
-    def __init__(self, job: Callable[..., Any], set_up: Callable[[str], Any] | None, device: str, cores: int) -> None:
+    def __init__(
+        self,
+        job: Callable[..., Any],
+        set_up: Callable[[str], Any] | None,
+        device: str,
+        cores: int,
+        stores: dict[str, str],
+    ) -> None:
+        os.environ.update(stores | dict(os.environ))
         self._job, self._set_up, self._device, self._cores = job, set_up, device, cores
         self._kept: list[Any] = []
 

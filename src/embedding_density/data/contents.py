@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from PIL import Image
@@ -69,10 +70,12 @@ def content_stamp(content: Content | None) -> str | None:
     return stamp_of(content) if isinstance(content, str) else None
 
 
-def local_file(content: Content | None) -> str | None:
-    if isinstance(content, Packed) and not isinstance(content.file, Url):
-        return str(content.file)
-    return content if isinstance(content, str) else None
+def readable_file(content: Content | None) -> str | None:
+    """The file or object that holds it, if this machine can read that."""
+    file = content.file if isinstance(content, Packed) else content
+    if isinstance(file, Url):
+        return str(file) if file.exists() else None
+    return str(file) if isinstance(file, str | Path) and os.access(file, os.R_OK) else None
 
 
 def to_address(content: Content | None, root: str) -> bytes | None:

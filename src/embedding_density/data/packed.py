@@ -32,7 +32,9 @@ class Packed:
                     return _row_group(self.file, self.stamp, column, group)[row].as_py() or b""
             case (offset, size):
                 check_size(size)
-                return self._range(offset, size)
+                if len(content := self._range(offset, size)) < size:
+                    raise InputError(f"The shard {self.file} has been truncated since it was listed. Copy it again.")
+                return content
         assert isinstance(self.file, Url)
         with self.file.asking(), self.file.store.open_input_file(self.file.path) as file:
             check_size(file.size())
@@ -48,6 +50,12 @@ class Packed:
 
     def address(self) -> str:
         return f"{self.file}\0{json.dumps(self.part)}"
+
+
+def shard_fault(file: Place, error: Exception) -> InputError:
+    if isinstance(error, FileNotFoundError | PermissionError):
+        return InputError(f"Cannot open {file}: {error.strerror}. Every machine that works on it must see it there.")
+    return InputError(f"The shard {file} is truncated or damaged ({first_line(error)}). Copy it again, or remove it.")
 
 
 def split_address(address: str) -> tuple[str, tuple[Any, ...] | None]:
@@ -67,7 +75,5 @@ def _row_group(file: Place, stamp: str | None, column: str, group: int) -> pa.Ch
         with file.open("rb") as opened:
             cells = parquet.ParquetFile(opened).read_row_group(group, [column], use_threads=False).flatten()[0]
     except (pa.ArrowException, OSError) as error:
-        if isinstance(error, FileNotFoundError | PermissionError):
-            raise
-        raise InputError(f"The shard {file} is damaged ({first_line(error)}). Copy it again.") from error
+        raise shard_fault(file, error) from error
     return cells

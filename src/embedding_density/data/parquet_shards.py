@@ -1,4 +1,4 @@
-"""A Parquet file of images, as Hugging Face data sets have them."""
+"""A Parquet file of images or texts, as Hugging Face data sets have them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,11 +6,12 @@ from contextlib import contextmanager
 import pyarrow as pa
 import pyarrow.parquet as parquet
 
-from ..errors import InputError, first_line, some
+from ..errors import InputError, some
 from .items import Items
-from .packed import Packed
+from .packed import Packed, shard_fault
 from .places import Place, stamp_of
-from .tables import Table
+from .tables import Table, read_table
+from .texts import from_text_table
 
 _SMALL_COLUMNS = ("id", "label", "labels")
 
@@ -20,18 +21,18 @@ def holds_images(file: Place) -> bool:
         return _image_column(reader.schema_arrow, file) is not None
 
 
-def read_parquet(file: Place) -> Items | None:
-    """None if it holds no images itself. The ids are its `id` column's, or row numbers."""
+def read_parquet(file: Place, prefix: str) -> Items:
+    """The ids are its `id` column's, or row numbers after `prefix`."""
     stamp = stamp_of(file)
     with _reading(file) as reader:
         column = _image_column(reader.schema_arrow, file)
         if column is None:
-            return None
+            return from_text_table(read_table(file, key=("text",)), prefix)
         small = [name for name in reader.schema_arrow.names if name.lower() in _SMALL_COLUMNS]
         table = Table(file, reader.read(small, use_threads=False))
         sizes = [reader.metadata.row_group(group).num_rows for group in range(reader.num_row_groups)]
     contents = [Packed(file, (column, group, row), stamp) for group, size in enumerate(sizes) for row in range(size)]
-    return Items(ids=table.ids(len(contents)), labels=table.labels(), contents=contents)
+    return Items(ids=table.ids(len(contents), prefix), labels=table.labels(), contents=contents)
 
 
 @contextmanager
@@ -40,9 +41,7 @@ def _reading(file: Place) -> Iterator[parquet.ParquetFile]:
         with file.open("rb") as opened:
             yield parquet.ParquetFile(opened)
     except (pa.ArrowException, OSError) as error:
-        raise InputError(
-            f"Cannot read {file}: it is truncated or damaged ({first_line(error)}). Copy it again, or remove it."
-        ) from error
+        raise shard_fault(file, error) from error
 
 
 def _image_column(schema: pa.Schema, file: Place) -> str | None:

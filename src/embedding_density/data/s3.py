@@ -12,7 +12,7 @@ from typing import IO, Any, Self
 from ..errors import InputError, first_line
 
 # Together they turn a store that is down or silent into an error within half a minute.
-_ATTEMPTS, _SECONDS_OF_SILENCE = 3, 8
+_ATTEMPTS, _SECONDS_OF_SILENCE = 3, 6
 _READ_AHEAD = 1 << 20
 _SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
@@ -120,10 +120,18 @@ class Url:
             options |= {"aws_endpoint": endpoint, "allow_http": str(endpoint.startswith("http://")).lower()}
         return options | {
             "connect_timeout": f"{_SECONDS_OF_SILENCE}s",
+            "timeout": f"{_ATTEMPTS * _SECONDS_OF_SILENCE}s",
             "client_max_retries": str(_ATTEMPTS - 1),
             "client_retry_timeout": str(2 * _SECONDS_OF_SILENCE),
             "download_retry_count": "0",
         }
+
+
+def where_stores_are() -> dict[str, str]:
+    """The part of the environment that other machines need, and that is no secret."""
+    _endpoint()
+    names = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION")
+    return {name: os.environ[name] for name in names if name in os.environ}
 
 
 def _endpoint() -> str | None:

@@ -8,9 +8,7 @@ from ..errors import InputError, some
 from .items import Items, check_unique, printable
 from .parquet_shards import read_parquet
 from .places import Place
-from .tables import read_table
 from .tar_shards import read_tar
-from .texts import from_text_table
 
 SHARD_SUFFIXES = (".tar", ".parquet")
 PACKED_SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
@@ -70,10 +68,4 @@ def read_shards(folder: Place, names: list[str], origin: Place) -> Items:
 
 def _read_shard(piece: tuple[Place, str]) -> Items:
     file, name = piece
-    is_tar = file.suffix.lower() == ".tar"
-    items = read_tar(file) if is_tar else read_parquet(file)
-    if items is None:
-        items = from_text_table(read_table(file, key=("text",)))
-    if is_tar or items.ids == list(map(str, range(len(items)))):
-        items.ids = [f"{name}/{inner}" for inner in items.ids]
-    return items
+    return (read_tar if file.suffix.lower() == ".tar" else read_parquet)(file, f"{name}/")

@@ -56,8 +56,8 @@ class Table:
                 raise InputError(f"Data row {row + 1} of {self.path} has no {name}. Fill it in, or delete the row.")
         return cells
 
-    def ids(self, rows: int) -> list[str]:
-        return self.keys("id") if "id" in self else list(map(str, range(rows)))
+    def ids(self, rows: int, prefix: str) -> list[str]:
+        return self.keys("id") if "id" in self else [f"{prefix}{row}" for row in range(rows)]
 
     def labels(self) -> list[Label] | None:
         """A Hugging Face data set stores numbers, with their names beside the table; -1 is no label."""

@@ -8,19 +8,18 @@ from typing import IO
 
 import numpy as np
 
-from ..errors import InputError, first_line
 from .folders import is_hidden, label_by_folder
 from .images import SUFFIXES
 from .items import Items, Label, as_text, printable
-from .packed import Packed
+from .packed import Packed, shard_fault
 from .places import Place, stamp_of
 
 _LABEL_SUFFIXES = (".cls", ".label", ".json")
 _LONGEST_LABEL_FILE = _LONGEST_PADDING = 1 << 20
 
 
-def read_tar(file: Place) -> Items:
-    """In stored order. The ids are the members' names."""
+def read_tar(file: Place, prefix: str) -> Items:
+    """In stored order. The ids are the members' names, after `prefix`."""
     stamp = stamp_of(file)
     parts: dict[str, tuple[int, int]] = {}
     stated: dict[str, Label] = {}
@@ -35,6 +34,7 @@ def read_tar(file: Place) -> Items:
                     passed_over += 1
                 elif suffix in SUFFIXES:
                     # For a file that is stored twice, tar keeps the content once and a link to it.
+                    passed_over += name in parts  # as in unpacking, the last of one name stays
                     content = archive.extractfile(member)
                     parts[name] = (content.raw.offset, content.raw.size) if content else (0, 0)  # type: ignore[attr-defined]
                 elif suffix in _LABEL_SUFFIXES and member.isfile() and member.size <= _LONGEST_LABEL_FILE:
@@ -44,14 +44,11 @@ def read_tar(file: Place) -> Items:
                     passed_over += 1
             _check_end(opened, archive.offset)
     except (tarfile.TarError, KeyError, OSError) as error:
-        raise InputError(
-            f"The shard {file} is truncated or damaged, or is no plain tar file ({first_line(error)}). "
-            "Copy it again, or remove it."
-        ) from error
+        raise shard_fault(file, error) from error
     names = list(parts)
     labels = [stated.get(_key(name)) for name in names]
     return Items(
-        ids=names,
+        ids=[prefix + name for name in names],
         labels=labels if any(labels) else label_by_folder(_below_common_folder(names)),
         contents=[Packed(file, part, stamp) for part in parts.values()],
         passed_over=passed_over,

@@ -12,9 +12,9 @@ from .places import is_url
 from .tables import Table
 
 
-def from_text_table(table: Table) -> Items:
+def from_text_table(table: Table, prefix: str = "") -> Items:
     texts = table.as_written("text")
-    ids = table.ids(len(texts))
+    ids = table.ids(len(texts), prefix)
     check_unique(ids, str(table.path))
     contents = [Text(text or "") for text in texts]
     return Items(ids=ids, labels=table.labels(), contents=contents, modality="text", origin=table.path)

@@ -58,11 +58,14 @@ def _lease(index: Url) -> Iterator[Callable[[], None]]:
                     own.touch()
         with suppress(StoreError, FileNotFoundError):
             own.unlink()
+            if [file.name for file in index.iterdir()] == [LOCK]:
+                (index / LOCK).unlink()
 
     def check() -> None:
         if not own.exists():
             raise _taken(index)
 
+    (index / LOCK).touch()  # as on a disk, it marks the place as an index before the first commit
     own.touch()
     renewing = threading.Thread(target=renew, daemon=True)
     renewing.start()

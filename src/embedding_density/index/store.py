@@ -68,10 +68,7 @@ def fingerprint(manifest: Manifest, items: pa.Table, vector_blocks: Iterable[Flo
 
 def is_index(path: Place) -> bool:
     if isinstance(path, Url):
-        # Every level of a store costs requests, and an unfinished index may have no versions yet.
-        return path.is_dir() and any(
-            entry.name == "_versions" or entry.name.startswith(LOCK) for entry in path.iterdir()
-        )
+        return (path / LOCK).exists() or (path / "_versions").is_dir()
     return os.path.isdir(path / "_versions") or os.path.exists(path / LOCK)
 
 

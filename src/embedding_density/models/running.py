@@ -8,7 +8,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from .. import progress, spreading
-from ..data.contents import Content, local_file
+from ..data.contents import Content, readable_file
 from ..data.images import Unreadable
 from ..errors import InputError
 from .model import Batch, Model
@@ -83,9 +83,9 @@ def _taken(contents: Sequence[Content | None], position: int) -> Content | None:
 def _seen_by_workers(contents: Sequence[Content | None], batch: Batch) -> Batch:
     """A file that only a worker lacks is no fault of the item."""
     for position, problem in zip(batch.positions, batch.problems, strict=True):
-        if problem in _UNSEEN and (file := local_file(contents[position])) and os.access(file, os.R_OK):
+        if problem in _UNSEEN and (file := readable_file(contents[position])):
             raise InputError(
                 f"A worker cannot read {file} ({problem}), though this machine can. "
-                "Mount the files at the same path on every node, or put them in S3."
+                "Give every node the same files at the same path, or the same store."
             )
     return batch

@@ -117,7 +117,8 @@ class Products:
         if rounded.itemsize == 2:
             # The query's own rounding, then that of the base vector and of the result.
             query_error = (rounded.float() - queries).norm(dim=1).cpu().double().numpy()
-            return query_error + 2.02 * roundoff + base.off_unit_length + 2 * dimensions * _FLOAT32_ROUNDOFF
+            roundings = 2.02 if queries.is_cpu else 10  # a GPU may round partial sums too
+            return query_error + roundings * roundoff + base.off_unit_length + 2 * dimensions * _FLOAT32_ROUNDOFF
         backend = torch.backends.cuda if queries.is_cuda else torch.backends.mkldnn
         # The caller may have allowed torch to cut float32 products short.
         cut_short = self._dtype == torch.float32 and backend.matmul.fp32_precision not in ("ieee", "none")
