@@ -8,6 +8,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -17,10 +18,9 @@ ROWS, DIMENSIONS, K, CAP = 2_610_000, 768, 100, 1_500_000_000
 
 
 def measure(folder, queries, side):
-    import torch  # noqa: F401
-
     from embedding_density import Index
 
+    import_module("torch")
     asked = np.load(folder / "queries.npy")[:queries]
     index = Index.open(folder / "index", device="cpu")
     seconds, found = timed(index.search, asked, K)

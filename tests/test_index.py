@@ -9,7 +9,7 @@ from scipy.stats import kstest
 from worlds import World, paint, paint_folder, pixels_as_embeddings
 
 from embedding_density import Index, InputError, InputWarning
-from embedding_density.index import staging
+from embedding_density.index import reference, staging
 from embedding_density.index.writing import writing
 
 
@@ -197,3 +197,14 @@ def test_ordinary_items_get_uniform_familiarity(copies, apart):
     index = Index.from_embeddings(frames, labels=np.repeat(base.y, copies))
     assert kstest(index.score(world.draw(400).x).familiarity, "uniform").statistic < 0.12
     assert np.median(index.score(world.unseen(100).x).familiarity) < 0.35
+
+
+def test_a_large_index_keeps_its_reference(tmp_path, monkeypatch):
+    monkeypatch.setattr(reference, "_VALUES_WORTH_KEEPING", 0)
+    base, new = np.random.default_rng(0).normal(size=(2, 200, 16))
+    first = Index.from_embeddings(base, path=tmp_path / "index").score(new).familiarity
+    (kept,) = (tmp_path / "index/references").iterdir()
+    kept.write_bytes(kept.read_bytes()[:200])
+    assert (Index.open(tmp_path / "index").score(new).familiarity == first).all()
+    monkeypatch.setattr(reference, "_measure", None)
+    assert (Index.open(tmp_path / "index").score(new).familiarity == first).all()

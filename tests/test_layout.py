@@ -21,7 +21,7 @@ LAYERS = [
     {"scores"},
     {"metrics"},
     {"arrays", "progress", "spreading"},
-    {"errors"},
+    {"errors", "allocators"},
 ]
 
 

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from .allocators import reserve_little_if_limited
 from .errors import InputError, InputWarning
 
 if TYPE_CHECKING:
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
     from .gate.gate import Gate
     from .index.index import Index
     from .report.page import write_report
+
+reserve_little_if_limited()
 
 __all__ = ["Gate", "Index", "InputError", "InputWarning", "Text", "metrics", "on_ray", "write_report"]
 

@@ -60,6 +60,7 @@ class Index:
         self.path = snapshot.path if snapshot else None
         self.changes: build.Changes | None = None
         self._snapshot, self._given_embedder = snapshot, embedder
+        self._columns: dict[str, pa.Array] = {}
         self._searchers: dict[str, Search] = {}
         self._references: dict[int, Floats] = {}
 
@@ -127,7 +128,8 @@ class Index:
         manifest = Manifest(metric=check_metric(metric), dimensions=dimensions, integer_labels=items.integer_labels)
         index = cls(manifest, None, None, device)
         index.vectors = to_stored(items.embeddings, manifest.metric, items.ids)
-        index._items = store.item_table(len(items), id=items.ids, label=items.labels)
+        table = store.item_table(len(items), id=items.ids, label=items.labels).combine_chunks()
+        index._columns = {name: table[name].chunk(0) for name in table.column_names}
         return index
 
     def earlier_state(self, fingerprint: str) -> "Index":
@@ -145,7 +147,7 @@ class Index:
             writer.finish(self.manifest)
 
     def __len__(self) -> int:
-        return len(self._snapshot or self._items)
+        return len(self._snapshot or self.column("id"))
 
     def __repr__(self) -> str:
         return f"Index({len(self):,} x {self.dimensions}, {self.metric}, {self.path or 'in memory'})"
@@ -179,13 +181,15 @@ class Index:
             return self.vectors[rows]
         return self._snapshot.vectors_at(rows)
 
-    @cached_property
+    @property
     def _items(self) -> pa.Table:
-        assert self._snapshot is not None
-        return self._snapshot.items(["id", "label"])
+        return store.item_table(len(self), id=self.column("id"), label=self.column("label"))
 
     def column(self, name: str) -> pa.Array:
-        return self._items[name].chunk(0)
+        if name not in self._columns:
+            assert self._snapshot is not None
+            self._columns[name] = self._snapshot.items([name])[name].chunk(0)
+        return self._columns[name]
 
     @property
     def ids(self) -> Objects:

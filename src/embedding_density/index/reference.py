@@ -1,10 +1,14 @@
 """Densities of ordinary items, approximated from the base set alone."""
 
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..arrays import Floats
+from ..data.files import replacing
+from ..errors import InputError
 from ..scores.density import density, squared
 from ..scores.duplicates import LARGEST_GROUP, closeness_ratio, largest_groups, own_group_sizes
 from ..search.vectors import prepare
@@ -13,10 +17,26 @@ if TYPE_CHECKING:
     from .index import Index
 
 _SAMPLE = 1000
+_VALUES_WORTH_KEEPING = 10_000_000
 
 
 def reference_densities(index: "Index", neighbors: int) -> Floats:
-    """Sorted densities of a sample of base items, each with its own near-duplicates left out."""
+    """Sorted densities of a sample of base items, each with its own near-duplicates left out.
+
+    For a large index they cost more than a few new items do, so they are kept in its folder if that can be written.
+    """
+    if not isinstance(index.path, Path) or len(index) * index.dimensions < _VALUES_WORTH_KEEPING:
+        return _measure(index, neighbors)
+    file = index.path / "references" / f"{index.fingerprint}-{neighbors}.npy"
+    with suppress(OSError, ValueError, EOFError):
+        return np.asarray(np.load(file, allow_pickle=False))
+    densities = _measure(index, neighbors)
+    with suppress(InputError, OSError), replacing(file) as scratch, scratch.open("wb") as opened:
+        np.save(opened, densities)
+    return densities
+
+
+def _measure(index: "Index", neighbors: int) -> Floats:
     size = len(index)
     if size < 2:
         return np.empty(0)

@@ -21,7 +21,7 @@ from .locking import LOCK
 from .manifest import FORMAT, Manifest
 
 MANIFEST_KEY = "embedding-density"
-SCAN_ROWS = 16384
+SCAN_ROWS = 8192
 _READ_AHEAD = 32 << 20
 
 ITEM_FIELDS = pa.schema([

@@ -43,8 +43,10 @@ class ExactSearch:
         """These rows count from `first_row`, and compete with the k nearest `earlier` ones."""
         result = Nearest(np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64))
         precisions = self._base.precisions(len(queries), k if earlier is None else 1)
-        for start in range(0, len(queries), _QUERY_BLOCK):
-            part = slice(start, start + _QUERY_BLOCK)
+        # Fewer queries at a time if each has many candidates, which then stay small in memory and quick to sort.
+        size = _QUERY_BLOCK if k <= 128 or self._device.type != "cpu" else _QUERY_BLOCK // 4
+        for start in range(0, len(queries), size):
+            part = slice(start, start + size)
             block = torch.from_numpy(queries[part]).to(self._device)
             known = earlier and earlier.squared_distances[part]
             while (found := self._scan(block, k, known, precisions)) is None:

@@ -10,13 +10,14 @@ from .backends import Searchable
 from .exact import ExactSearch, Nearest, as_distances
 from .vectors import STORED_TYPES
 
-SLAB_BYTES = 64 << 20
+SLAB_BYTES = 32 << 20
 
 
 class StreamedSearch:
     def __init__(self, base: Searchable) -> None:
         self._base = base
-        self._slab = max(1, SLAB_BYTES // (base.dimensions * np.dtype(STORED_TYPES[base.metric]).itemsize))
+        rows = max(1, SLAB_BYTES // (base.dimensions * np.dtype(STORED_TYPES[base.metric]).itemsize))
+        self._slab = rows // 4096 * 4096 or rows  # whole blocks of products
 
     def search(self, queries: Floats, k: int) -> tuple[Floats, Ints]:
         best: Nearest | None = None

@@ -1,6 +1,8 @@
 """The forms that vectors take: as queries, and as they are stored."""
 
+import sys
 from collections.abc import Sequence
+from importlib import import_module
 
 import numpy as np
 
@@ -10,8 +12,9 @@ from ..scores.density import Metric
 
 # Half precision moves cosine distances by about 0.00005, but Euclidean ones by far more.
 STORED_TYPES = {"cosine": np.float16, "euclidean": np.float32}
-BLOCK = 16384
+BLOCK = 2048
 _LONGEST = 1e17
+_VALUES_THAT_REPAY_TORCH = 300_000_000
 
 
 def check_metric(metric: str) -> Metric:
@@ -22,7 +25,11 @@ def check_metric(metric: str) -> Metric:
 
 def prepare(embeddings: Floats, metric: Metric, ids: Sequence[str]) -> Floats:
     """In float32, and of unit length for cosine. `ids` names the rows in messages."""
-    lengths = np.sqrt(np.einsum("ij,ij->i", embeddings, embeddings, dtype=np.float64))
+    vectors = np.empty(embeddings.shape, np.float32)
+    with np.errstate(over="ignore"):
+        _convert(embeddings, vectors)
+    exact = embeddings if embeddings.itemsize > 4 else vectors
+    lengths = np.sqrt(np.einsum("ij,ij->i", exact, exact, dtype=np.float64))
     faults = {"hold NaN or infinite values": ~(lengths < _LONGEST)}
     if metric == "cosine":
         faults["are all zeros, which has no cosine distance"] = lengths < 1 / _LONGEST
@@ -30,15 +37,25 @@ def prepare(embeddings: Floats, metric: Metric, ids: Sequence[str]) -> Floats:
         if rows.any():
             names = some(ids[row] for row in np.flatnonzero(rows).tolist())
             raise InputError(f"The embeddings of {names} {fault}. Remove those items, or embed them again.")
-    vectors = np.array(embeddings, dtype=np.float32, order="C")
     if metric == "cosine":
         vectors /= lengths.astype(np.float32)[:, None]
     return vectors
 
 
 def to_stored(embeddings: Floats, metric: Metric, ids: Sequence[str]) -> Floats:
+    if embeddings.size > _VALUES_THAT_REPAY_TORCH:
+        import_module("torch")
     stored = np.empty(embeddings.shape, dtype=STORED_TYPES[metric])
     for start in range(0, len(stored), BLOCK):
         block = slice(start, start + BLOCK)
-        stored[block] = prepare(embeddings[block], metric, ids[block])
+        _convert(prepare(embeddings[block], metric, ids[block]), stored[block])
     return stored
+
+
+def _convert(values: Floats, into: Floats) -> None:
+    """To and from float16, torch is twenty times as fast as NumPy, and rounds alike."""
+    torch = sys.modules.get("torch")
+    if torch and {values.dtype.str[1:], into.dtype.str[1:]} == {"f2", "f4"} and values.dtype.isnative:
+        torch.from_numpy(into).copy_(torch.from_numpy(np.require(values, requirements=["C", "W"])))
+    else:
+        into[:] = values
