@@ -1,6 +1,6 @@
 """Fit and score from arrays, by the 10 nearest neighbors, beside pytorch-ood, cleanlab and dataeval.
 
-Each side runs in a process of its own, with its imports done beforehand, and is stopped after two minutes.
+Each side runs in a process of its own, with its imports done beforehand, and is stopped after 45 seconds.
 """
 
 import json
@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from common import heading, machine, row, sorted_classes, timed
 
-ROWS, QUERIES, DIMENSIONS, K, PATIENCE = 100_000, 10_000, 384, 10, 120
+ROWS, QUERIES, DIMENSIONS, K, PATIENCE = 100_000, 10_000, 384, 10, 45
 
 
 def ours():

@@ -1,6 +1,6 @@
 """Every feature through Python, the command line and HTTP, with peak memory. Linux only.
 
-Usage: everything.py [WORKLOAD | python | command | http]... Without those, all of them: about half an hour.
+Usage: everything.py [WORKLOAD | python | command | http]... Without those, all of them: about twenty minutes.
 Python and HTTP have their models and their index loaded. A command's time includes starting it and loading those.
 """
 
@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as parquet
 from common import forget_peak, heading, machine, memory, row, timed
 from from_tests import Served
-from workloads import WORKLOADS
+from workloads import EVERY_FEATURE, MAIN_FEATURES, WORKLOADS
 
 from embedding_density import Gate, Index, InputError, write_report
 from embedding_density.data.contents import Text
@@ -25,7 +25,11 @@ from embedding_density.models.records import DEFAULT_EMBEDDERS, load_recorded
 
 INTERFACES = ("python", "command", "http")
 # A request's limits allow no more, and JSON is no way to send a million vectors.
-IN_A_REQUEST, MOST_THROUGH_HTTP, MOST_LABELED = 25, 10_000, 10_000
+IN_A_REQUEST, MOST_THROUGH_HTTP = 25, 10_000
+AT_A_MILLION = {
+    "python": (*MAIN_FEATURES, "report", "evaluate", "monitor", "audit", "info", "100 queries in them"),
+    "command": (*MAIN_FEATURES, "info"),
+}
 
 
 class Job:
@@ -157,15 +161,8 @@ def measure(name, interfaces, folder):
                 out = folder / f"{interface}-{size}"
                 out.mkdir()
                 for feature, step in getattr(job, interface)(source, out).items():
-                    is_wanted = feature in job.workload.features or "," in feature or "queries" in feature
-                    # Calibration and a drift test compare their items with each other.
-                    is_sensible = size <= MOST_LABELED or feature not in (
-                        "calibrate",
-                        "drift",
-                        "search, k = 1",
-                        "search, k = 1,000",
-                    )
-                    if is_wanted and is_sensible:
+                    is_wanted = feature in job.workload.features or feature not in EVERY_FEATURE
+                    if is_wanted and (size <= 10_000 or feature in AT_A_MILLION[interface]):
                         result = step()
                         cell = f"{result[0]:.3g} s, {result[1] / 1e9:.1f}" if result else "refused"
                         cells.setdefault((feature, interface), {})[size] = cell

@@ -1,7 +1,6 @@
 """Time and peak memory at 10,000 and 100,000 images. The model is trivial, so that all else shows."""
 
 import io
-import re
 import subprocess
 import sys
 import tempfile
@@ -9,7 +8,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from common import heading, machine, row, timed
+from common import heading, machine, memory, row, timed
 from PIL import Image
 
 from embedding_density import Gate, Index, write_report
@@ -40,7 +39,7 @@ def write_images(folder, size):
 
 
 def peak():
-    return f"{int(re.search(r'VmHWM:[^0-9]*([0-9]+)', Path('/proc/self/status').read_text())[1]) / 1024:.0f}"
+    return f"{memory() / 1e6:.0f}"
 
 
 def measure(step, folder):
@@ -50,17 +49,18 @@ def measure(step, folder):
     gate.predict(folder.parent / "val" / "0")
     if step == "index":
         seconds = timed(Index.build, folder, f"{folder}.index", embedder=embedder)[0]
-        return row("index", folder.name, f"{seconds:.1f}", peak())
+        stored = sum(file.stat().st_size for file in Path(f"{folder}.index").glob("data/*"))
+        return row("index", folder.name, f"{seconds:.1f}", peak(), f"{stored / 1e6:.1f}")
     seconds, decisions = timed(gate.predict, folder)
-    row("predict, to CSV", folder.name, f"{seconds + timed(decisions.save, f'{folder}.csv')[0]:.1f}", peak())
-    row("and its report", folder.name, f"{timed(write_report, gate, decisions, f'{folder}.html')[0]:.1f}", peak())
+    row("predict, to CSV", folder.name, f"{seconds + timed(decisions.save, f'{folder}.csv')[0]:.1f}", peak(), "")
+    row("and its report", folder.name, f"{timed(write_report, gate, decisions, f'{folder}.html')[0]:.1f}", peak(), "")
 
 
 def main(scratch):
     print(machine())
     index = Index.build(write_images(scratch / "base", 2000), scratch / "base.index", embedder=embedder)
     Gate.calibrate(index, write_images(scratch / "val", 500), classifier=classifier).save(scratch / "gate.json")
-    heading("step", "images", "seconds", "peak MB")
+    heading("step", "images", "seconds", "peak MB", "MB on disk")
     for size in (10_000, 100_000):
         folder = write_images(scratch / f"{size:,}", size)
         for step in ("index", "predict"):

@@ -13,8 +13,10 @@ from common import large_photos
 from from_tests import World
 from suites import EMBEDDER, data_folder
 
+from embedding_density.models.records import DEFAULT_EMBEDDERS
+
 EVERY_FEATURE = ("index", "score", "calibrate", "predict", "report", "evaluate", "drift", "monitor", "audit", "info")
-THOSE_THAT_RUN_MODELS = ("index", "score", "predict")
+MAIN_FEATURES = ("index", "score", "predict")
 
 
 @dataclass
@@ -29,7 +31,7 @@ class Workload:
     classifier: str | None = None
 
 
-def _vectors(folder, base_size, dimensions, classes, sizes):
+def _vectors(folder, base_size, dimensions, classes, sizes, features=EVERY_FEATURE):
     world = World(classes, dimensions, apart=7, skill=4)
 
     def save(name, size, labels=None):
@@ -39,7 +41,7 @@ def _vectors(folder, base_size, dimensions, classes, sizes):
         return folder / f"{name}.npz"
 
     base = save("base", base_size, np.arange(base_size) * classes // base_size)
-    return Workload(base, save("val", 2000), {size: save(str(size), size) for size in sizes})
+    return Workload(base, save("val", 2000), {size: save(str(size), size) for size in sizes}, features)
 
 
 def vectors_384(folder):
@@ -49,7 +51,7 @@ def vectors_384(folder):
 
 def vectors_1024(folder):
     """Embeddings and logits: 50,000 x 1,024 in 1,000 classes, sorted by class."""
-    return _vectors(folder, 50_000, 1024, 1000, (1, 100, 10_000))
+    return _vectors(folder, 50_000, 1024, 1000, (1, 100, 10_000), (*MAIN_FEATURES, "calibrate"))
 
 
 def _table(path, header, rows):
@@ -92,20 +94,24 @@ def photos(folder):
     )
     base, val = (_listing(folder / f"{name}.csv", sorted(dogs.glob(f"{name}/*/*"))[::5]) for name in ("test", "val"))
     new = {size: _listing(folder / f"{size}.csv", large[:size]) for size in (1, 100)}
-    return Workload(base, val, new, THOSE_THAT_RUN_MODELS, EMBEDDER, "timm/resnet18.a1_in1k")
+    return Workload(base, val, new, MAIN_FEATURES, EMBEDDER, "timm/resnet18.a1_in1k")
 
 
 def texts(folder):
-    """CLINC150's queries, with all-MiniLM-L6-v2 and, as the classifier, DistilBERT for sentiment."""
+    """CLINC150's queries, with all-MiniLM-L6-v2 and, as the classifier, a BERT that is cut down to almost nothing."""
     splits = json.loads((data_folder() / "clinc/data_full.json").read_text())
 
     def table(name, pairs):
         return _table(folder / f"{name}.csv", ["text", "label"], [(text, len(text) % 2) for text, _ in pairs])
 
     new = {size: table(str(size), splits["train"][:size]) for size in (1, 100, 10_000)}
-    classifier = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    torch.manual_seed(0)
+    classifier = str(folder / "classifier")
+    config = transformers.BertConfig(hidden_size=32, num_hidden_layers=1, num_attention_heads=2, intermediate_size=64)
+    transformers.BertForSequenceClassification(config).save_pretrained(classifier)
+    transformers.AutoTokenizer.from_pretrained(DEFAULT_EMBEDDERS["text"]).save_pretrained(classifier)
     return Workload(
-        table("base", splits["val"]), table("val", splits["test"][::15]), new, THOSE_THAT_RUN_MODELS, None, classifier
+        table("base", splits["val"]), table("val", splits["test"][::15]), new, MAIN_FEATURES, None, classifier
     )
 
 

@@ -1,7 +1,6 @@
 """Running models on this machine's cores: each item is decoded once, while the models work on earlier ones."""
 
 import threading
-from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -14,8 +13,9 @@ from ..arrays import Floats
 from ..data.contents import content_digest, fetch, unpack
 from ..data.images import Unreadable, strict_decoding
 from ..data.packed import Packed
-from ..data.s3 import Url
+from ..data.s3 import StoreError, Url
 from ..errors import InputError
+from .cores import on_every_core
 from .model import Batch, Model
 
 _DOWNLOADS_AT_ONCE = 16
@@ -30,7 +30,7 @@ def run_here(models: dict[str, Model], contents: Any, positions: Sequence[int]) 
     reader = _Reader(models, contents)
     try:
         with strict_decoding():
-            for batch in map(reader.read, parts) if len(positions) <= size else _on_every_core(reader, parts):
+            for batch in (map if len(positions) <= size else on_every_core)(reader.read, map(reader.ask_ahead, parts)):
                 for name, inputs in batch.waiting.items():
                     batch.outputs[name] = _run(models[name], name, inputs)
                 batch.waiting.clear()
@@ -57,14 +57,25 @@ class _Reader:
         # Any smaller than twice the target, and the embedding moves.
         self._shortest_side = 2 * max(filter(None, sides)) if all(sides) else None
         self.downloads = ThreadPoolExecutor(_DOWNLOADS_AT_ONCE)
+        self._failure: StoreError | None = None
         self._coming: dict[int, Future[bytes]] = {}
 
-    def ask_ahead(self, positions: Sequence[int]) -> None:
+    def ask_ahead(self, positions: Sequence[int]) -> Sequence[int]:
         """A store answers slowly, but many requests at a time."""
         for position in positions if isinstance(self._contents, list | dict) else ():
             content = self._contents[position]
             if isinstance(content, Packed) and isinstance(content.file, Url):
-                self._coming[position] = self.downloads.submit(content.read)
+                self._coming[position] = self.downloads.submit(self._download, content)
+        return positions
+
+    def _download(self, content: Packed) -> bytes:
+        if self._failure:  # each further request to a silent store would add its own wait
+            raise self._failure
+        try:
+            return content.read()
+        except StoreError as error:
+            self._failure = error
+            raise
 
     def read(self, positions: Sequence[int]) -> Batch:
         batch = Batch(positions)
@@ -96,28 +107,3 @@ class _Reader:
         if isinstance(item, Image.Image) and max(item.size) > 1000 * min(item.size):
             raise Unreadable(f"{item.width:,} x {item.height:,} pixels; the limit is a ratio of 1,000")
         return {name: model.prepare(item) for name, model in self._models.items()}, content_digest(content)
-
-
-def _on_every_core(reader: _Reader, parts: Iterator[Sequence[int]]) -> Iterator[Batch]:
-    """One stream a core is faster than all cores on one batch, and overlaps decoding for free."""
-    cores = torch.get_num_threads()
-    pool = ThreadPoolExecutor(cores, initializer=_use_one_core)
-    pending: deque[Future[Batch]] = deque()
-    try:
-        for part in parts:
-            reader.ask_ahead(part)
-            pending.append(pool.submit(reader.read, part))
-            if len(pending) > 2 * cores:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        reader.downloads.shutdown(wait=False, cancel_futures=True)
-        pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(cores)
-
-
-def _use_one_core() -> None:
-    # The first call makes torch set this thread up; it would otherwise undo the second later.
-    torch.get_num_threads()
-    torch.set_num_threads(1)

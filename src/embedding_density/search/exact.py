@@ -5,6 +5,8 @@ rounding bound of the k-th best. Their distances are then computed one pair at a
 so an answer depends neither on the precision, nor on the other queries in the batch.
 """
 
+import math
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +14,13 @@ import torch
 from torch import Tensor
 
 from ..arrays import Floats, Ints
+from ..models.cores import on_every_core
 from ..models.device import pick_device
 from ..scores.density import Metric
 from .candidates import Candidates
 from .products import GROUP, Base, Products
 
-_QUERY_BLOCK = 1024
+_QUERIES_A_STREAM = 128
 
 
 class Nearest(NamedTuple):
@@ -43,25 +46,41 @@ class ExactSearch:
         """These rows count from `first_row`, and compete with the k nearest `earlier` ones."""
         result = Nearest(np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64))
         precisions = self._base.precisions(len(queries), k if earlier is None else 1)
-        # Fewer queries at a time if each has many candidates, which then stay small in memory and quick to sort.
-        size = _QUERY_BLOCK if k <= 128 or self._device.type != "cpu" else _QUERY_BLOCK // 4
-        for start in range(0, len(queries), size):
+        streams, size = self._division(len(queries), k)
+
+        def answer(start: int) -> None:
             part = slice(start, start + size)
             block = torch.from_numpy(queries[part]).to(self._device)
             known = earlier and earlier.squared_distances[part]
-            while (found := self._scan(block, k, known, precisions)) is None:
-                precisions.pop(0)
+            for dtype in list(precisions):
+                if found := self._scan(block, k, known, dtype, may_give_up=dtype != precisions[-1]):
+                    break
+                with suppress(ValueError):  # another stream may have given up on it too
+                    precisions.remove(dtype)
+            assert found
             result.squared_distances[part], rows = found
             result.rows[part] = rows + first_row
             if earlier:
                 result.rows[part][rows < 0] = earlier.rows[part][np.nonzero(rows < 0)[0], rows[rows < 0]]
+
+        list((on_every_core if streams > 1 else map)(answer, range(0, len(queries), size)))
         return result
 
+    def _division(self, queries: int, k: int) -> tuple[int, int]:
+        """How many streams work side by side, and how many queries each takes at a time."""
+        if self._device.type != "cpu":
+            return 1, 1024
+        # Picking candidates uses only one core, so each core gets queries of its own if there are enough.
+        cores = torch.get_num_threads()
+        streams = cores if queries >= cores * _QUERIES_A_STREAM else 1
+        turns = math.ceil(queries / (streams * (512 if k <= 128 else 256)))
+        return streams, math.ceil(queries / (streams * turns))
+
     def _scan(
-        self, queries: Tensor, k: int, known: Floats | None, precisions: list[torch.dtype]
+        self, queries: Tensor, k: int, known: Floats | None, dtype: torch.dtype, *, may_give_up: bool
     ) -> tuple[Floats, Ints] | None:
-        """At the first of the `precisions`. None if it leaves too many candidates, and there is another."""
-        products = Products(self._base, queries, k, precisions[0])
+        """None if this precision leaves too many candidates, as in a tight cluster."""
+        products = Products(self._base, queries, k, dtype)
         candidates = Candidates(k, products.bound)
         if known is not None:
             # As the rows -k to -1, so that they win ties.
@@ -72,7 +91,7 @@ class ExactSearch:
         for start, block in products.blocks():
             self._collect(block, start, candidates, is_first=start == 0 and known is None)
             if candidates.crowded:
-                if len(precisions) > 1:
+                if may_give_up:
                     return None
                 candidates.settle(self._squared_distances(queries, candidates, known))
         candidates.prune()

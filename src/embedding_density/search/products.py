@@ -1,7 +1,6 @@
 """Scores of every base row for some queries, at one precision, with a bound on their error. Higher is nearer."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -32,14 +31,11 @@ class Base:
             torch.linalg.vector_norm(self.centered(scratch[: len(block)].copy_(block)), dim=1, out=lengths)
         self.longest = float(self.lengths.max())
         self.off_unit_length = float((self.lengths - 1).abs().max())
+        self.codes: int8.Codes | None = None
         self._was_searched = False
 
     def centered(self, vectors: Tensor) -> Tensor:
         return vectors if self.center is None else vectors - self.center.to(vectors.dtype)
-
-    @cached_property
-    def codes(self) -> int8.Codes:
-        return int8.Codes(self.vectors)
 
     def precisions(self, queries: int, k: int) -> list[torch.dtype]:
         """Fastest first. The next is tried when a tight cluster leaves too many candidates."""
@@ -50,9 +46,11 @@ class Base:
         ladder = [fastest, *ladder] if self.cosine and fastest != torch.float32 else ladder
         # Who searches twice will go on searching.
         repays, self._was_searched = self._was_searched or queries >= _QUERIES_THAT_REPAY_INT8, True
-        if device.type == "cpu" and repays and len(self.vectors) >= INT8_ROWS_A_NEIGHBOR * max(k, 10):
-            # AVX2's kernel, the one with 7-bit weights, is no faster than float16 for one query.
-            return [torch.int8] * (int8.largest_weight() >= (127 if queries == 1 else 63)) + ladder
+        suits_int8 = device.type == "cpu" and repays and len(self.vectors) >= INT8_ROWS_A_NEIGHBOR * max(k, 10)
+        # AVX2's kernel, the one with 7-bit weights, is no faster than float16 for one query.
+        if suits_int8 and int8.largest_weight() >= (127 if queries == 1 else 63):
+            self.codes = self.codes or int8.Codes(self.vectors)
+            return [torch.int8, *ladder]
         return ladder
 
 
@@ -67,6 +65,8 @@ class Products:
         self._size = -(-min(max(size, 4 * k), len(base.vectors)) // GROUP) * GROUP
         self.bound = self._rounding_bound()
         if dtype == torch.int8:
+            assert base.codes
+            self._codes = base.codes.codes
             self._multiply, coding_bound = base.codes.against(self._rounded, base.center, self._size)
             self.bound = self.bound + coding_bound.numpy()
 
@@ -100,7 +100,7 @@ class Products:
 
     def _in_integers(self, start: int) -> Tensor:
         base, part = self._base, slice(start, start + self._size)
-        scores = self._multiply(base.codes.codes[part])
+        scores = self._multiply(self._codes[part])
         return scores if base.cosine else scores.sub_(base.lengths[part, None].square() / 2)
 
     def scores_at(self, squared_distances: Floats) -> Floats:
