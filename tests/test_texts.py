@@ -233,6 +233,20 @@ def test_every_command(job, cli, browser):
     assert not dialogs
 
 
+def test_a_study_of_texts(job, cli):
+    sets = {"base": "train", "validation": "val", "internal": "train", "external": "val"}
+    Path("study.toml").write_text(
+        f"data = '{job}'\ntimed_images = 2\n"
+        + "".join(f"sets.{name}.path = '{file}.csv'\n" for name, file in sets.items())
+        + f"embedders.mini.model = '{MINILM}'\nclassifiers.sentiment.model = '{CLASSIFIER}'\n"
+    )
+    assert cli("study", "study.toml", "-o", "out", "--dry-run").code == 0
+    outcome = cli("study", "study.toml", "-o", "out")
+    assert outcome.code == 0, outcome.err
+    methods = {row["method"] for row in read_csv("out/table5.csv")}
+    assert ({"Energy", "Mahalanobis++"} <= methods, "ODIN" in methods) == (True, False)
+
+
 def test_images_and_texts_do_not_mix(job, cli, tmp_path, small_embedder, color_classifier):
     paint_folder(tmp_path / "images", 4, 0)
     assert cli("index", "images", "-o", "pictures", "--embedder", small_embedder).code == 0

@@ -12,6 +12,7 @@ from ..arrays import Floats
 from ..errors import InputError
 from ..scores.logits import log_odds
 from .model import Model, Network
+from .placing import place
 
 
 def head_name(module: torch.nn.Module) -> str:
@@ -28,21 +29,18 @@ def _network_of(classifier: Model) -> Network:
 
 def with_features(classifier: Model) -> Model:
     """From the same pass: each row holds the logits, and then the penultimate features."""
-    module, seen = _network_of(classifier).module, threading.local()
+    network, seen = _network_of(classifier), threading.local()
 
     def keep(_: Any, inputs: tuple[torch.Tensor, ...]) -> None:
-        if getattr(seen, "features", None) is not None:
-            features = inputs[0].float()
-            seen.features.append((features.mean(dim=(2, 3)) if features.ndim == 4 else features).cpu().numpy())
+        seen.features = inputs[0].mean(dim=(2, 3)) if inputs[0].ndim == 4 else inputs[0]
 
-    module.get_submodule(head_name(module)).register_forward_pre_hook(keep)
+    def forward(module: Any, batch: torch.Tensor) -> torch.Tensor:
+        logits = network.forward(module, batch)
+        return torch.hstack([getattr(logits, "logits", logits), seen.features.flatten(1)])
 
-    def run(inputs: Sequence[Any]) -> Floats:
-        seen.features = []
-        logits, features, seen.features = classifier.run(inputs), np.concatenate(seen.features), None
-        return np.hstack([logits, features.reshape(len(logits), -1)])
-
-    return replace(classifier, run=run)
+    network.module.get_submodule(head_name(network.module)).register_forward_pre_hook(keep)
+    device = next(network.module.parameters()).device
+    return replace(classifier, run=place(replace(network, forward=forward), device).run)
 
 
 def odin(classifier: Model, settings: Sequence[tuple[float, float]], columns: Sequence[int]) -> Model:

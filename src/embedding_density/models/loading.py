@@ -17,7 +17,7 @@ from . import faster, hub
 from .device import fastest_dtype, pick_device
 from .model import OUTPUTS_OF, Model, Network, Role
 from .placing import TOKENS_AN_IMAGE, images_at_once, place
-from .probe import PROBE_TEXT, differs, probe_image
+from .probe import differs, probe_for
 
 # A cosine of 0.998 between two unit vectors.
 _REDUCED_PRECISION_TOLERANCE = 0.063
@@ -58,7 +58,7 @@ def _blaming(model: Any, role: Role) -> Iterator[None]:
 
 
 def _probe(model: Model) -> Floats:
-    output = model.run([model.prepare(PROBE_TEXT if model.modality == "text" else probe_image())])
+    output = model.run([model.prepare(probe_for(model.modality))])
     if len(output) != 1:
         raise InputError(f"it must give one row for each {model.modality}, but gave shape {output.shape} for one")
     return output.reshape(-1)

@@ -4,6 +4,7 @@ import numpy as np
 from PIL import Image
 
 from ..arrays import Floats
+from ..data.contents import Modality
 
 # Stored indexes and gates depend on these exact words.
 PROBE_TEXT = "My order from 12 March hasn't arrived. Could you refund it?"
@@ -17,6 +18,10 @@ def probe_image() -> Image.Image:
     green = np.where(disc, 40 + (x // 12 + y // 12) % 2 * 90, 60 + y // 2)
     blue = np.where((x + 2 * y) % 97 < 20, 30, 220 - x // 3)
     return Image.fromarray(np.dstack([red, green, blue]).astype(np.uint8))
+
+
+def probe_for(modality: Modality) -> Image.Image | str:
+    return PROBE_TEXT if modality == "text" else probe_image()
 
 
 def differs(recorded: Floats | list[float], current: Floats | list[float], tolerance: float = 0.01) -> bool:

@@ -17,7 +17,7 @@ from ..gate.observing import Observed, Observer
 from ..index import store
 from ..index.index import Index
 from ..models.model import Model
-from ..models.probe import probe_image
+from ..models.probe import probe_for
 from ..models.records import Loaded
 from ..search.vectors import prepare
 from .datasets import DataSet
@@ -25,7 +25,7 @@ from .datasets import DataSet
 
 def derived(loaded: Loaded, model: Model) -> Loaded:
     """Another use of a loaded model, with the probe that its own outputs give."""
-    probe = model.run([model.prepare(probe_image())])[0]
+    probe = model.run([model.prepare(probe_for(model.modality))])[0]
     return Loaded(model, loaded.record.model_copy(update={"name": None, "probe": probe.tolist()}))
 
 

@@ -38,8 +38,8 @@ class DataSet:
         items, labels = self.items, self.labels
         assert items.contents is not None
         at = rows.tolist()
-        ids, pictures = [items.ids[row] for row in at], [items.contents[row] for row in at]
-        taken = replace(items, ids=ids, labels=[labels[row] for row in at], contents=pictures)
+        ids, contents = [items.ids[row] for row in at], [items.contents[row] for row in at]
+        taken = replace(items, ids=ids, labels=[labels[row] for row in at], contents=contents)
         return replace(self, items=taken)
 
     def sample(self, size: int, seed: int) -> "DataSet":
@@ -56,7 +56,7 @@ def read_set(settings: SetSettings, data: Path, seed: int) -> DataSet:
         if settings.layout == "imagenet" and found.items.labels is None:
             found.items.labels = _from_solution(found.items, labels or path.parent / "LOC_val_solution.csv")
     if found.items.contents is None:
-        raise InputError(f"A study runs models, so it needs images, but {path} holds embeddings.")
+        raise InputError(f"A study runs models, so it needs images or texts, but {path} holds embeddings.")
     require_labels(found.items)
     found = found.take(np.flatnonzero(list(map(bool, found.labels))))
     found = found if settings.crop is None else replace(found, crop=settings.crop)

@@ -152,7 +152,8 @@ def _of_classifier(study: Study, name: str) -> Iterator[Detector]:
             odin_job(study, name, [ODIN_SETTINGS[number] for number in chosen]), study.sets[part].take(at)
         )
 
-    yield Detector(name, "ODIN", [f"T={heat:g}, epsilon={step:g}" for heat, step in ODIN_SETTINGS], odin_scores)
+    if study.has_odin:
+        yield Detector(name, "ODIN", [f"T={heat:g}, epsilon={step:g}" for heat, step in ODIN_SETTINGS], odin_scores)
     base = study.run(classifier.job, study.sets["base"].take(study.base_sample()[0]))
     features = {part: each[:, classifier.width :] for part, each in rows.items()}
     yield from _mahalanobis(study, name, base[:, classifier.width :], features)

@@ -56,6 +56,7 @@ def estimate_time(study: Study) -> Table:
         work[f"classifier {name}"] = (classifier.job, seen)
         if name in settings.featured_classifiers:
             seen += [sets["validation"], sets["base"].take(study.base_sample()[0])]
+        if name in settings.featured_classifiers and study.has_odin:
             tuning = [sets[part].take(detection.tuning_rows(study, part)) for part in detection.SETS]
             tested = [sets[part].take(np.flatnonzero(~study.tuning(part))) for part in detection.SETS]
             work[f"ODIN's grid, {name}"] = (detection.odin_job(study, name, list(detection.ODIN_SETTINGS)), tuning)

@@ -57,6 +57,11 @@ class Study:
     classifiers: dict[str, Classifier]
     cache: Cache
 
+    @property
+    def has_odin(self) -> bool:
+        """Its step moves pixels. Tokens cannot be moved a little."""
+        return self.sets["base"].items.modality == "image"
+
     def run(self, job: Job, data: DataSet) -> Floats:
         return self.cache.outputs(job.key, job.loaded, data)
 
@@ -95,7 +100,7 @@ def set_up(path: Path, folder: Path, data: Path | None, device: str | None) -> S
         with file.at("sets", name, "path"):
             sets[name] = replace(read_set(chosen, data, settings.seed), role=name)
             if len(sets[name].items) < _FEWEST_ITEMS:
-                raise InputError(f"{count(len(sets[name].items), 'labeled image')} cannot be split. Give more.")
+                raise InputError(f"{count(len(sets[name].items), 'labeled item')} cannot be split. Give more.")
     embedders, classifiers = {}, {}
     for name, entry in settings.embedders.items():
         with file.at("embedders", name, "model"):

@@ -118,7 +118,10 @@ def timing_tables(study: Study) -> list[Result]:
     gaussians = fit_gaussians(features, np.unique(data.labels, return_inverse=True)[1])
     fitted = len(study.base_sample()[0])
     gaussian_bytes = gaussians.whitening.nbytes + 4 * features.shape[1] * len(index.classes)
-    stepping = _both_ways(study, odin_job(study, name, [(10.0, 0.001)]).loaded.model)
+    odin = {}
+    if study.has_odin:
+        stepping = _both_ways(study, odin_job(study, name, [(10.0, 0.001)]).loaded.model)
+        odin["ODIN"] = (0, classifying, stepping - classifying, 0)
     methods = {
         "softmax": (0, classifying, softmax, 0),
         "Energy": (0, classifying, _each_and_together(lambda at: energy(logits[at]), count), 0),
@@ -128,7 +131,7 @@ def timing_tables(study: Study) -> list[Result]:
             _each_and_together(lambda at: gaussians.distance(features[at]), count),
             gaussian_bytes,
         ),
-        "ODIN": (0, classifying, stepping - classifying, 0),
+        **odin,
         "density": (size, encoding, exact, index.vectors.nbytes),
         DEFAULT_GATE: (size, encoding + classifying, exact + gating, index.vectors.nbytes),
     }
