@@ -114,6 +114,7 @@ def test_stray_quotes_lose_no_text(tmp_path):
     ("name", "content", "expected"),
     [
         ("a.csv", "text\r\nfirst\r\n\r\nthird\r\n\r\n", ["first", "", "third"]),
+        ("a.csv", 'text,label\r"two\nlines",x\r  \rlast,x\r', ["two\nlines", "last"]),
         ("a.csv", 'text,"notes, misc"\n spaced,x\n', [" spaced"]),
         ("a.csv", 'Tickets\nlabel, text\nx, "a, b"\n', ["a, b"]),
         ("a.csv", "path,text\n/help,hello\na.csv,there\n", ["hello", "there"]),

@@ -83,14 +83,14 @@ def _parse_texts(head: str, body: str, delimiter: str, names: list[str], path: P
     while rows and (not rows[-1] or (len(names) > 1 and not "".join(rows[-1]).strip())):
         rows.pop()
     if len(names) > 1:
-        rows = [row for row in rows if row and ("id" not in lowered or "".join(row).strip())]
+        rows = [row for row in rows if "".join(row).strip() or (len(row) > 1 and "id" not in lowered)]
     named = zip(lowered, _as_columns(rows, len(names)), strict=True)
     return pa.table([cells if name == "text" else _without_apostrophe(cells) for name, cells in named], names)
 
 
 def _text_rows(body: str, width: int, path: Place, above: int, delimiter: str, is_spaced: bool) -> list[list[str]]:
     """Strictly, since a stray quote in a text would otherwise vanish, or swallow the rows below it."""
-    line_end = "\n" if "\n" in body else ""
+    line_end = "\n" if body.startswith(("\n", "\r\n")) else ""  # as the header's
     # Many programs write tabs and no quotes at all.
     unquoted = [line.split("\t") if line else [] for line in re.split("\r?\n", body)[1:]] if delimiter == "\t" else []
     may_be_unquoted = any(unquoted) and all(len(row) == width for row in unquoted if row)
