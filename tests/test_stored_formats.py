@@ -34,6 +34,14 @@ def test_a_stored_index_of_images_knows_its_embedder_and_its_files(stored):
     assert index.score(stored / "images", neighbors=1).distance.max() < 1e-6
 
 
+def test_a_stored_index_of_texts_knows_its_embedder_and_its_texts(stored):
+    index = Index.open(stored / "texts.index")
+    assert [text.value for text in index.contents([1, 2])] == ["où est ma commande ?", "two\nlines"]
+    assert index.score(["two\nlines", "block my card, " * 100], neighbors=1).distance.tolist() == pytest.approx(
+        [0, 0], abs=0.002
+    )
+
+
 def test_a_newer_index_gets_a_clear_message(stored):
     dataset = lance.dataset(stored / "base.index")
     manifest = json.loads(dataset.schema.metadata[b"embedding-density"]) | {"format": 99}

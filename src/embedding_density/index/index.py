@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from ..arrays import Bools, Floats, Ints, Objects, as_floats
-from ..data.contents import Content, Modality, Text, from_address
+from ..arrays import Floats, Ints, Objects, as_floats
 from ..data.files import PathLike
 from ..data.items import Items, from_embeddings
 from ..data.places import Place, is_place, locate
-from ..data.rows import LISTED_NEIGHBORS, NearestItems, Rows
+from ..data.rows import LISTED_NEIGHBORS, Rows
 from ..data.sources import read_source
 from ..data.tables import TABLE_SUFFIXES
 from ..errors import InputError, check_positive
@@ -27,6 +25,7 @@ from . import build, store
 from .chunks import View, in_chunks
 from .manifest import Manifest
 from .reference import reference_densities
+from .stored_items import StoredItems
 from .writing import writing
 
 
@@ -52,15 +51,13 @@ class Scores(Rows):
     familiarity: Floats
 
 
-class Index:
+class Index(StoredItems):
     """One whole state of a set's embeddings. Make one with `build`, `open` or `from_embeddings`."""
 
     def __init__(self, manifest: Manifest, snapshot: store.Snapshot | None, embedder: Any, device: str | None) -> None:
-        self.manifest, self.device = manifest, device
-        self.path = snapshot.path if snapshot else None
+        super().__init__(manifest, snapshot)
+        self.device, self._given_embedder = device, embedder
         self.changes: build.Changes | None = None
-        self._snapshot, self._given_embedder = snapshot, embedder
-        self._columns: dict[str, pa.Array] = {}
         self._searchers: dict[str, Search] = {}
         self._references: dict[int, Floats] = {}
 
@@ -146,95 +143,8 @@ class Index:
                 raise InputError(f"{path} holds another index, so it will not be replaced. Choose another name.")
             writer.finish(self.manifest)
 
-    def __len__(self) -> int:
-        return len(self._snapshot or self.column("id"))
-
     def __repr__(self) -> str:
         return f"Index({len(self):,} x {self.dimensions}, {self.metric}, {self.path or 'in memory'})"
-
-    @property
-    def metric(self) -> Metric:
-        return self.manifest.metric
-
-    @property
-    def dimensions(self) -> int:
-        return self.manifest.dimensions
-
-    @property
-    def modality(self) -> Modality | None:
-        """What its embedder reads, if it has one."""
-        return self.manifest.embedder.modality if self.manifest.embedder else None
-
-    @cached_property
-    def fingerprint(self) -> str:
-        return self.manifest.fingerprint or store.fingerprint(self.manifest, self._items, [self.vectors])
-
-    @cached_property
-    def vectors(self) -> Floats:
-        """As stored: for cosine, of unit length in float16."""
-        assert self._snapshot is not None
-        return self._snapshot.vectors_at(slice(None))
-
-    def vectors_at(self, rows: Ints | slice) -> Floats:
-        """Without reading the others into memory."""
-        if self._snapshot is None or "vectors" in vars(self):
-            return self.vectors[rows]
-        return self._snapshot.vectors_at(rows)
-
-    @property
-    def _items(self) -> pa.Table:
-        return store.item_table(len(self), id=self.column("id"), label=self.column("label"))
-
-    def column(self, name: str) -> pa.Array:
-        if name not in self._columns:
-            assert self._snapshot is not None
-            self._columns[name] = self._snapshot.items([name])[name].chunk(0)
-        return self._columns[name]
-
-    @property
-    def ids(self) -> Objects:
-        return self.column("id").to_numpy(zero_copy_only=False)
-
-    @cached_property
-    def classes(self) -> list[str]:
-        return sorted(pc.unique(self.column("label")).drop_null().to_pylist())
-
-    @cached_property
-    def class_numbers(self) -> Ints:
-        """Each item's place in `classes`, or -1 if it has no label."""
-        return pc.index_in(self.column("label"), pa.array(self.classes, pa.string())).fill_null(-1).to_numpy()
-
-    def class_sizes(self, rows: Ints) -> Ints:
-        """How many items share each of these ones' label; 0 for those that have none."""
-        return self._class_sizes[self.class_numbers[rows]]
-
-    @cached_property
-    def _class_sizes(self) -> Ints:
-        return np.append(np.bincount(self.class_numbers + 1)[1:], 0)
-
-    def holds(self, digests: list[bytes]) -> Bools:
-        """Which of these files or texts are among the items."""
-        asked, held = np.array(digests, "S16"), self._sorted_digests
-        return np.asarray(np.searchsorted(held, asked, "right") > np.searchsorted(held, asked))
-
-    @cached_property
-    def _sorted_digests(self) -> Objects:
-        digests = self._digests().drop_null()
-        return np.sort(digests.filter(pc.equal(pc.binary_length(digests), 16)).to_numpy().astype("S16"))
-
-    def _digests(self) -> pa.ChunkedArray:
-        return (self._snapshot.items(["digest"]) if self._snapshot else self._items)["digest"]
-
-    def contents(self, rows: Ints) -> list[Content | None]:
-        """These items' texts, or where their images should be now."""
-        if self._snapshot is None:
-            return [None] * len(rows)
-        if self.modality == "text":
-            texts = self._snapshot.items_at(rows, ["text"])["text"].to_pylist()
-            return [None if text is None else Text(text) for text in texts]
-        roots = [source.root(self.path) for source in self.manifest.sources]
-        found = self._snapshot.items_at(rows, ["source", "path"]).to_pylist()
-        return [row["path"] and from_address(row["path"], roots[row["source"]]) for row in found]
 
     def info(self) -> dict[str, Any]:
         return {
@@ -302,18 +212,6 @@ class Index:
         p_values = np.where(np.isnan(densities), np.nan, familiarity(densities, self._references[neighbors]))
         return Scores(np.array(items.ids, object), problems, nearest, distance, densities, p_values)
 
-    def blank_nearest(self, items: int) -> NearestItems:
-        shape = (items, min(LISTED_NEIGHBORS, len(self)))
-        return NearestItems(np.full(shape, -1), np.full(shape, np.nan, np.float32), self.column("id"), self._labels)
-
-    @cached_property
-    def _labels(self) -> pa.Array:
-        return self.column("label").cast(pa.int64()) if self.has_integer_labels else self.column("label")
-
-    @cached_property
-    def has_integer_labels(self) -> bool:
-        return self.manifest.integer_labels and all(name.lstrip("-").isdecimal() for name in self.classes)
-
     def read(self, source: Any) -> Items:
         """Any SOURCE, checked to be comparable with this index."""
         if other := _as_index(source):
@@ -343,19 +241,6 @@ class Index:
                 f"The embeddings in {where} have {embeddings.shape[1]} dimensions, but the index has "
                 f"{self.dimensions}. Use embeddings of the model that made the index."
             )
-
-    def as_items(self) -> Items:
-        contents, digests = self.contents(np.arange(len(self))), self._digests()
-        return Items(
-            ids=self.column("id").to_pylist(),
-            labels=self.column("label").to_pylist() if self.classes else None,
-            integer_labels=self.has_integer_labels,
-            contents=contents if any(contents) else None,
-            modality=self.modality or "image",
-            embeddings=self.vectors,
-            digests=None if digests.null_count else digests.to_pylist(),
-            origin=self.path,
-        )
 
     def view(self, embeddings: Floats | None) -> View:
         """How this index sees some items: by their `embeddings` or, with none, through its embedder."""
