@@ -9,6 +9,8 @@ import pyarrow.parquet as parquet
 import pytest
 from worlds import World, paint_folder, read_csv
 
+from embedding_density import Gate
+
 
 @pytest.fixture
 def arrays(cli):
@@ -183,7 +185,8 @@ def test_control_characters_in_names_do_not_reach_the_terminal(cli):
         (["--help"], ["numpy", "torch"]),
         (["info", "gate.json"], ["torch"]),
         (["info", "index"], ["torch"]),
-        (["score", "index", "new.npz", "-o", "scores.csv"], ["transformers", "timm"]),
+        (["score", "index", "new.npz", "-o", "scores.csv"], ["torch", "transformers", "timm", "ray", "chromadb"]),
+        (["predict", "gate.json", "new.npz", "-o", "decisions.csv"], ["torch", "matplotlib"]),
     ],
 )
 def test_commands_import_only_what_they_need(arrays, arguments, unneeded):
@@ -209,3 +212,10 @@ def test_the_demo(cli):
     assert np.mean(accepted[False]) > 0.55
     assert np.mean(accepted[True]) < 0.5
     assert "Farthest from the base set" in Path("demo/report.html").read_text()
+
+
+def test_a_command_that_spares_torch_decides_bit_for_bit_as_python_does(arrays):
+    command = [sys.executable, "-m", "embedding_density", "predict", "gate.json", "new.npz", "-o", "spared.csv"]
+    subprocess.run(command, capture_output=True, check=True)
+    Gate.load("gate.json").predict("new.npz").save("held.csv")
+    assert read_csv("spared.csv") == read_csv("held.csv")

@@ -6,7 +6,9 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from embedding_density import Index, InputError
-from embedding_density.search import by_size, int8, products, streamed
+from embedding_density.search import int8, plain, products, streamed
+from embedding_density.search.distances import as_distances
+from embedding_density.search.vectors import prepare
 
 METRICS = ["cosine", "euclidean"]
 
@@ -120,8 +122,7 @@ def test_streaming_gives_the_same_answers(metric, layout, precision, tmp_path, m
     points[-300:] = points[:300]  # ties across slabs
     held, queries = Index.from_embeddings(points, metric=metric, path=tmp_path / "index"), points[::97]
     expected = {k: held.search(queries, k) for k in (1, 30, 1200)}
-    for module in (by_size, streamed):
-        monkeypatch.setattr(module, "SLAB_BYTES", 48_000)
+    monkeypatch.setattr(streamed, "SLAB_BYTES", 48_000)
     monkeypatch.setenv("EMBEDDING_DENSITY_MEMORY_GB", "0.001")
     index = Index.open(tmp_path / "index")
     for k, found in expected.items():
@@ -129,6 +130,19 @@ def test_streaming_gives_the_same_answers(metric, layout, precision, tmp_path, m
         assert (streaming.rows == found.rows).all()
         assert (streaming.distances == found.distances).all()
     assert "vectors" not in vars(index)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("layout", ["spread", "tight", "sorted by class", "far from the origin"])
+def test_the_search_without_torch_gives_the_same_answers(metric, layout):
+    points = layouts(layout, np.random.default_rng(0))
+    points[-300:] = points[:300]
+    index, queries = Index.from_embeddings(points[100:], metric=metric), points[:1000:4]
+    for k in (1, 30, 1200):
+        found = index.search(queries, k)
+        distances, rows = as_distances(plain.nearest(index.vectors, metric, prepare(queries, metric, []), k), metric)
+        assert (rows == found.rows).all()
+        assert (distances == found.distances).all()
 
 
 @pytest.mark.parametrize("kind", ["normal", "signs", "sparse", "one huge dimension"])

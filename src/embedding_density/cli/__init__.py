@@ -3,6 +3,7 @@
 import re
 import sys
 
+from .. import lifetime
 from ..errors import InputError
 from . import console
 from .commands import app
@@ -20,6 +21,8 @@ def _with_ray_address(arguments: list[str]) -> list[str]:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if arguments is None and sys.argv[1:2] not in (["serve"], ["study"]):
+        lifetime.declare_brief()
     try:
         with console.listening():
             app(_with_ray_address(sys.argv[1:] if arguments is None else arguments), prog_name="embedding-density")

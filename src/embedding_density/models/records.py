@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel
 
+from .. import lifetime
 from ..data.contents import Modality
 from ..data.files import relative_to
 from ..data.items import Items
@@ -68,8 +69,6 @@ def _split_local(name: str, must_exist: bool = True) -> tuple[str, str]:
 
 
 def load_recorded(model: Any, role: Role, device: str | None, modality: Modality = "image") -> Loaded:
-    from .loading import load_model  # imports torch, which `info` does without
-
     if isinstance(model, Loaded):
         return model
     name = None
@@ -77,7 +76,10 @@ def load_recorded(model: Any, role: Role, device: str | None, modality: Modality
         model = os.fspath(model)
         prefix, path = _split_local(model)
         name = prefix + (os.path.abspath(path) if path else "")
-    loaded, probe = load_model(model, role, device, modality)
+    with lifetime.loading():
+        from .loading import load_model  # imports torch, which `info` does without
+
+        loaded, probe = load_model(model, role, device, modality)
     record = ModelRecord(
         name=name,
         preprocessing=loaded.preprocessing,

@@ -1,20 +1,54 @@
-"""The exact back end: from memory if the vectors fit there with room to spare, and else by streaming them."""
+"""The exact back end. The sizes of the job and of the memory choose among three ways to the same answers."""
 
-import numpy as np
+import sys
+from functools import cached_property
 
-from ..models.device import pick_device, spare_memory
+from .. import lifetime
+from ..arrays import Floats, Ints
+from ..models.memory import spare_main_memory
+from . import plain
 from .backends import Search, Searchable
-from .exact import ExactSearch
-from .streamed import SLAB_BYTES, StreamedSearch
-from .vectors import STORED_TYPES
+from .distances import as_distances
+from .vectors import row_bytes
 
 _SHARE_OF_SPARE_MEMORY = 0.6
+# In multiplications: about the time that importing torch takes, and what a base value and a distance add to it.
+_PLAIN_BUDGET, _PLAIN_A_VALUE, _PLAIN_A_DISTANCE = 7e10, 150, 400
 
 
 def open_search(base: Searchable, search: str, refill: bool) -> Search:
-    # One more byte a value for the int8 codes.
-    needed = len(base) * base.dimensions * (np.dtype(STORED_TYPES[base.metric]).itemsize + 1)
-    devices = {pick_device(base.device), pick_device("cpu")}
-    if needed > SLAB_BYTES and needed > _SHARE_OF_SPARE_MEMORY * min(map(spare_memory, devices)):
-        return StreamedSearch(base)
-    return ExactSearch(base.vectors, base.metric, base.device)
+    return _BySize(base)
+
+
+class _BySize:
+    def __init__(self, base: Searchable) -> None:
+        self._base, self._spent = base, 0
+
+    def search(self, queries: Floats, k: int) -> tuple[Floats, Ints]:
+        base = self._base
+        if self._can_spare_torch(len(queries)):
+            return as_distances(plain.nearest(base.vectors, base.metric, queries, k), base.metric)
+        return self._with_torch.search(queries, k)
+
+    def _can_spare_torch(self, queries: int) -> bool:
+        base = self._base
+        if not lifetime.is_brief or "torch" in sys.modules or base.device not in (None, "auto", "cpu"):
+            return False
+        self._spent += len(base) * (base.dimensions * _PLAIN_A_VALUE + queries * (base.dimensions + _PLAIN_A_DISTANCE))
+        needed = len(base) * row_bytes(base.metric, base.dimensions)
+        return self._spent <= _PLAIN_BUDGET and needed <= _SHARE_OF_SPARE_MEMORY * spare_main_memory()
+
+    @cached_property
+    def _with_torch(self) -> Search:
+        with lifetime.loading():
+            from ..models.device import pick_device, spare_memory
+            from . import streamed
+            from .exact import ExactSearch
+
+        base = self._base
+        # One more byte a value for the int8 codes.
+        needed = len(base) * (row_bytes(base.metric, base.dimensions) + base.dimensions)
+        devices = {pick_device(base.device), pick_device("cpu")}
+        if needed > streamed.SLAB_BYTES and needed > _SHARE_OF_SPARE_MEMORY * min(map(spare_memory, devices)):
+            return streamed.StreamedSearch(base)
+        return ExactSearch(base.vectors, base.metric, base.device)

@@ -55,7 +55,6 @@ class Candidates:
             order = order[np.argsort(ranks * (int(row.max()) + 1 + self.k) + row[order], kind="stable")]
         nearest = order[self._starts(query)[:, None] + np.arange(self.k)]
         self._keep(nearest.ravel())
-        self.prune()
         return distances[nearest], row[nearest]
 
     def _merged(self) -> tuple[Ints, Ints, Floats]:

@@ -1,13 +1,12 @@
 """Exact nearest neighbors, in blocks, on any device.
 
 Matrix products at the fastest precision pick candidates: every row whose score lies within the
-rounding bound of the k-th best. Their distances are then computed one pair at a time in float32,
-so an answer depends neither on the precision, nor on the other queries in the batch.
+rounding bound of the k-th best. Only their distances are then computed, so an answer depends
+neither on the precision, nor on the other queries in the batch.
 """
 
 import math
 from contextlib import suppress
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,27 +16,18 @@ from ..arrays import Floats, Ints
 from ..models.cores import on_every_core
 from ..models.device import pick_device
 from ..scores.density import Metric
+from . import rescoring
 from .candidates import Candidates
+from .distances import Nearest, as_distances
 from .products import GROUP, Base, Products
 
 _QUERIES_A_STREAM = 128
 
 
-class Nearest(NamedTuple):
-    squared_distances: Floats
-    rows: Ints
-
-
-def as_distances(nearest: Nearest, metric: Metric) -> tuple[Floats, Ints]:
-    squared, rows = nearest
-    return squared / 2 if metric == "cosine" else np.sqrt(squared), rows
-
-
 class ExactSearch:
     def __init__(self, stored: Floats, metric: Metric, device: str | None = None) -> None:
-        self._metric, self._device = metric, pick_device(device)
+        self._stored, self._metric, self._device = stored, metric, pick_device(device)
         self._base = Base(torch.from_numpy(stored).to(self._device), metric == "cosine")
-        self._pairs_at_once = max(1, (1 << 18 if self._device.type == "cpu" else 1 << 26) // stored.shape[1])
 
     def search(self, queries: Floats, k: int) -> tuple[Floats, Ints]:
         return as_distances(self.nearest(queries, k), self._metric)
@@ -50,10 +40,9 @@ class ExactSearch:
 
         def answer(start: int) -> None:
             part = slice(start, start + size)
-            block = torch.from_numpy(queries[part]).to(self._device)
             known = earlier and earlier.squared_distances[part]
             for dtype in list(precisions):
-                if found := self._scan(block, k, known, dtype, may_give_up=dtype != precisions[-1]):
+                if found := self._scan(queries[part], k, known, dtype, may_give_up=dtype != precisions[-1]):
                     break
                 with suppress(ValueError):  # another stream may have given up on it too
                     precisions.remove(dtype)
@@ -77,10 +66,10 @@ class ExactSearch:
         return streams, math.ceil(queries / (streams * turns))
 
     def _scan(
-        self, queries: Tensor, k: int, known: Floats | None, dtype: torch.dtype, *, may_give_up: bool
+        self, queries: Floats, k: int, known: Floats | None, dtype: torch.dtype, *, may_give_up: bool
     ) -> tuple[Floats, Ints] | None:
         """None if this precision leaves too many candidates, as in a tight cluster."""
-        products = Products(self._base, queries, k, dtype)
+        products = Products(self._base, torch.from_numpy(queries).to(self._device), k, dtype)
         candidates = Candidates(k, products.bound)
         if known is not None:
             # As the rows -k to -1, so that they win ties.
@@ -94,6 +83,7 @@ class ExactSearch:
                 if may_give_up:
                     return None
                 candidates.settle(self._squared_distances(queries, candidates, known))
+                candidates.prune()
         candidates.prune()
         return candidates.settle(self._squared_distances(queries, candidates, known))
 
@@ -104,31 +94,34 @@ class ExactSearch:
         groups = scores.view(GROUP, stride, scores.shape[1])
         maxima = groups.amax(dim=0)
         if is_first:
-            best = (maxima if stride >= candidates.k else scores).T.topk(candidates.k, dim=1, sorted=False)
-            candidates.raise_floors(best.values.amin(dim=1).cpu().double().numpy())
+            candidates.raise_floors(_reached_by(candidates.k, maxima if stride >= candidates.k else scores))
         floors = torch.from_numpy(candidates.floors_as(np.float64 if scores.itemsize == 8 else np.float32))
         floors = floors.to(self._device)
         group, query = (maxima >= floors).nonzero(as_tuple=True)
         if len(query) * 4 > maxima.numel():
-            row, query = (floors <= scores).nonzero(as_tuple=True)
+            places = _places(floors <= scores)
         else:
             member, hit = (groups[:, group, query] >= floors[query]).nonzero(as_tuple=True)
-            query, row = query[hit], member * stride + group[hit]
-        candidates.add(query.cpu().numpy(), (row + start).cpu().numpy(), scores[row, query].cpu().double().numpy())
+            places = (member * stride + group[hit]) * scores.shape[1] + query[hit]
+        rows, queries = np.divmod(places.cpu().numpy(), scores.shape[1])
+        candidates.add(queries, rows + start, scores.view(-1).index_select(0, places).cpu().double().numpy())
 
-    def _squared_distances(self, queries: Tensor, candidates: Candidates, known: Floats | None) -> Floats:
-        every_query, every_row = candidates.pairs()
-        squared, is_ours = np.empty(len(every_row), np.float32), every_row >= 0
-        if known is not None:
-            squared[~is_ours] = known[every_query[~is_ours], every_row[~is_ours]]
-        query, row = (torch.from_numpy(numbers[is_ours]).to(self._device) for numbers in (every_query, every_row))
-        result = queries.new_empty(len(row))
-        for start in range(0, len(row), self._pairs_at_once):
-            part = slice(start, start + self._pairs_at_once)
-            gaps = self._base.vectors.index_select(0, row[part]).float()
-            if self._base.cosine:
-                gaps /= self._base.lengths[row[part], None]
-            gaps -= queries.index_select(0, query[part])
-            torch.sum(gaps.square_(), dim=1, out=result[part])
-        squared[is_ours] = result.cpu().numpy()
+    def _squared_distances(self, queries: Floats, candidates: Candidates, known: Floats | None) -> Floats:
+        query, row = candidates.pairs()
+        if known is None:
+            return rescoring.squared_distances(self._stored, self._metric, queries, query, row)
+        squared, ours = known[query, np.minimum(row, 0)], row >= 0
+        squared[ours] = rescoring.squared_distances(self._stored, self._metric, queries, query[ours], row[ours])
         return squared
+
+
+def _reached_by(k: int, scores: Tensor) -> Floats:
+    """The k-th highest in each column. On a CPU, NumPy finds it several times as fast."""
+    if not scores.is_cpu:
+        return scores.topk(k, dim=0, sorted=False).values.amin(dim=0).cpu().double().numpy()
+    columns = scores.T.contiguous().to(torch.promote_types(scores.dtype, torch.float32)).numpy()
+    return np.partition(columns, -k, axis=1)[:, -k].astype(np.float64)
+
+
+def _places(marked: Tensor) -> Tensor:
+    return torch.from_numpy(np.flatnonzero(marked.numpy())) if marked.is_cpu else marked.view(-1).nonzero()[:, 0]

@@ -14,7 +14,7 @@ from . import int8
 GROUP = 32
 _FLOAT32_ROUNDOFF = 2.0**-24
 # With fewer rows than this for each neighbor, rescoring the extra candidates costs more than int8 saves.
-INT8_ROWS_A_NEIGHBOR = 800
+INT8_ROWS_A_NEIGHBOR = 200
 _QUERIES_THAT_REPAY_INT8 = 192
 
 
@@ -46,7 +46,7 @@ class Base:
         ladder = [fastest, *ladder] if self.cosine and fastest != torch.float32 else ladder
         # Who searches twice will go on searching.
         repays, self._was_searched = self._was_searched or queries >= _QUERIES_THAT_REPAY_INT8, True
-        suits_int8 = device.type == "cpu" and repays and len(self.vectors) >= INT8_ROWS_A_NEIGHBOR * max(k, 10)
+        suits_int8 = device.type == "cpu" and repays and len(self.vectors) >= INT8_ROWS_A_NEIGHBOR * max(k, 40)
         # AVX2's kernel, the one with 7-bit weights, is no faster than float16 for one query.
         if suits_int8 and int8.largest_weight() >= (127 if queries == 1 else 63):
             self.codes = self.codes or int8.Codes(self.vectors)
@@ -62,7 +62,9 @@ class Products:
         size = (1 << 14 if base.vectors.is_cpu else 1 << 18) // self._rounded.itemsize
         if dtype in (torch.int8, base.vectors.dtype) and base.vectors.is_cpu:
             size *= int(np.clip(256 // len(queries), 1, 16 if base.cosine or dtype == torch.int8 else 1))
-        self._size = -(-min(max(size, 4 * k), len(base.vectors)) // GROUP) * GROUP
+        # Rows are converted a step at a time. A block has more groups than k, so that their maxima set a floor.
+        self._step = size
+        self._size = -(-min(max(size, 2 * GROUP * min(k, 1000), 4 * k), len(base.vectors)) // GROUP) * GROUP
         self.bound = self._rounding_bound()
         if dtype == torch.int8:
             assert base.codes
@@ -77,7 +79,8 @@ class Products:
         for start in range(0, len(base.vectors), size):
             rows = min(size, len(base.vectors) - start)
             if self._dtype != torch.int8:
-                self._in_floats(start, scores[:rows])
+                for first in range(0, rows, self._step):
+                    self._in_floats(start + first, scores[first : min(rows, first + self._step)])
             elif rows == size:
                 scores = self._in_integers(start)
             else:

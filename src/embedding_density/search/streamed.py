@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
-
 from ..arrays import Floats, Ints
 from .backends import Searchable
-from .exact import ExactSearch, Nearest, as_distances
-from .vectors import STORED_TYPES
+from .distances import Nearest, as_distances
+from .exact import ExactSearch
+from .vectors import row_bytes
 
 SLAB_BYTES = 32 << 20
 
@@ -16,7 +15,7 @@ SLAB_BYTES = 32 << 20
 class StreamedSearch:
     def __init__(self, base: Searchable) -> None:
         self._base = base
-        rows = max(1, SLAB_BYTES // (base.dimensions * np.dtype(STORED_TYPES[base.metric]).itemsize))
+        rows = max(1, SLAB_BYTES // row_bytes(base.metric, base.dimensions))
         self._slab = rows // 4096 * 4096 or rows  # whole blocks of products
 
     def search(self, queries: Floats, k: int) -> tuple[Floats, Ints]:

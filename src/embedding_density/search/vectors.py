@@ -23,6 +23,10 @@ def check_metric(metric: str) -> Metric:
     return "cosine" if metric == "cosine" else "euclidean"
 
 
+def row_bytes(metric: Metric, dimensions: int) -> int:
+    return dimensions * np.dtype(STORED_TYPES[metric]).itemsize
+
+
 def prepare(embeddings: Floats, metric: Metric, ids: Sequence[str]) -> Floats:
     """In float32, and of unit length for cosine. `ids` names the rows in messages."""
     vectors = np.empty(embeddings.shape, np.float32)
