@@ -25,7 +25,7 @@ reference = gate.spec.reference.signals
 lowest = np.quantile(typicality(reference, reference, with_logits=True), 0.01)
 heading("accepted, if unfamiliar is the lowest 1% by", "familiarity", "the OOD score")
 for title, part in (("test", test), ("unseen, odd rows", unseen[1::2]), ("textures", textures)):
-    observed = observe(gate.spec, gate.observer(part.embeddings, {"logits": part.logits}))
+    (observed,) = observe(gate.spec, gate.observer(part.embeddings, {"logits": part.logits}))
     signals = read_signals(gate.spec, gate.interpreter, observed)
     otherwise = (signals["confidence"] >= gate.threshold) & (typicality(signals, reference, with_logits=True) >= lowest)
     row(title, float(signals["accepted"].mean()), float(otherwise.mean()))

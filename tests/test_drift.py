@@ -4,6 +4,7 @@ from scipy.stats import binom
 from worlds import World
 
 from embedding_density import InputError, InputWarning
+from embedding_density.gate import drift
 from embedding_density.gate.drift import compare
 
 
@@ -85,3 +86,18 @@ def test_in_a_batch_of_bursts_stray_frames_count_once_too(watched):
     monitor = gate.monitor()
     assert sum(monitor.update(frame[None]).counted for frame in frames) <= 22
     assert gate.drift(frames).counted <= 22
+
+
+def test_a_huge_batch_is_sampled_throughout(watched, monkeypatch):
+    world, gate = watched
+    monkeypatch.setattr(drift, "MOST_GROUPED", 300)
+    batch = world.draw(1500) + world.unseen(1000)
+    result = gate.drift(batch.x, logits=batch.z)
+    assert (result.drifted, result.items, result.counted, result.unsampled, result.in_base_set) == (
+        True,
+        2500,
+        300,
+        2200,
+        0,
+    )
+    assert np.median(list(map(int, result.most_unfamiliar.ids))) >= 1500

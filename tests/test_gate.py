@@ -7,6 +7,7 @@ from scipy.special import softmax
 from worlds import World
 
 from embedding_density import Gate, Index, InputError, InputWarning, metrics
+from embedding_density.gate import calibration
 from embedding_density.scores.vote import vote
 
 FORMS = {
@@ -274,3 +275,15 @@ def test_a_rounded_confidence_ties_with_itself_in_either_type(world):
     }
     gate = Gate.calibrate(world.index(), val.x, labels=val.y, method="softmax", coverage=0.3, **given)
     assert gate.predict(val.x, **given | {"confidence": given["confidence"].astype(np.float32)}).accepted.mean() > 0.3
+
+
+def test_a_huge_calibration_set_is_sampled_unless_the_error_needs_it(monkeypatch):
+    monkeypatch.setattr(calibration, "MOST_GROUPED", 500)
+    world = World(apart=6, skill=4)
+    index, val = world.index(), world.draw(3000)
+    val = val[np.argsort(val.y)]
+    with pytest.warns(InputWarning, match="random 500 of the 3,000"):
+        gate = Gate.calibrate(index, val.x, labels=val.y, logits=val.z, coverage=0.8)
+    assert (gate.calibration.items, len(gate.calibration.classes)) == (500, 6)
+    assert gate.calibration.accuracy == pytest.approx(val.correct.mean(), abs=0.02)
+    assert Gate.calibrate(index, val.x, labels=val.y, logits=val.z, max_error=0.05).calibration.items > 2900

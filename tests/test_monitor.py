@@ -6,6 +6,7 @@ from worlds import World
 from embedding_density import InputError
 from embedding_density.gate import monitor as monitor_module
 from embedding_density.gate.anytime import Bettor, Ranker
+from embedding_density.index import chunks
 
 
 @pytest.fixture(scope="module")
@@ -124,3 +125,17 @@ def test_a_damaged_or_foreign_state_is_refused_and_kept(watched, tmp_path):
         with pytest.raises(InputError, match="damaged"):
             gate.monitor(state=path)
         assert path.read_bytes() == damaged
+
+
+def test_one_update_in_many_chunks_counts_and_shuffles_as_a_whole(watched, monkeypatch):
+    world, gate = watched
+    distinct = world.draw(900)
+    stream = distinct[np.argsort(distinct.y)] + distinct
+    whole = gate.monitor().update(stream.x, logits=stream.z)
+    monkeypatch.setattr(chunks, "CHUNK", 100)
+    monkeypatch.setattr(monitor_module, "REPEAT_WINDOW", 50)
+    monkeypatch.setattr(monitor_module, "NEAR_DUPLICATE_WINDOW", 50)
+    chunked = gate.monitor().update(stream.x, logits=stream.z)
+    assert (chunked.drifted, chunked.counted, chunked.repeated) == (False, 900, 900)
+    assert chunked.p_value == pytest.approx(whole.p_value)
+    assert chunked.most_unfamiliar.ids == whole.most_unfamiliar.ids

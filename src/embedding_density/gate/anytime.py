@@ -12,15 +12,15 @@ from typing import Self
 
 import numpy as np
 from pydantic import BaseModel
-from scipy.signal import lfilter
 
 from ..arrays import Floats, Ints
+from ..scores.ranks import items_below
 from .spec import Array
 
 _BINS = 100
 # How many recent items the adaptive bet learns from.
 _MEMORY = 150
-_BLOCK = 2048
+_BLOCK = 512
 
 
 def _tilts() -> Floats:
@@ -49,7 +49,7 @@ class Ranker:
         self._keys = np.sort(self._keys_of(self._ordered, np.random.default_rng(1).random(len(reference))))
 
     def _keys_of(self, values: Floats, noise: Floats) -> Floats:
-        return np.searchsorted(self._ordered, values, "left") + np.searchsorted(self._ordered, values, "right") + noise
+        return 2 * items_below(values, self._ordered) + noise
 
     def bins(self, values: Floats, noise: Floats) -> Ints:
         """`noise`, uniform in [0, 1), breaks ties, which makes the odds exact for classes and flags too."""
@@ -76,14 +76,15 @@ class Bettor(BaseModel):
 
     def _play(self, bins: Ints) -> Floats:
         """The log of the total wealth after each item."""
-        hits, turns = np.eye(_BINS)[bins], np.arange(len(bins))
-        # Each row holds what was known before its item came.
-        counts = self.counts + np.cumsum(hits, axis=0) - hits
-        odds = counts / counts.sum(axis=1, keepdims=True)
-        keep = 1 - 1 / _MEMORY
-        after, _ = lfilter([1], [1, -keep], hits, axis=0, zi=keep * self.recent[None])
-        recent = np.vstack([self.recent, after[:-1]])
-        adaptive = (recent[turns, bins] / odds[turns, bins] + _MEMORY) / (recent.sum(axis=1) + _MEMORY)
+        turns = np.arange(len(bins))
+        hits = np.zeros((len(bins) + 1, _BINS))
+        hits[turns + 1, bins] = 1
+        # Each row holds what was known before its item came, and the last what is known after all.
+        counts = self.counts + np.cumsum(hits, axis=0)
+        fading = (1 - 1 / _MEMORY) ** np.arange(len(hits))[:, None]
+        recent = (self.recent + np.cumsum(hits / fading, axis=0)) * fading
+        odds = counts[:-1] / counts[:-1].sum(axis=1, keepdims=True)
+        adaptive = (recent[turns, bins] / odds[turns, bins] + _MEMORY) / (recent[:-1].sum(axis=1) + _MEMORY)
         gains = np.log(np.column_stack([_TILTS[bins] / (odds @ _TILTS), adaptive]))
 
         # wealth = (wealth + payout) * gain, solved for all turns at once.
@@ -94,5 +95,5 @@ class Bettor(BaseModel):
         wealth = np.logaddexp.accumulate(stakes, axis=0)[1:] + gained
 
         self.time += len(bins)
-        self.counts, self.recent, self.log_wealth = counts[-1] + hits[-1], after[-1].copy(), wealth[-1].copy()
+        self.counts, self.recent, self.log_wealth = (each[-1].copy() for each in (counts, recent, wealth))
         return np.asarray(np.logaddexp(np.logaddexp.reduce(wealth, axis=1), unspent[1:]))

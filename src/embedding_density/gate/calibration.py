@@ -18,7 +18,7 @@ from ..scores.vote import VOTERS
 from .base_set import BaseSet
 from .choosing import Choice, Goal, choose
 from .class_order import check_class_order
-from .grouping import first_of_groups, in_base_set
+from .grouping import MOST_GROUPED, first_of_groups, in_base_set
 from .interpreting import Interpreter
 from .naming import warn_of_unknown_labels
 from .observing import Observed, Observer
@@ -26,6 +26,8 @@ from .signals import signals_of
 from .spec import Certificate, GateSpec, IndexPin, Reference, Rule
 
 UNFAMILIAR_BELOW = 0.01
+# With room for this many, the certificate gives away only about 5% of the error that it may certify.
+_ALLOWED_MISTAKES = 1000
 
 
 def calibrate(
@@ -39,8 +41,8 @@ def calibrate(
     index, items = observer.index, observer.items
     assert items.labels is not None
     reviewed = _reviewed_codes(classes, always_review)
-    goal.check_enough(sum(map(bool, items.labels)))
     notes: list[str] = []
+    observer = _not_too_many(observer, goal, notes)
     observed = _usable(observer, observer.whole(max(max_neighbors, VOTERS)), notes)
     goal.check_enough(len(observed))
     bases = [BaseSet(each, classes) for each in observer.indexes]
@@ -122,6 +124,17 @@ def _reviewed_codes(classes: Classes, always_review: Sequence[object]) -> list[i
         unknown = some(name for name, code in zip(names, codes, strict=True) if code < 0)
         raise InputError(f"--always-review names {unknown}, but the classes are {some(classes.spelled, 10)}.")
     return sorted(set(codes.tolist()))
+
+
+def _not_too_many(observer: Observer, goal: Goal, notes: list[str]) -> Observer:
+    labeled = [position for position, label in enumerate(observer.items.labels or ()) if label]
+    goal.check_enough(len(labeled))
+    most = max(MOST_GROUPED, 0 if goal.max_error is None else math.ceil(_ALLOWED_MISTAKES / goal.max_error))
+    if len(labeled) > most:
+        _note(
+            notes, f"Calibrated on a random {most:,} of the {len(labeled):,} labeled items; more would change little."
+        )
+    return observer.at_most(most, labeled)
 
 
 def _usable(observer: Observer, observed: Observed, notes: list[str]) -> Observed:

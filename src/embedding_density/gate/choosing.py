@@ -10,6 +10,7 @@ from ..errors import InputError, check_share, count, warn
 from ..metrics.selective import aurc, ncg
 from ..scores.evidence import Evidence, Parameters
 from ..scores.methods import METHODS
+from ..scores.ranks import items_below
 from .guarantee import certify, fewest_items
 from .spec import MethodResult
 
@@ -203,11 +204,7 @@ class _Contest:
 
 def _cost_of_mistakes(scores: Floats, correct: Bools) -> Floats:
     """Each mistake's part of the AURC, up to a factor: minus the log of the coverage at which it enters."""
-    ordered = np.sort(scores)
-    below = (
-        np.searchsorted(ordered, scores[~correct], "left") + np.searchsorted(ordered, scores[~correct], "right")
-    ) / 2
-    return np.asarray(-np.log(1 - below / len(scores)))
+    return np.asarray(-np.log(1 - items_below(scores[~correct], np.sort(scores)) / len(scores)))
 
 
 def _is_clearly_positive(differences: Floats) -> bool:

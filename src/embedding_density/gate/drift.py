@@ -1,18 +1,18 @@
 """One test of a batch against the calibration set."""
 
 import numpy as np
-from scipy.stats import rankdata
 
 from ..arrays import Floats, Ints
 from ..errors import InputError, check_share, count, warn
+from ..scores.ranks import ranks
 from .findings import finding
-from .grouping import first_of_groups
+from .grouping import MOST_GROUPED, first_of_groups
 from .interpreting import Interpreter
 from .observing import Observer
 from .permutation import Statistic, adjusted_p_values, smallest_p_value
 from .signals import Signals, joined, rows_of, typicality
 from .spec import GateSpec
-from .watching import Drift, most_unfamiliar, observe, read_signals, without_base_items
+from .watching import Drift, Watched, most_unfamiliar, observe, watch
 
 SMALLEST_ALPHA = 1e-4
 _SMALL_BATCH = 20
@@ -45,13 +45,16 @@ def check_alpha(alpha: float) -> None:
 
 
 def drift_of_batch(spec: GateSpec, interpreter: Interpreter, observer: Observer, alpha: float) -> Drift:
-    observed = without_base_items(observer.index, observe(spec, observer))
-    readable = len(observed)
+    observer = observer.at_most(MOST_GROUPED, range(len(observer.items)))
+    sampled = len(observer.sample or observer.items)
+    parts = watch(spec, interpreter, observer.index, observe(spec, observer))
+    readable = sum(map(len, parts))
     if not readable:
         raise InputError(f"Every item of {observer.items.name} is in the base set. Test new items for drift.")
-    observed = observed.take(first_of_groups(observer.index, observed, spec.reference.usual_distance))
-    signals, reference = read_signals(spec, interpreter, observed), spec.reference.signals
-    _check_size(len(observed), readable, len(spec.reference.correct), alpha)
+    new = Watched.joined(parts)
+    counted = new.take(first_of_groups(observer.index, new.observed, spec.reference.usual_distance))
+    signals, reference = counted.signals, spec.reference.signals
+    _check_size(len(counted), readable, len(spec.reference.correct), alpha)
     p_values = compare(reference, signals, alpha)
     findings = [finding(name, p, alpha, reference, signals, spec.classes.spelled) for name, p in p_values.items()]
     p_value = min(p_values.values())
@@ -60,14 +63,15 @@ def drift_of_batch(spec: GateSpec, interpreter: Interpreter, observer: Observer,
         p_value=p_value,
         alpha=alpha,
         items=len(observer.items),
-        counted=len(observed),
-        repeated=readable - len(observed),
-        in_base_set=len(observer.items) - len(observer.problems) - readable,
+        counted=len(counted),
+        repeated=readable - len(counted),
+        in_base_set=sampled - len(observer.problems) - readable,
         unreadable=len(observer.problems),
         gate=spec.id,
         findings=sorted(findings, key=lambda found: found.p_value),
+        unsampled=len(observer.items) - sampled,
         signals=signals,
-        most_unfamiliar=most_unfamiliar(spec, observer, observed, signals),
+        most_unfamiliar=most_unfamiliar(spec, observer, [counted]),
     )
 
 
@@ -127,15 +131,15 @@ def _statistics(pooled: Signals, sign: int) -> dict[str, Statistic]:
 
 def _far_tail(values: Floats, sign: int) -> Statistic:
     """The log of the rank stresses the lowest values, where a few unseen items show."""
-    strangeness = -np.log(rankdata(values))
+    strangeness = -np.log(ranks(values))
     strangeness -= strangeness.mean()
     return lambda draws: sign * strangeness[draws].sum(axis=1)
 
 
 def _rank_shift(values: Floats) -> Statistic:
     """Mann-Whitney, in either direction."""
-    ranks = rankdata(values) - (len(values) + 1) / 2
-    return lambda draws: np.abs(ranks[draws].sum(axis=1))
+    centered = ranks(values) - (len(values) + 1) / 2
+    return lambda draws: np.abs(centered[draws].sum(axis=1))
 
 
 def _chi_square(predicted: Ints) -> Statistic:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
@@ -22,18 +22,17 @@ from .audit import Audit, audit
 from .base_set import BaseSet
 from .choosing import Goal
 from .decisions import Decisions, decide
+from .drift import check_alpha, drift_of_batch
 from .evaluation import Evaluation, evaluate, on_calibration_set
 from .interpreting import Interpreter
 from .like_calibration import check_like_calibration
+from .monitor import Monitor
 from .naming import require_known_label, require_labels, settle_classes
 from .observing import Observed, Observer
 from .ood import against_ood
 from .signals import Signals, joined
 from .spec import Certificate, GateSpec, check_gate_output, read_spec, write_spec
 from .watching import Drift, observe, read_signals
-
-if TYPE_CHECKING:
-    from .monitor import Monitor
 
 _GIVE_OUTPUTS = (
     "Pass --classifier, --predictions or an .npz with logits; in Python and over HTTP, logits or probabilities."
@@ -200,20 +199,16 @@ class Gate:
             parts.append(read_signals(spec, self.interpreter, observed))
 
         result = evaluate(spec, decide(spec, self.interpreter, self.observer(items, outputs), 0, keep), items.labels)
-        foreign = read_signals(spec, self.interpreter, observe(spec, outside))
+        foreign = joined(*(read_signals(spec, self.interpreter, part) for part in observe(spec, outside)))
         return replace(result, ood=against_ood(spec.reference.signals, joined(*parts), foreign))
 
     def drift(self, source: Any, *, alpha: float = 0.01, **outputs: Unpack[GivenOutputs]) -> Drift:
         """Test one batch against the calibration set. It needs no labels, and the outputs are optional."""
-        from .drift import check_alpha, drift_of_batch  # SciPy's statistics are slow to import
-
         check_alpha(alpha)
         return drift_of_batch(self.spec, self.interpreter, self.observer(source, outputs, optional=True), alpha)
 
-    def monitor(self, *, alpha: float = 0.01, state: PathLike | None = None) -> "Monitor":
+    def monitor(self, *, alpha: float = 0.01, state: PathLike | None = None) -> Monitor:
         """A drift test for a stream. With `state`, it is kept in that file from one run to the next."""
-        from .monitor import Monitor
-
         return Monitor(self, alpha, state)
 
     def audit(self, table: PathLike | Decisions, *, labels: Any = None) -> Audit:

@@ -12,6 +12,8 @@ from .observing import Observed
 # Beyond float16 rounding of a stored unit vector, as a squared distance.
 _ROUNDING = 4e-7
 _BURSTY_SHARE, _WIDENING, _RECENT_ITEMS = 0.2, 2.5, 100
+# Grouping compares every pair, so a larger set is sampled.
+MOST_GROUPED = 100_000
 
 
 def in_base_set(index: Index, observed: Observed) -> Bools:

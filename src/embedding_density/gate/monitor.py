@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..arrays import Bools
+from ..arrays import Bools, Ints
 from ..data.files import PathLike
 from ..errors import check_share
 from . import observing
@@ -19,7 +19,7 @@ from .grouping import leading, radii
 from .monitor_state import Alarm, MonitorState, locked, read_state, write_state
 from .observing import Observed
 from .signals import Signals, joined, rows_of, typicality
-from .watching import Drift, most_unfamiliar, observe, read_signals, without_base_items
+from .watching import Drift, Watched, most_unfamiliar, observe, watch
 
 if TYPE_CHECKING:
     from .gate import Gate
@@ -81,26 +81,28 @@ class Monitor:
         """
         gate = self._gate
         observer = gate.observer(source, outputs, optional=True)
-        observed = without_base_items(gate.index, observe(gate.spec, observer))
+        parts = watch(gate.spec, gate.interpreter, gate.index, observe(gate.spec, observer))
+        new = sum(map(len, parts))
         with self._changing() as state:
             if reset:
                 state.clear()
-            counted, signals = self._count(state, observed)
+            self._count(state, parts)
+        counted = sum(map(len, parts))
         return Drift(
             drifted=self.drifted,
             p_value=self.p_value,
             alpha=self.alpha,
             items=len(observer.items),
-            counted=len(counted),
-            repeated=len(observed) - len(counted),
-            in_base_set=len(observer.items) - len(observer.problems) - len(observed),
+            counted=counted,
+            repeated=new - counted,
+            in_base_set=len(observer.items) - len(observer.problems) - new,
             unreadable=len(observer.problems),
             gate=gate.id,
             findings=self._current_findings(),
             stream_items=state.counted,
             alarm_at=state.alarm.at if state.alarm else None,
             signals=state.recent_signals,
-            most_unfamiliar=most_unfamiliar(gate.spec, observer, counted, signals) if signals else None,
+            most_unfamiliar=most_unfamiliar(gate.spec, observer, parts) if counted else None,
         )
 
     def add(self, parts: Sequence[Observed]) -> None:
@@ -108,9 +110,13 @@ class Monitor:
         by_form = defaultdict(list)
         for part in parts:
             by_form[bool(part.digests), part.outputs and part.outputs.form].append(part)
+        gate = self._gate
+        watched = [
+            watch(gate.spec, gate.interpreter, gate.index, [observing.joined(alike)]) for alike in by_form.values()
+        ]
         with self._changing() as state:
-            for alike in by_form.values():
-                self._count(state, without_base_items(self._gate.index, observing.joined(alike)))
+            for alike in watched:
+                self._count(state, alike)
 
     def status(self) -> dict[str, Any]:
         alarm = self._state.alarm
@@ -145,31 +151,27 @@ class Monitor:
                 write_state(state, self._path)
             self._state = state
 
-    def _count(self, state: MonitorState, observed: Observed) -> tuple[Observed, Signals]:
-        counted = observed.take(self._remember(state, observed))
-        signals = read_signals(self._gate.spec, self._gate.interpreter, counted) if len(counted) else {}
-        if signals:
-            self._bet(state, signals)
-        return counted, signals
+    def _count(self, state: MonitorState, parts: list[Watched]) -> None:
+        """Leaves only the counted items in `parts`, which may be too large to copy."""
+        ends = np.cumsum([len(part) for part in parts])
+        is_new = _first_seen(state, parts)
+        for number, part in enumerate(parts):
+            unseen = np.flatnonzero(is_new[ends[number] - len(part) : ends[number]])
+            parts[number] = part.take(self._not_near_recent(state, part.observed, unseen))
+        if any(parts):
+            self._bet(state, joined(*(part.signals for part in parts)))
 
-    def _remember(self, state: MonitorState, observed: Observed) -> Bools:
-        """Which items are neither repeats nor near-duplicates of recent ones."""
-        hashes = np.frombuffer(b"".join(content[:8] for content in observed.identities()), "<u8")
-        is_new = np.zeros(len(hashes), bool)
-        is_new[np.unique(hashes, return_index=True)[1]] = True
-        is_new &= ~np.isin(hashes, state.seen)
-        state.seen = np.concatenate([state.seen, hashes[is_new]])[-REPEAT_WINDOW:]
-        gate = self._gate
+    def _not_near_recent(self, state: MonitorState, observed: Observed, among: Ints) -> Bools:
+        gate, kept = self._gate, np.zeros(len(observed), bool)
         reach = radii(gate.index, observed, gate.spec.reference.usual_distance, 2 * NEAR_DUPLICATE_WINDOW)
-        unseen = np.flatnonzero(is_new)
-        for start in range(0, len(unseen), NEAR_DUPLICATE_WINDOW):
-            rows, settled = unseen[start : start + NEAR_DUPLICATE_WINDOW], len(state.vectors)
+        for start in range(0, len(among), NEAR_DUPLICATE_WINDOW):
+            rows, settled = among[start : start + NEAR_DUPLICATE_WINDOW], len(state.vectors)
             vectors = np.concatenate([state.vectors, observed.vectors[rows]])
             reaches = np.concatenate([state.radii, reach[rows]])
             leads, state.repeated_lately = leading(vectors, reaches, settled, state.repeated_lately)
-            is_new[rows] = leads[settled:]
+            kept[rows] = leads[settled:]
             state.vectors, state.radii = (array[leads][-NEAR_DUPLICATE_WINDOW:] for array in (vectors, reaches))
-        return is_new
+        return kept
 
     def _watched(self, signals: Signals) -> Signals:
         reference = self._gate.spec.reference.signals
@@ -215,3 +217,13 @@ class Monitor:
             if signal in described
         ]
         return sorted(found, key=lambda each: each.p_value)
+
+
+def _first_seen(state: MonitorState, parts: list[Watched]) -> Bools:
+    """Which items repeat neither a recent one, nor an earlier one of these."""
+    hashes = np.frombuffer(b"".join(content[:8] for part in parts for content in part.observed.identities()), "<u8")
+    is_new = np.zeros(len(hashes), bool)
+    is_new[np.unique(hashes, return_index=True)[1]] = True
+    is_new &= ~np.isin(hashes, state.seen)
+    state.seen = np.concatenate([state.seen, hashes[is_new]])[-REPEAT_WINDOW:]
+    return is_new

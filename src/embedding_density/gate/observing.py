@@ -51,7 +51,7 @@ class Observed:
 
 @dataclass
 class Observer:
-    """The outputs come from `given`, or else from `classifier`, if either."""
+    """The outputs come from `given`, or else from `classifier`, if either. `sample` limits it to those positions."""
 
     indexes: Sequence[Index]
     items: Items
@@ -59,6 +59,7 @@ class Observer:
     classifier: Model | None
     expected: Kind | None = None
     search: str = "exact"
+    sample: list[int] | None = None
 
     def __post_init__(self) -> None:
         self.problems: dict[int, str] = {}
@@ -91,6 +92,12 @@ class Observer:
             items.more_embeddings = tuple(more)
         return replace(observers[0], items=items, given=Outputs.joined([observer.given for observer in observers]))
 
+    def at_most(self, size: int, among: Sequence[int]) -> "Observer":
+        """Itself or, if there are more than `size` of these positions, an observer of that many, drawn at random."""
+        if len(among) <= size:
+            return self
+        return replace(self, sample=np.sort(np.random.default_rng(0).choice(among, size, replace=False)).tolist())
+
     def _views(self) -> list[View]:
         items, views = self.items, []
         items.check_matrices(len(self.indexes))
@@ -108,7 +115,7 @@ class Observer:
         return views
 
     def chunks(self, neighbors: int) -> Iterator[Observed]:
-        for chunk in in_chunks(self.items, self._views(), self.classifier):
+        for chunk in in_chunks(self.items, self._views(), self.classifier, self.sample):
             self.problems |= chunk.problems
             if not len(chunk.positions):
                 continue
@@ -123,14 +130,18 @@ class Observer:
                 seen.append(Observed(chunk.positions, vectors, None, found.rows, found.distances, None))
             yield replace(seen[0], digests=chunk.digests, outputs=outputs, others=tuple(seen[1:]))
 
-    def whole(self, neighbors: int) -> Observed:
-        parts = list(self.chunks(neighbors))
-        if not parts:
+    def check_any_read(self) -> None:
+        """After a pass."""
+        if len(self.problems) == len(self.sample or self.items):
             position, problem = next(iter(self.problems.items()))
             raise InputError(
                 f"No {self.items.modality} in {self.items.name} can be read. The first, "
                 f"{self.items.ids[position]!r}: {problem}."
             )
+
+    def whole(self, neighbors: int) -> Observed:
+        parts = list(self.chunks(neighbors))
+        self.check_any_read()
         return joined(parts)
 
 

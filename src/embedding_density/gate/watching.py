@@ -1,21 +1,23 @@
 """Reading new items for a drift test, with no labels."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from ..arrays import Floats
-from ..data.rows import NearestItems
+from ..arrays import Bools, Floats, Ints
+from ..data.rows import LISTED_NEIGHBORS, NearestItems
 from ..errors import count, some, warn
 from ..index.index import Index
 from ..scores.density import familiarity
+from . import observing
 from .decisions import judge, neighbors_needed
 from .findings import Finding
 from .grouping import in_base_set
 from .interpreting import Interpreter
 from .observing import Observed, Observer
-from .signals import Signals, signals_of
+from .signals import Signals, joined, rows_of, signals_of
 from .spec import GateSpec
 
 _SHOWN = 12
@@ -33,7 +35,7 @@ class Unfamiliar:
 
 @dataclass(frozen=True)
 class Drift:
-    """`items` were given; `counted` leaves out the unreadable, the repeated, and those in the base set."""
+    """`items` were given; `counted` leaves out the unreadable, the repeated, the base set's and the `unsampled`."""
 
     drifted: bool
     p_value: float
@@ -45,6 +47,7 @@ class Drift:
     unreadable: int
     gate: str
     findings: list[Finding]
+    unsampled: int = 0
     stream_items: int | None = None
     alarm_at: int | None = None
     signals: Signals = field(default_factory=dict, repr=False)
@@ -55,17 +58,41 @@ class Drift:
         return figures | {"findings": [vars(finding) for finding in self.findings]}
 
 
-def observe(spec: GateSpec, observer: Observer) -> Observed:
-    observed = observer.whole(neighbors_needed(spec))
+@dataclass(frozen=True)
+class Watched:
+    """Items with their signals. Of what was observed, only the vectors and the listed neighbors are kept."""
+
+    observed: Observed
+    signals: Signals
+
+    def __len__(self) -> int:
+        return len(self.observed)
+
+    def take(self, kept: Ints | Bools) -> "Watched":
+        return Watched(self.observed.take(kept), rows_of(self.signals, kept))
+
+    @staticmethod
+    def joined(parts: Sequence["Watched"]) -> "Watched":
+        return Watched(observing.joined([part.observed for part in parts]), joined(*(part.signals for part in parts)))
+
+
+def observe(spec: GateSpec, observer: Observer) -> Iterator[Observed]:
+    yield from observer.chunks(neighbors_needed(spec))
+    observer.check_any_read()
     if observer.problems:
         names = some(observer.items.ids[position] for position in observer.problems)
         warn(f"The test leaves out {count(len(observer.problems), f'unreadable {observer.items.modality}')}: {names}.")
-    return observed
 
 
-def without_base_items(index: Index, observed: Observed) -> Observed:
-    """Calibration left those out, so they would look like drift here."""
-    return observed.take(~in_base_set(index, observed))
+def watch(spec: GateSpec, interpreter: Interpreter, index: Index, parts: Iterable[Observed]) -> list[Watched]:
+    """Without the base set's own items: calibration left those out, so they would look like drift here."""
+    watched = []
+    for part in parts:
+        if len(new := part.take(~in_base_set(index, part))):
+            rows, distances = new.rows[:, :LISTED_NEIGHBORS].copy(), new.distances[:, :LISTED_NEIGHBORS].copy()
+            kept = Observed(new.positions, new.vectors, new.digests, rows, distances, None)
+            watched.append(Watched(kept, read_signals(spec, interpreter, new)))
+    return watched
 
 
 def read_signals(spec: GateSpec, interpreter: Interpreter, observed: Observed) -> Signals:
@@ -76,12 +103,13 @@ def read_signals(spec: GateSpec, interpreter: Interpreter, observed: Observed) -
     return signals_of(evidence, spec.rule.support_scales, observed.outputs.kind, confidence, reasons == "accepted")
 
 
-def most_unfamiliar(spec: GateSpec, observer: Observer, observed: Observed, signals: Signals) -> Unfamiliar:
-    worst = np.argsort(signals["support"], kind="stable")[:_SHOWN]
-    nearest = observer.index.blank_nearest(len(worst))
-    listed = nearest.rows.shape[1]
-    nearest.rows[:], nearest.distances[:] = observed.rows[worst, :listed], observed.distances[worst, :listed]
-    items, positions = observer.items, observed.positions[worst]
+def most_unfamiliar(spec: GateSpec, observer: Observer, parts: Sequence[Watched]) -> Unfamiliar:
+    def worst_of(part: Watched) -> Watched:
+        return part.take(np.argsort(part.signals["support"], kind="stable")[:_SHOWN])
+
+    worst = worst_of(Watched.joined(list(map(worst_of, parts))))
+    nearest = replace(observer.index.blank_nearest(0), rows=worst.observed.rows, distances=worst.observed.distances)
+    items, positions = observer.items, worst.observed.positions
     contents = [items.contents[position] if items.contents is not None else None for position in positions]
-    p_values = familiarity(signals["support"][worst], np.sort(spec.reference.signals["support"]))
+    p_values = familiarity(worst.signals["support"], np.sort(spec.reference.signals["support"]))
     return Unfamiliar([items.ids[position] for position in positions], contents, p_values, nearest)

@@ -36,33 +36,39 @@ class Chunk:
     problems: dict[int, str]
 
 
-def in_chunks(items: Items, views: Sequence[View], classifier: Model | None = None) -> Iterator[Chunk]:
+def in_chunks(
+    items: Items, views: Sequence[View], classifier: Model | None = None, only: Sequence[int] | None = None
+) -> Iterator[Chunk]:
+    """Of all items, or `only` of those at these positions."""
+    wanted = range(len(items)) if only is None else only
     names = [f"embedder {number}" if number > 1 else "embedder" for number in range(1, len(views) + 1)]
     models = {name: view.source for name, view in zip(names, views, strict=True) if isinstance(view.source, Model)}
     models |= {"classifier": classifier} if classifier else {}
-    for chunk, outputs in _from_contents(items, models) if models else _from_embeddings(items):
-        ids = [items.ids[position] for position in chunk.positions]
+    for chunk, outputs in _from_contents(items, wanted, models) if models else _from_embeddings(items, wanted):
+        ids = [items.ids[position] for position in chunk.positions.tolist()]
         for name, view in zip(names, views, strict=True) if ids else ():
             embeddings = outputs[name] if isinstance(view.source, Model) else view.source[chunk.positions]
             chunk.vectors.append(prepare(embeddings, view.metric, ids))
         yield chunk
 
 
-def _from_embeddings(items: Items) -> Iterator[tuple[Chunk, dict[str, Floats]]]:
-    with progress.track("Searching", len(items)) as advance:
-        for start in range(0, len(items), CHUNK):
-            end = min(start + CHUNK, len(items))
-            yield Chunk(np.arange(start, end), [], None, items.digests and items.digests[start:end], {}), {}
-            advance(end - start)
+def _from_embeddings(items: Items, wanted: Sequence[int]) -> Iterator[tuple[Chunk, dict[str, Floats]]]:
+    with progress.track("Searching", len(wanted)) as advance:
+        for start in range(0, len(wanted), CHUNK):
+            part = wanted[start : start + CHUNK]
+            yield Chunk(np.array(part), [], None, items.digests and [items.digests[at] for at in part], {}), {}
+            advance(len(part))
 
 
-def _from_contents(items: Items, models: dict[str, Model]) -> Iterator[tuple[Chunk, dict[str, Floats]]]:
+def _from_contents(
+    items: Items, wanted: Sequence[int], models: dict[str, Model]
+) -> Iterator[tuple[Chunk, dict[str, Floats]]]:
     from ..models.running import run_models
 
     assert items.contents is not None
     for name, model in models.items():
         check_reads(model, name, items)
-    stream = run_models(models, items.contents, range(len(items)))
+    stream = run_models(models, items.contents, wanted)
     for _, together in groupby(stream, lambda batch: batch.positions[0] // CHUNK):
         batches = list(together)
         outcomes = [pair for batch in batches for pair in zip(batch.positions, batch.problems, strict=True)]

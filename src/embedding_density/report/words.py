@@ -148,6 +148,8 @@ def drift(result: Drift) -> list[str]:
         f"{result.in_base_set:,} in the base set, "
         f"{result.unreadable:,} unreadable."
     )
+    if result.unsampled:
+        counted += f" The test took a random {result.items - result.unsampled:,} of them."
     if result.stream_items is not None:
         counted += f" The stream now has {result.stream_items:,}."
     if result.alarm_at is not None:
