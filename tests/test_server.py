@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -60,6 +61,12 @@ def images(job):
 
 def body(sample):
     return {"embeddings": sample.x.tolist(), "logits": sample.z.tolist()}
+
+
+def npy(array):
+    file = io.BytesIO()
+    np.save(file, array)
+    return "any name", file.getvalue()
 
 
 def assert_same(rows, decisions):
@@ -116,6 +123,14 @@ def test_outputs_can_come_with_the_images(server, job):
     assert [(row["id"], row["prediction"]) for row in rows] == [("a", "red"), ("b", "green")]
 
 
+@pytest.mark.parametrize("dtype", ["<f2", ">f4", "i1"])
+def test_matrices_can_come_as_npy_files(server, dtype):
+    x, z = (np.random.default_rng(0).normal(0, 9, (5, width)).astype(dtype, order="F") for width in (32, 3))
+    as_json = server.http.post("/predict", json={"embeddings": x.tolist(), "logits": z.tolist()}).json()
+    assert len(as_json) == 5
+    assert server.http.post("/predict", files={"embeddings": npy(x), "logits": npy(z)}).json() == as_json
+
+
 def test_a_faulty_request_does_not_fail_those_in_its_batch(server):
     def ask(value):
         return server.http.post("/predict", json={"embeddings": [[value] * 32], "logits": [[1, 2, 3]]}).status_code
@@ -155,6 +170,12 @@ def test_a_faulty_request_does_not_fail_those_in_its_batch(server):
         ({"json": {"embeddings": [[None] * 300_000]}}, 422, "'embeddings.0.0' is wrong"),
         ({"content": b'{"ids": ["\\ud83d"]}', "headers": {"content-type": "application/json"}}, 422, "'ids.0"),
         ({"json": {"embeddings": [[1] * 32], "logits": [[1, 2, 3]], "predictions": ["9" * 4000]}}, 422, "no column"),
+        ({"files": {"embeddings": ("x.npy", npy(np.ones((2, 32)))[1][:-1])}}, 400, "not a whole .npy"),
+        ({"files": {"embeddings": npy(np.array([[{}]]))}}, 400, "not a whole .npy"),
+        ({"files": {"embeddings": npy([["a"] * 32])}}, 422, "array of numbers"),
+        ({"files": {"embeddings": npy(np.ones(32))}}, 422, "shape is (32,)"),
+        ({"files": [("embeddings", npy(np.ones((1, 32)))), *[("logits", npy([[1, 2, 3]]))] * 2]}, 422, "2 times"),
+        ({"files": {"embeddings": npy(np.ones((301, 1)))}}, 413, "300 items"),
         ({"json": {"embeddings": [[1]] * 301}}, 413, "300 items"),
         ({"files": [("files", ("a", b"x"))] * 301}, 413, "300 items"),
         ({"files": {"files": ("a", bytes(3_000_000))}}, 413, "2 MB"),

@@ -1,15 +1,18 @@
 """From a request's fields to the items and outputs that a gate takes. No field is ever a path or a URL."""
 
 import codecs
+import io
 import json
 from typing import Annotated, Any, NamedTuple
 
+import numpy as np
 import pydantic_core
 from fastapi import HTTPException
 from pydantic import BaseModel, Field, StrictInt, StrictStr, ValidationError
 
+from ..arrays import Floats, as_floats
 from ..data.contents import Text
-from ..data.items import Items, from_embeddings, from_several_embeddings
+from ..data.items import Items, from_several_embeddings
 from ..data.texts import from_texts
 from ..errors import InputError, first_line, some
 from .bodies import Part, too_many_items
@@ -22,6 +25,8 @@ Matrix = Annotated[list[Row], Field(fail_fast=True)]
 _MOST_VALUES = 5_000_000
 Name = Annotated[StrictStr, Field(max_length=4096)]
 _OUTPUTS = ("logits", "probabilities", "predictions", "confidence")
+# In a form, these may also come as .npy files.
+_MATRICES = ("embeddings", "logits", "probabilities")
 # In a form, each of these may also come as one plain value for each item.
 _REPEATABLE = ("ids", "predictions", "confidence")
 
@@ -46,7 +51,7 @@ class Question(NamedTuple):
 
 
 def from_json(body: bytes, settings: Settings) -> Question:
-    return _question(_parsed(body, "The body"), [], settings)
+    return _question(_parsed(body, "The body"), [], settings, {})
 
 
 def from_form(parts: list[Part], settings: Settings) -> Question:
@@ -60,7 +65,24 @@ def from_form(parts: list[Part], settings: Settings) -> Question:
             raise InputError(f"Upload images in the field 'files', not {some([part.field])}.")
         else:
             given.setdefault(part.field, []).append(part.content)
-    return _question({name: _field(name, values) for name, values in given.items()}, files, settings)
+    arrays = {
+        name: _arrays(f"The field {name!r}", given.pop(name), settings)
+        for name in _MATRICES
+        if name in given and given[name][0].startswith(np.lib.format.MAGIC_PREFIX)
+    }
+    return _question({name: _field(name, values) for name, values in given.items()}, files, settings, arrays)
+
+
+def _arrays(what: str, files: list[bytes], settings: Settings) -> list[Floats]:
+    try:
+        arrays = [np.lib.format.read_array(io.BytesIO(content), allow_pickle=False) for content in files]
+    except Exception as error:  # a header is parsed as Python, and may state any size
+        raise HTTPException(400, f"{what} is not a whole .npy file of numbers: {first_line(error)}.") from None
+    if any(array.ndim and len(array) > settings.max_items for array in arrays):
+        raise too_many_items(settings)
+    if sum(array.size for array in arrays) > _MOST_VALUES:
+        raise _too_many_values(what)
+    return [as_floats(array, what).astype(np.float64) for array in arrays]
 
 
 def _field(name: str, values: list[bytes]) -> Any:
@@ -70,13 +92,21 @@ def _field(name: str, values: list[bytes]) -> Any:
         # A text that is not UTF-8 then gets its own row.
         return [value.decode("utf-8-sig", "surrogateescape") for value in values]
     if len(values) > 1:
-        raise InputError(f"The field {name!r} comes {len(values)} times. Send it once, with a row for each item.")
+        raise _repeated(name, values)
     return _parsed(first, f"The field {name!r}")
+
+
+def _repeated(name: str, values: list[Any]) -> InputError:
+    return InputError(f"The field {name!r} comes {len(values)} times. Send it once, with a row for each item.")
+
+
+def _too_many_values(what: str) -> HTTPException:
+    return HTTPException(413, f"{what} may hold at most {_MOST_VALUES:,} values. Send several requests.")
 
 
 def _parsed(content: bytes, what: str) -> Any:
     if content.count(b",") + 4 * (content.count(b"[") + content.count(b"{")) > _MOST_VALUES:
-        raise HTTPException(413, f"{what} may hold at most {_MOST_VALUES:,} values. Send several requests.")
+        raise _too_many_values(what)
     # pydantic reads numbers several times faster, but would refuse a whole request for half an emoji.
     parse = json.loads if b"\\u" in content else pydantic_core.from_json
     try:
@@ -85,7 +115,7 @@ def _parsed(content: bytes, what: str) -> Any:
         raise HTTPException(400, f"{what} is not valid JSON: {first_line(error)}.") from None
 
 
-def _question(given: Any, files: list[Part], settings: Settings) -> Question:
+def _question(given: Any, files: list[Part], settings: Settings, arrays: dict[str, list[Floats]]) -> Question:
     if not isinstance(given, dict):
         raise InputError('The body must be a JSON object, such as {"texts": ["..."]}.')
     if any(isinstance(value, list) and len(value) > settings.max_items for value in given.values()):
@@ -99,22 +129,33 @@ def _question(given: Any, files: list[Part], settings: Settings) -> Question:
             f"The field {some([where[:100]])} is wrong: {first['msg']}. The fields are files (multipart only), "
             f"{', '.join(Fields.model_fields)}; see /openapi.json."
         ) from None
-    items = _items(fields, files)
+    matrices = arrays.pop("embeddings", None) or _matrices(fields.embeddings)
+    outputs = {name: getattr(fields, name) for name in _OUTPUTS}
+    for name, values in arrays.items():
+        if len(values) > 1:
+            raise _repeated(name, values)
+        outputs[name] = values[0]
+    items = _items(files, fields.texts, matrices)
     if len(items) > settings.max_items:
         raise too_many_items(settings)
     if characters(items) > settings.max_characters:
         raise HTTPException(413, f"A request may hold at most {settings.max_characters:,} characters. Send several.")
-    return Question(items.given(None, fields.ids), {name: getattr(fields, name) for name in _OUTPUTS})
+    return Question(items.given(None, fields.ids), outputs)
 
 
-def _items(fields: Fields, files: list[Part]) -> Items:
-    if sum(map(bool, (files, fields.texts, fields.embeddings))) != 1:
+def _matrices(embeddings: Any) -> list[Any]:
+    if not embeddings:
+        return []
+    return list(embeddings) if embeddings[0] and isinstance(embeddings[0][0], list) else [embeddings]
+
+
+def _items(files: list[Part], texts: list[str | None] | None, matrices: list[Any]) -> Items:
+    if sum(map(bool, (files, texts, matrices))) != 1:
         raise InputError("Send exactly one of files, texts and embeddings, with at least one item.")
-    if fields.embeddings:
-        is_several = fields.embeddings[0] and isinstance(fields.embeddings[0][0], list)
-        return from_several_embeddings(fields.embeddings) if is_several else from_embeddings(fields.embeddings)
-    if fields.texts:
-        return from_texts(fields.texts)
+    if matrices:
+        return from_several_embeddings(matrices)
+    if texts:
+        return from_texts(texts)
     ids = [file.filename or str(position) for position, file in enumerate(files)]
     return Items(ids=ids, contents=[file.content for file in files])
 
@@ -129,6 +170,8 @@ def request_schema() -> dict[str, Any]:
     form = {
         name: {"type": "string", "description": "As in the JSON body, as JSON text."} for name in Fields.model_fields
     }
+    for name in _MATRICES:
+        form[name]["description"] = "As in the JSON body, as JSON text; or an .npy file, which is faster."
     lists = {
         "files": {"type": "array", "items": {"type": "string", "format": "binary"}},
         "texts": {"type": "array", "items": {"type": "string"}},
