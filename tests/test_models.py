@@ -214,3 +214,17 @@ def test_a_batch_that_does_not_fit_the_device_is_halved():
     module.room = 0
     with pytest.raises(InputError, match="does not fit"):
         model.run(inputs)
+
+
+def test_an_index_keeps_the_embedder_that_built_it(small_embedder, tmp_path, monkeypatch):
+    index = Index.build(IMAGES, tmp_path / "index", embedder=small_embedder)
+    monkeypatch.delattr(loading, "load_model")
+    assert index.score(IMAGES).nearest.tolist() == ["0", "1", "2"]
+
+
+def test_small_images_run_in_larger_batches():
+    def batch_size(side):
+        pair = (torch.nn.Flatten(), lambda image: torch.zeros(3, side, side))
+        return load_recorded(pair, "embedder", "cpu").model.batch_size
+
+    assert list(map(batch_size, (448, 224, 112, 16))) == [2, 2, 8, 32]

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from PIL import Image
 from servers import free_ports, listening_addresses, ray_nodes, ray_workers, wait_until
 from shards import as_webdataset, in_three
 from worlds import paint_folder, pixels_as_embeddings, read_csv
@@ -140,6 +141,22 @@ def test_workers_that_cannot_see_the_files(cluster, images, tmp_path, monkeypatc
     with on_ray(cluster.address), pytest.raises(InputError, match="A worker cannot see the index"):
         Index.build(images, "/proc/self/cwd/index", embedder=pixels_as_embeddings)
     assert not (tmp_path / "index").exists()
+
+
+def test_a_datasets_broken_file_has_the_same_problem_as_in_a_local_run(cluster, images, tmp_path):
+    class Pictures:
+        def __len__(self):
+            return 3
+
+        def __getitem__(self, position):
+            return Image.open(images / "red" / ("broken.png" if position == 1 else f"0-00{position}.png"))
+
+    local = Index.build(Pictures(), tmp_path / "local", embedder=pixels_as_embeddings)
+    with on_ray(cluster.address):
+        spread = Index.build(Pictures(), tmp_path / "spread", embedder=pixels_as_embeddings)
+    assert "broken.png" in spread.changes.unreadable["1"]
+    assert spread.changes == local.changes
+    assert Index.build(Pictures(), tmp_path / "local", embedder=pixels_as_embeddings).changes.unchanged == 2
 
 
 def test_a_piece_that_kills_every_worker_ends_the_run(cluster):

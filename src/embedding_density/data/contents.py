@@ -3,11 +3,11 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from PIL import Image
 
-from .images import Picture, Unreadable, decode, digest_of, picture_digest
+from .images import Picture, Unreadable, decode, digest_of, picture_digest, problem_of
 from .packed import Packed, split_address
 from .places import is_url, locate, stamp_of
 from .s3 import Url
@@ -27,14 +27,34 @@ class Text:
         return self.value.encode(errors="replace").decode()
 
 
-Content = Picture | Packed | Text
+@dataclass(frozen=True, slots=True)
+class Broken:
+    """Stands for an item that could not even be taken from its source."""
+
+    problem: str
+
+
+Content = Picture | Packed | Text | Broken
 
 
 def file_at(path: str) -> str | Packed:
     return Packed(locate(path)) if is_url(path) else os.path.abspath(path)
 
 
+def take(contents: Any, position: int) -> Content:
+    """With its pixels read, if it is an image that PIL has only opened."""
+    content: Content | None = contents[position]
+    try:
+        if isinstance(content, Image.Image):
+            content.load()
+    except OSError as error:
+        return Broken(problem_of(error))
+    return Broken("the index has no image file for this item") if content is None else content
+
+
 def fetch(content: Content) -> Picture | Text:
+    if isinstance(content, Broken):
+        raise Unreadable(content.problem)
     return content.read() if isinstance(content, Packed) else content
 
 

@@ -33,6 +33,10 @@ class Unreadable(Exception):
     """The message is what goes into the item's `problem`."""
 
 
+def problem_of(error: Exception) -> str:
+    return getattr(error, "strerror", None) or first_line(error)
+
+
 def is_image_file(path: str) -> bool:
     if os.path.splitext(path)[1].lower() in SUFFIXES:
         return True
@@ -72,7 +76,7 @@ def decode(picture: Picture, shortest_side: int | None = None) -> Image.Image:
     except Image.UnidentifiedImageError as error:
         raise Unreadable("not an image in a known format") from error
     except Exception as error:  # each format's reader fails in its own way
-        raise Unreadable(getattr(error, "strerror", None) or first_line(error)) from error
+        raise Unreadable(problem_of(error)) from error
 
 
 @contextmanager

@@ -9,7 +9,8 @@ from typing import Any
 from PIL import Image
 
 from ..errors import InputError
-from .contents import Content, Modality, Text, file_at
+from .contents import Broken, Content, Modality, Text, file_at
+from .images import problem_of
 from .items import Items, printable
 from .texts import are_texts, from_texts
 
@@ -44,7 +45,10 @@ class _DatasetPictures(Sequence[Content]):
         return len(self._dataset)
 
     def __getitem__(self, position: Any) -> Any:
-        return _as_picture(_content_and_label(self._dataset[int(position)])[0])
+        try:
+            return _as_picture(_content_and_label(self._dataset[int(position)])[0])
+        except OSError as error:
+            return Broken(problem_of(error))
 
 
 def _content_and_label(sample: Any) -> tuple[Any, Any]:

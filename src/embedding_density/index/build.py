@@ -16,8 +16,7 @@ from ..data.contents import Content, Text, content_digest, content_stamp, to_add
 from ..data.items import Items, check_unique
 from ..data.places import Place
 from ..errors import InputError, count, some, warn
-from ..models.model import Model
-from ..models.records import DEFAULT_EMBEDDERS, ModelRecord, check_reads, load_again, load_recorded
+from ..models.records import DEFAULT_EMBEDDERS, Loaded, ModelRecord, check_reads, load_again, load_recorded
 from ..search.vectors import check_metric, to_stored
 from . import staging, store
 from .manifest import Manifest
@@ -53,23 +52,25 @@ class Options:
     made_by: ModelRecord | None = None
 
 
-def update(path: Place, items: Items, options: Options) -> Changes:
+def update(path: Place, items: Items, options: Options) -> tuple[Changes, Loaded | None]:
+    """Also gives the embedder, if it was loaded."""
     check_unique(items.ids, items.name)
     items.check_matrices(1)
     with writing(path) as writer:
-        changes = _Update(path, writer, items, options).run()
+        work = _Update(path, writer, items, options)
+        changes = work.run()
     if changes.unreadable:
         name, problem = next(iter(changes.unreadable.items()))
         warn(f"{count(len(changes.unreadable), items.modality)} could not be read, such as {name!r}: {problem}.")
     if changes.gone and not changes.pruned:
         warn(f"The index keeps {count(changes.gone, 'item')} that {items.name} no longer has. --prune removes them.")
-    return changes
+    return changes, work.loaded
 
 
 class _Update:
     def __init__(self, path: Place, writer: Writer, items: Items, options: Options) -> None:
         self._path, self._writer, self._items, self._options = path, writer, items, options
-        self._model: Model | None = None
+        self.loaded: Loaded | None = None
         self._changes = Changes(passed_over=items.passed_over, pruned=options.prune)
         before = writer.before
         self._stored = before.items() if before else store.item_table(0)
@@ -94,10 +95,11 @@ class _Update:
         items, options = self._items, self._options
         metric, record = check_metric(options.metric or "cosine"), options.made_by
         if record and options.embedder is not None:
-            self._model, record = load_again(record, options.embedder, "embedder", options.device)
+            self.loaded = load_again(record, options.embedder, "embedder", options.device)
         elif items.embeddings is None or options.embedder is not None:
             embedder = DEFAULT_EMBEDDERS[items.modality] if options.embedder is None else options.embedder
-            self._model, record = load_recorded(embedder, "embedder", options.device, items.modality)
+            self.loaded = load_recorded(embedder, "embedder", options.device, items.modality)
+        record = self.loaded.record if self.loaded else record
         dimensions = len(record.probe) if record else np.asarray(items.embeddings).shape[1]
         return Manifest(metric=metric, dimensions=dimensions, embedder=record, integer_labels=items.integer_labels)
 
@@ -119,8 +121,8 @@ class _Update:
                 "Keep one index for each embedder."
             )
         if options.embedder is not None:
-            self._model, current = load_again(record, options.embedder, "embedder", options.device)
-            record = record.model_copy(update={"name": current.name or record.name})
+            self.loaded = load_again(record, options.embedder, "embedder", options.device)
+            record = record.model_copy(update={"name": self.loaded.record.name or record.name})
         elif items.embeddings is not None and not options.made_by:
             raise InputError(
                 f"{self._path} holds vectors of {record.title}, and {items.name} does not say what made its own. "
@@ -218,12 +220,12 @@ class _Update:
 
         assert self._manifest.embedder
         assert self._items.contents is not None
-        model = self._model or load_again(self._manifest.embedder, None, "embedder", self._options.device)[0]
+        self.loaded = self.loaded or load_again(self._manifest.embedder, None, "embedder", self._options.device)
         staged: list[Staged] = []
         covered: list[int] = []
         later: list[int] = []
         patience, last_commit = _SECONDS_BETWEEN_COMMITS if spreading.current() else 0, time.monotonic()
-        for batch in run_models({"embedder": model}, self._items.contents, positions, self._staging):
+        for batch in run_models({"embedder": self.loaded.model}, self._items.contents, positions, self._staging):
             for position, problem in zip(batch.positions, batch.problems, strict=True):
                 if problem:
                     self._changes.unreadable[self._ids[position].as_py()] = problem

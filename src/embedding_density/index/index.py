@@ -90,8 +90,8 @@ class Index(StoredItems):
         is_plain = is_place(source) and locate(source).suffix.lower() not in TABLE_SUFFIXES
         expected = record.modality if record else None if is_plain else modality_of(embedder)
         items = other.as_items() if other else read_source(source, expected)
-        changes = build.update(place, items.given(labels, ids), options)
-        index = cls.open(path, embedder=embedder, device=device)
+        changes, loaded = build.update(place, items.given(labels, ids), options)
+        index = cls.open(path, embedder=loaded or embedder, device=device)
         index.changes = changes
         return index
 

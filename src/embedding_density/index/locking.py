@@ -5,7 +5,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -19,11 +19,9 @@ LOCK = "writer.lock"
 LEASE_SECONDS = 15.0
 
 
-@contextmanager
-def locked(path: Place) -> Iterator[Callable[[], None]]:
+def locked(path: Place) -> AbstractContextManager[Callable[[], None]]:
     """Gives a check to make before each commit, which raises if the lock was lost."""
-    with _lease(path) if isinstance(path, Url) else _file_lock(path) as check:
-        yield check
+    return _lease(path) if isinstance(path, Url) else _file_lock(path)
 
 
 def _taken(path: Place) -> InputError:

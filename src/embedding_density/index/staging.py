@@ -39,7 +39,8 @@ class Staging:
             seen += len(batch.positions)
             if new:
                 vectors.append(to_stored(batch.outputs["embedder"], self.metric, [ids[row] for row in new]))
-                readable, digests = readable + new, digests + batch.digests
+                readable += new
+            digests += batch.digests
             result = Batch(batch.positions, batch.problems)
             is_due = len(readable) >= COMMIT_ROWS or time.monotonic() - since >= COMMIT_SECONDS or seen == len(ids)
             if readable and is_due:

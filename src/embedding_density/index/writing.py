@@ -62,7 +62,8 @@ class Writer:
     def __init__(self, path: Place, check_lock: Callable[[], None]) -> None:
         self._path, self._check_lock = path, check_lock
         self.before = Snapshot(path) if has_commit(path) else None
-        self._dataset = lance.dataset(str(path), **lance_options(path)) if self.before else None
+        # A handle of its own, since writing moves it on to newer versions.
+        self._dataset = self.before.dataset.checkout_version(self.before.dataset.version) if self.before else None
         self._stored = self.before.manifest if self.before else None
         self.stage = Stage(path.absolute(), self._committed.data_storage_version if self.before else None)
 

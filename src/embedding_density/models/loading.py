@@ -16,7 +16,7 @@ from ..errors import InputError, first_line
 from . import faster, hub
 from .device import fastest_dtype, pick_device
 from .model import OUTPUTS_OF, Model, Network, Role
-from .placing import TOKENS_AN_IMAGE, images_at_once, place
+from .placing import TOKENS_AN_IMAGE, images_at_once, in_larger_batches, place
 from .probe import differs, probe_for
 
 # A cosine of 0.998 between two unit vectors.
@@ -35,14 +35,14 @@ def load_model(model: Any, role: Role, device: str | None, modality: Modality = 
             network = _load_network(model, role)
             loaded = place(network, where)
             probe = _probe(loaded)
-            return _sped_up(network, where, probe) if role == "embedder" else loaded, probe
+            return in_larger_batches(_sped_up(network, where, probe) if role == "embedder" else loaded), probe
         loaded = _load_other(model, role, where, modality)
         if role == "classifier" and not isinstance(model, str):
             # The caller's code may take only images like the caller's own. If it is broken, those will show it.
             with suppress(Exception):
-                return loaded, _probe(loaded)
+                return in_larger_batches(loaded), _probe(loaded)
             return loaded, np.empty(0)
-        return loaded, _probe(loaded)
+        return in_larger_batches(loaded), _probe(loaded)
 
 
 @contextmanager

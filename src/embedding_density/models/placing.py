@@ -1,8 +1,10 @@
 """A network on a device, with batches that suit it."""
 
+import math
 import threading
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,10 +15,12 @@ from ..arrays import Floats
 from ..errors import InputError
 from .device import spare_memory
 from .model import Model, Network
+from .probe import probe_image
 from .windows import run_windows
 
 TOKENS_AN_IMAGE = 257
-_TEXTS_AT_ONCE = 512
+_VALUES_AN_IMAGE = 3 * 224 * 224
+_TEXTS_AT_ONCE, _MOST_SMALL_IMAGES = 512, 32
 # A first guess at what an image needs while it runs. If it is too low, the batch is halved.
 _BYTES_AN_IMAGE = 64 << 20
 
@@ -50,6 +54,14 @@ def images_at_once(device: torch.device, dtype: torch.dtype) -> int:
         # Few, so that a layer's activations stay in the core's cache.
         return max(1, 8 // dtype.itemsize)
     return int(np.clip(spare_memory(device) // _BYTES_AN_IMAGE, 1, 128))
+
+
+def in_larger_batches(model: Model) -> Model:
+    """If it shrinks its images, so that Python's own time for a batch stays a small part."""
+    if model.network is None or model.modality != "image":
+        return model
+    times = _VALUES_AN_IMAGE // math.prod(model.prepare(probe_image()).shape)
+    return replace(model, batch_size=max(model.batch_size, min(times * model.batch_size, _MOST_SMALL_IMAGES)))
 
 
 class _Forward:

@@ -8,8 +8,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from .. import progress, spreading
-from ..data.contents import Content, readable_file
-from ..data.images import Unreadable
+from ..data.contents import Content, readable_file, take
 from ..errors import InputError
 from .model import Batch, Model
 from .streams import run_here
@@ -43,7 +42,7 @@ def run_models(
     parts = (positions[start : start + size] for start in range(0, len(positions), size))
     batches: Iterator[Batch]
     if cluster:
-        shares = (_Share({at: _taken(contents, at) for at in part}, part, finishing(part)) for part in parts)
+        shares = (_Share({at: take(contents, at) for at in part}, part, finishing(part)) for part in parts)
         set_up = partial(_load_all, {name: model.load_on for name, model in models.items()})
         batches = map(partial(_seen_by_workers, contents), chain.from_iterable(cluster.map(_all_of, shares, set_up)))
     else:
@@ -71,13 +70,6 @@ def _share_size(cluster: spreading.Cluster, models: dict[str, Model], items: int
     is_text = any(model.modality == "text" for model in models.values())
     most = min(_LOCAL_SHARE, cluster.images_at_once * (_TEXTS_FOR_AN_IMAGE if is_text else 1))
     return max(1, min(most, -(-items // (cluster.workers * _SHARES_A_WORKER))))
-
-
-def _taken(contents: Sequence[Content | None], position: int) -> Content | None:
-    try:
-        return contents[position]
-    except (OSError, Unreadable):  # a Dataset's broken file
-        return b""
 
 
 def _seen_by_workers(contents: Sequence[Content | None], batch: Batch) -> Batch:

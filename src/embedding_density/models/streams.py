@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 
 from ..arrays import Floats
-from ..data.contents import content_digest, fetch, unpack
-from ..data.images import Unreadable, strict_decoding
+from ..data.contents import content_digest, fetch, take, unpack
+from ..data.images import Unreadable, problem_of, strict_decoding
 from ..data.packed import Packed
 from ..data.s3 import StoreError, Url
 from ..errors import InputError
@@ -83,7 +83,7 @@ class _Reader:
             try:
                 inputs, digest = self._prepare(position)
             except (Unreadable, OSError) as error:
-                batch.problems.append(getattr(error, "strerror", None) or str(error))
+                batch.problems.append(problem_of(error))
                 continue
             batch.problems.append(None)
             batch.digests.append(digest)
@@ -95,11 +95,7 @@ class _Reader:
 
     def _prepare(self, position: int) -> tuple[dict[str, Any], bytes]:
         with self._taking:
-            content = self._contents[position]
-            if content is None:
-                raise Unreadable("the index has no image file for this item")
-            if isinstance(content, Image.Image):
-                content.load()
+            content = take(self._contents, position)
         coming = self._coming.pop(position, None)
         content = coming.result() if coming else fetch(content)
         item = unpack(content, self._shortest_side)
