@@ -5,6 +5,7 @@ Python and HTTP have their models and their index loaded. A command's time inclu
 """
 
 import functools
+import io
 import subprocess
 import sys
 import tempfile
@@ -16,20 +17,15 @@ import pyarrow as pa
 import pyarrow.parquet as parquet
 from common import forget_peak, heading, machine, memory, row, timed
 from from_tests import Served
-from workloads import EVERY_FEATURE, MAIN_FEATURES, WORKLOADS
+from workloads import EVERY_FEATURE, WORKLOADS
 
 from embedding_density import Gate, Index, InputError, write_report
-from embedding_density.data.contents import Text
 from embedding_density.data.sources import read_source
 from embedding_density.models.records import DEFAULT_EMBEDDERS, load_recorded
 
 INTERFACES = ("python", "command", "http")
-# A request's limits allow no more, and JSON is no way to send a million vectors.
-IN_A_REQUEST, MOST_THROUGH_HTTP = 25, 10_000
-AT_A_MILLION = {
-    "python": (*MAIN_FEATURES, "report", "evaluate", "monitor", "audit", "info", "100 queries in them"),
-    "command": (*MAIN_FEATURES, "info"),
-}
+# Within a request's limits.
+PHOTOS_A_REQUEST, ITEMS_A_REQUEST = 25, 500
 
 
 class Job:
@@ -60,9 +56,11 @@ class Job:
             "info": lambda: Index.open(out / "index").info(),
         }
         if source.suffix == ".npz":
-            queries, base = np.load(source)["embeddings"][:10_000], functools.cache(lambda: Index.open(out / "index"))
-            steps |= {f"search, k = {k:,}": functools.partial(self.index.search, queries, k) for k in (1, 1000)}
-            steps["100 queries in them"] = lambda: base().search(queries[:100], 1)
+            queries, base = np.load(source)["embeddings"], functools.cache(lambda: Index.open(out / "index"))
+            depths = (1, 1000) if len(queries) <= 10_000 else ()  # a million rows of a thousand take 12 GB
+            steps |= {f"search, k = {k:,}": functools.partial(self.index.search, queries, k) for k in depths}
+            few = queries[:100].copy()
+            steps["100 queries in them"] = lambda: base().search(few, 1)
         return {name: functools.partial(in_process, "self", step) for name, step in steps.items()}
 
     def command(self, source, out):
@@ -99,26 +97,38 @@ class Job:
         return {name: functools.partial(as_command, *words) for name, words in commands.items()} | {"audit": audit}
 
     def http(self, source, out):
-        items, requests = read_source(source), []
-        if len(items) > MOST_THROUGH_HTTP:
-            return {}
-        size = IN_A_REQUEST if items.modality == "image" and len(items) <= 100 and items.contents else 500
-        for start in range(0, len(items), size):
-            part = slice(start, start + size)
-            if items.contents is None:
-                fields = {
-                    "json": {"embeddings": items.embeddings[part].tolist(), "logits": items.logits[part].tolist()}
-                }
-            elif isinstance(items.contents[0], Text):
-                fields = {"json": {"texts": [text.value for text in items.contents[part]]}}
-            else:
-                fields = {"files": [("files", ("image", Path(file).read_bytes())) for file in items.contents[part]]}
-            requests.append(self.server.http.build_request("POST", "/predict", **fields))
-        steps = {
-            "predict": lambda: [self.server.http.send(request).raise_for_status() for request in requests],
-            "monitor": lambda: self.server.http.get("/drift").raise_for_status(),
-        }
+        items, http = read_source(source), self.server.http
+        size = (
+            PHOTOS_A_REQUEST if items.modality == "image" and len(items) <= 100 and items.contents else ITEMS_A_REQUEST
+        )
+        parts = [slice(start, start + size) for start in range(0, len(items), size)]
+
+        def sending(as_fields):
+            requests = [http.build_request("POST", "/predict", **as_fields(items, part)) for part in parts]
+            return lambda: all(http.send(request).raise_for_status() for request in requests)
+
+        steps = {"predict": sending(as_request), "monitor": lambda: http.get("/drift").raise_for_status()}
+        if items.contents is None and len(items) <= 10_000:
+            steps["predict, in JSON"] = sending(as_json_request)
         return {name: functools.partial(in_process, self.server.process.pid, step) for name, step in steps.items()}
+
+
+def as_request(items, part):
+    if items.contents is None:
+        return {"files": {"embeddings": as_npy(items.embeddings[part]), "logits": as_npy(items.logits[part])}}
+    if items.modality == "text":
+        return {"json": {"texts": [text.value for text in items.contents[part]]}}
+    return {"files": [("files", ("image", Path(file).read_bytes())) for file in items.contents[part]]}
+
+
+def as_json_request(items, part):
+    return {"json": {"embeddings": items.embeddings[part].tolist(), "logits": items.logits[part].tolist()}}
+
+
+def as_npy(matrix):
+    file = io.BytesIO()
+    np.save(file, matrix)
+    return file.getvalue()
 
 
 def in_process(process, step):
@@ -161,10 +171,10 @@ def measure(name, interfaces, folder):
                 out = folder / f"{interface}-{size}"
                 out.mkdir()
                 for feature, step in getattr(job, interface)(source, out).items():
-                    is_wanted = feature in job.workload.features or feature not in EVERY_FEATURE
-                    if is_wanted and (size <= 10_000 or feature in AT_A_MILLION[interface]):
+                    if feature in job.workload.features or feature not in EVERY_FEATURE:
                         result = step()
                         cell = f"{result[0]:.3g} s, {result[1] / 1e9:.1f}" if result else "refused"
+                        print(f"{name}: {feature}, {interface}, {size:,}: {cell}", file=sys.stderr)
                         cells.setdefault((feature, interface), {})[size] = cell
     print(f"\n{WORKLOADS[name].__doc__} Seconds, and peak GB.")
     heading(name, "through", *(f"{size:,}" for size in job.workload.new))
