@@ -1,7 +1,7 @@
 """Noticing that labels and outputs number their classes differently."""
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from ..arrays import Ints
 from ..data.classes import Classes
@@ -41,5 +41,6 @@ def _best_order_on_other_items(predicted: Ints, true: Ints) -> Ints:
     for part in (half, ~half):
         confusion = 0.5 * np.eye(len(used), dtype=np.float32)
         np.add.at(confusion, tuple(codes[:, ~part]), 1)
-        reordered[part] = used[linear_sum_assignment(confusion, maximize=True)[1][codes[0, part]]]
+        _, best = scipy.optimize.linear_sum_assignment(confusion, maximize=True)
+        reordered[part] = used[best[codes[0, part]]]
     return reordered

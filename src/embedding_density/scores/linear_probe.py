@@ -1,7 +1,7 @@
 """A linear classifier on the base set's embeddings: a second opinion that costs no calibration label."""
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy  # its slow parts load on first use
 
 from ..arrays import Floats, Ints
 from .mahalanobis import Gaussians
@@ -63,9 +63,8 @@ def _refine(points: Floats, labels: Ints, whitening: Floats, start: Floats) -> F
     if steps < 4:
         return start
     options = {"maxfun": steps - 1, "maxiter": steps, "maxcor": 6}
-    return np.asarray(
-        minimize(loss_and_gradient, start.ravel(), jac=True, method="L-BFGS-B", options=options).x.reshape(start.shape)
-    )
+    found = scipy.optimize.minimize(loss_and_gradient, start.ravel(), jac=True, method="L-BFGS-B", options=options)
+    return np.asarray(found.x.reshape(start.shape))
 
 
 def _log_loss(logits: Floats, labels: Ints) -> tuple[float, Floats]:

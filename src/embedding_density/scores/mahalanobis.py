@@ -6,8 +6,7 @@ On unit vectors, as a cosine index holds them, the distance is Mahalanobis++ (Mu
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
-from scipy.sparse import csr_array
+import scipy
 
 from ..arrays import Floats, Ints
 
@@ -40,12 +39,12 @@ def fit_gaussians(vectors: Floats, labels: Ints, shrinkage: float = _SHRINKAGE) 
     scale = float(np.sqrt(np.einsum("ij,ij->", points, points, dtype=np.float64) / len(points))) or 1.0
     points /= scale
     sizes = np.bincount(labels)
-    members = csr_array((np.ones(len(labels), np.float32), (labels, np.arange(len(labels)))))
+    members = scipy.sparse.csr_array((np.ones(len(labels), np.float32), (labels, np.arange(len(labels)))))
     means = (members @ points).astype(np.float64) / sizes[:, None]
     within = (points.T @ points - (means.T * sizes) @ means) / len(points)
     # The floor keeps classes of one item, or of identical ones, from looking infinitely tight.
     ridge = shrinkage * max(np.trace(within), 0.05) / len(within) + 1e-6
-    root = cholesky(within + ridge * np.eye(len(within)), lower=True)
+    root = scipy.linalg.cholesky(within + ridge * np.eye(len(within)), lower=True)
     # Rounded before the means are taken through it, since a gate stores it in half precision.
-    whitening = solve_triangular(root, np.eye(len(root)), lower=True).T.astype(np.float16)
+    whitening = scipy.linalg.solve_triangular(root, np.eye(len(root)), lower=True).T.astype(np.float16)
     return Gaussians(center, np.array(scale), whitening, means.astype(np.float32) @ whitening.astype(np.float32))

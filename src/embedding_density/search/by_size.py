@@ -12,8 +12,8 @@ from .distances import as_distances
 from .vectors import row_bytes
 
 _SHARE_OF_SPARE_MEMORY = 0.6
-# In multiplications: about the time that importing torch takes, and what a base value and a distance add to it.
-_PLAIN_BUDGET, _PLAIN_A_VALUE, _PLAIN_A_DISTANCE = 7e10, 150, 400
+# Times, in multiplications: of importing torch, and of the plain search for each base value and each distance.
+_IMPORTING_TORCH, _PLAIN_A_VALUE, _PLAIN_A_DISTANCE = 7e10, 150, 400
 
 
 def open_search(base: Searchable, search: str, refill: bool) -> Search:
@@ -22,7 +22,7 @@ def open_search(base: Searchable, search: str, refill: bool) -> Search:
 
 class _BySize:
     def __init__(self, base: Searchable) -> None:
-        self._base, self._spent = base, 0
+        self._base, self._budget = base, _IMPORTING_TORCH
 
     def search(self, queries: Floats, k: int) -> tuple[Floats, Ints]:
         base = self._base
@@ -34,9 +34,12 @@ class _BySize:
         base = self._base
         if not lifetime.is_brief or "torch" in sys.modules or base.device not in (None, "auto", "cpu"):
             return False
-        self._spent += len(base) * (base.dimensions * _PLAIN_A_VALUE + queries * (base.dimensions + _PLAIN_A_DISTANCE))
+        cost = len(base) * (base.dimensions * _PLAIN_A_VALUE + queries * (base.dimensions + _PLAIN_A_DISTANCE))
+        is_quicker = cost <= self._budget
+        # By half, so that the short last part of a job still fits.
+        self._budget -= cost / 2
         needed = len(base) * row_bytes(base.metric, base.dimensions)
-        return self._spent <= _PLAIN_BUDGET and needed <= _SHARE_OF_SPARE_MEMORY * spare_main_memory()
+        return is_quicker and needed <= _SHARE_OF_SPARE_MEMORY * spare_main_memory()
 
     @cached_property
     def _with_torch(self) -> Search:
