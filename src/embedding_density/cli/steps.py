@@ -6,10 +6,8 @@ from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import typer
-
 from ..errors import InputError, count, some, warn
-from .console import say, say_json, say_table
+from .console import say, say_table
 
 if TYPE_CHECKING:
     from ..data.items import Items
@@ -18,7 +16,6 @@ if TYPE_CHECKING:
     from ..gate.gate import Gate
     from ..index.index import Index
 
-ALARM = 3
 _LISTED_CLASSES = 20
 
 
@@ -83,12 +80,3 @@ def say_classes(gate: "Gate", evaluation: "Evaluation", where_the_rest_is: str) 
     say()
     if doubtful := words.doubtful_classes(gate.spec, evaluation.classes):
         say(doubtful)
-
-
-def conclude(result: dict[str, Any] | list[str], *, alarm: bool) -> None:
-    if isinstance(result, dict):
-        say_json(result)
-    else:
-        say("\n".join(result))
-    if alarm:
-        raise typer.Exit(ALARM)

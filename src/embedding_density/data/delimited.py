@@ -95,18 +95,16 @@ def _text_rows(body: str, width: int, path: Place, above: int, delimiter: str, i
     unquoted = [line.split("\t") if line else [] for line in re.split("\r?\n", body)[1:]] if delimiter == "\t" else []
     may_be_unquoted = any(unquoted) and all(len(row) == width for row in unquoted if row)
     try:
-        rows = _rows(body, width, path, above, line_end, delimiter=delimiter, strict=True, skipinitialspace=is_spaced)[
-            1:
-        ]
+        rows = _rows(body, width, path, above, line_end, delimiter=delimiter, strict=True, skipinitialspace=is_spaced)
     except InputError:
         if may_be_unquoted:
             return unquoted
         raise
-    if may_be_unquoted and width > 1 and sum(map(bool, rows)) != sum(map(bool, unquoted)):
+    if may_be_unquoted and width > 1 and sum(map(bool, rows[1:])) != sum(map(bool, unquoted)):
         raise InputError(
             f"Cannot tell whether the quotes in {path} join lines or belong to the texts. Save it as .jsonl."
         )
-    return rows
+    return rows[1:]
 
 
 def _as_columns(rows: list[list[str]], width: int) -> list[pa.Array]:

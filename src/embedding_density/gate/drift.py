@@ -107,11 +107,8 @@ def compare(reference: Signals, batch: Signals, alpha: float) -> dict[str, float
     sample = np.arange(boundary, total) if batch_is_smaller else np.arange(boundary)
     statistics = _statistics(pooled, sign=1 if batch_is_smaller else -1)
     shares = np.array([_SHARES[name] for name in statistics])
-    p_values = dict(
-        zip(
-            statistics, adjusted_p_values(list(statistics.values()), shares, sample, total, alpha).tolist(), strict=True
-        )
-    )
+    adjusted = adjusted_p_values(list(statistics.values()), shares, sample, total, alpha)
+    p_values = dict(zip(statistics, adjusted.tolist(), strict=True))
     p_values["familiarity"] = min(
         p_values["familiarity"], p_values.pop("unseen"), p_values.pop("unseen_with_logits", 1.0)
     )

@@ -76,9 +76,8 @@ class ChromaSearch:
 
     def _check(self, *, whole: bool) -> None:
         size, held = len(self._base), self._collection.count()
-        fits = (held == size if whole else held <= size) and self._collection.configuration_json["hnsw"][
-            "space"
-        ] == self._space
+        space = self._collection.configuration_json["hnsw"]["space"]
+        fits = (held == size if whole else held <= size) and space == self._space
         if fits and held:
             rows = np.unique(np.linspace(0, held - 1, _CHECKED_ROWS).astype(int))
             found = self._collection.get(list(map(str, rows)), include=["embeddings"])

@@ -42,18 +42,13 @@ def spread(name: str, values: list[float]) -> Row:
 
 def cell(row: Row, name: str) -> str:
     value, deviation = row[name], row.get(f"{name}_sd")
-    if isinstance(value, float):
-        text = (
-            f"{value:.3f}"
-            if f"{name}_sd" in row or 0.1 <= abs(value) < 100
-            else f"{value:,.0f}"
-            if abs(value) >= 100
-            else f"{value:.3g}"
-        )
-        return text + (
-            "" if deviation is None else f"\N{NO-BREAK SPACE}\N{PLUS-MINUS SIGN}\N{NO-BREAK SPACE}{deviation:.3f}"
-        )
-    return "-" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
+    if not isinstance(value, float):
+        return "-" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
+    if deviation is not None:
+        return f"{value:.3f}\N{NO-BREAK SPACE}\N{PLUS-MINUS SIGN}\N{NO-BREAK SPACE}{deviation:.3f}"
+    if f"{name}_sd" in row or 0.1 <= abs(value) < 100:
+        return f"{value:.3f}"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 def pivot(rows: list[Row], keys: list[str], column: str, text: Any) -> words.Table:
@@ -91,7 +86,7 @@ def write_results(study: Study, results: list[Result], notes: list[str]) -> Path
     with replacing(study.folder / "results.json") as scratch:
         scratch.write_text(json.dumps(about | {result.name: result.rows for result in results}, indent=1))
     facts = [
-        f"Images: {', '.join(f'{len(data.items):,} {name}' for name, data in study.sets.items())}.",
+        f"Items: {', '.join(f'{len(data.items):,} {name}' for name, data in study.sets.items())}.",
         f"Versions: {', '.join(f'{name} {version(name)}' for name in _LIBRARIES)}.",
     ]
     sections = [Section("The run", [*facts, *notes]), *map(_section, results)]

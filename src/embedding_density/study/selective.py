@@ -106,9 +106,8 @@ def _judged(data: DataSet, classifier: Classifier, evidence: Evidence) -> tuple[
     assert evidence.predicted is not None
     right = {label: set(classifier.classes.codes(data.classes_of(label)).tolist()) - {-1} for label in set(data.labels)}
     pairs = zip(data.labels, evidence.predicted.tolist(), strict=True)
-    return np.array([code in right[label] for label, code in pairs]), np.array(
-        [bool(right[label]) for label in data.labels]
-    )
+    correct = [code in right[label] for label, code in pairs]
+    return np.array(correct), np.array([bool(right[label]) for label in data.labels])
 
 
 def _trial(study: Study, metric: Metric, name: str, embedder: str, evidence: dict[str, Evidence]) -> Trial:

@@ -1,0 +1,150 @@
+"""The commands that make a gate, decide with it and measure it."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from . import steps
+from .console import say, say_json, say_table
+from .options import (
+    AuditRate,
+    Device,
+    GatePath,
+    IndexPath,
+    Json,
+    MovedClassifier,
+    MovedIndex,
+    Predictions,
+    Ray,
+    Report,
+    Source,
+    TableOutput,
+)
+
+
+def calibrate(
+    index: IndexPath,
+    source: Source,
+    output: Annotated[Path, Option("--output", "-o", metavar="GATE", help="The JSON file to write.")],
+    classifier: Annotated[str | None, Option(metavar="MODEL", help="The classifier to run.")] = None,
+    predictions: Predictions = None,
+    max_error: Annotated[
+        float | None, Option(metavar="E", help="The error to certify among accepted items.  [default: 0.05]")
+    ] = None,
+    coverage: Annotated[float | None, Option(metavar="C", help="Accept this share instead, with no guarantee.")] = None,
+    confidence_level: Annotated[float, Option(metavar="P", help="How sure the certificate is.")] = 0.95,
+    method: Annotated[
+        str, Option("--method", metavar="METHOD", help="auto, fused, softmax, margin or density.")
+    ] = "auto",
+    always_review: Annotated[
+        list[str] | None, Option(metavar="CLASS", help="Never accept this prediction. May be repeated.")
+    ] = None,
+    only_base_classes: Annotated[
+        bool, Option("--only-base-classes", help="Ignore the outputs for classes that the base set lacks.")
+    ] = False,
+    class_names: Annotated[
+        Path | None, Option(metavar="FILE", help="The names of the classifier's outputs, in their order.")
+    ] = None,
+    max_neighbors: Annotated[
+        int | None, Option(metavar="K", help="The largest N to try for density.  [default: 100]")
+    ] = None,
+    also_index: Annotated[
+        list[str] | None, Option(metavar="INDEX", help="The base set by another embedder. May be repeated.")
+    ] = None,
+    search: Annotated[str, Option(metavar="exact|chroma|URL", help="How the gate finds neighbors.")] = "exact",
+    device: Device = None,
+) -> None:
+    """Make a gate from labeled, held-out items."""
+    from ..gate.gate import Gate
+    from ..gate.spec import check_gate_output
+    from ..index.index import Index
+    from ..report import words
+
+    check_gate_output(output)
+    base = Index.open(index, device=device)
+    gate = Gate.calibrate(
+        base,
+        steps.read(base, source),
+        classifier=classifier,
+        predictions=predictions,
+        method=method,
+        max_error=max_error,
+        coverage=coverage,
+        confidence_level=confidence_level,
+        always_review=always_review or (),
+        class_names=class_names,
+        only_base_classes=only_base_classes,
+        max_neighbors=max_neighbors,
+        also_index=also_index,
+        search=search,
+    )
+    gate.save(output)
+    say_table(words.methods(gate.spec))
+    steps.say_classes(gate, gate.calibration, "predict --report lists them all")
+    for sentence in (words.outcome(gate.calibration, "calibration items"), *words.rule(gate.spec)):
+        say(sentence)
+    say(f"Wrote {output} (gate {gate.id}).")
+
+
+def predict(
+    gate: GatePath,
+    source: Source,
+    output: TableOutput,
+    predictions: Predictions = None,
+    audit_rate: AuditRate = 0.0,
+    ray: Ray = None,
+    report: Report = None,
+    index: MovedIndex = None,
+    classifier: MovedClassifier = None,
+    device: Device = None,
+) -> None:
+    """Accept or abstain on each item, with the reason."""
+    from ..gate.decisions import Decisions
+    from ..report import words
+
+    Decisions.check_output(output)
+    steps.check_distinct(output, source, predictions, report)
+    loaded = steps.load_gate(gate, index, classifier, device, report)
+    with steps.spreading(ray, device):
+        decisions = loaded.predict(steps.read(loaded.index, source), predictions=predictions, audit_rate=audit_rate)
+    decisions.save(output)
+    steps.warn_of_unread(decisions, loaded.index)
+    say(words.decisions(decisions))
+    say(f"Wrote {output}.")
+    steps.report_if_asked(loaded, decisions, report)
+
+
+def evaluate(
+    gate: GatePath,
+    source: Source,
+    predictions: Predictions = None,
+    ood: Annotated[str | None, Option(metavar="SOURCE", help="Out-of-distribution items to tell from these.")] = None,
+    ood_predictions: Annotated[
+        str | None, Option(metavar="TABLE", help="The classifier's outputs for the --ood items.")
+    ] = None,
+    report: Report = None,
+    as_json: Json = False,
+    index: MovedIndex = None,
+    classifier: MovedClassifier = None,
+    device: Device = None,
+) -> None:
+    """Measure a gate on labeled items."""
+    from ..report import words
+
+    loaded = steps.load_gate(gate, index, classifier, device, report)
+    evaluation = loaded.evaluate(
+        steps.read(loaded.index, source), predictions=predictions, ood=ood, ood_predictions=ood_predictions
+    )
+    steps.report_if_asked(loaded, evaluation, report)
+    if as_json:
+        return say_json(evaluation.to_dict())
+    say_table(words.baselines(loaded.spec, evaluation))
+    steps.say_classes(loaded, evaluation, "--json and --report list them all")
+    if evaluation.ood:
+        sentence, figures = words.ood(evaluation.ood)
+        say_table(figures)
+        say(f"\n{sentence}")
+    say(words.outcome(evaluation))
+    if loaded.certificate:
+        say(f"The certificate: {loaded.certificate.statement}")

@@ -1,0 +1,113 @@
+"""The commands that make, describe and ask an index."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ..errors import InputError, count
+from . import steps
+from .console import say, say_json
+from .options import (
+    Device,
+    IndexPath,
+    Json,
+    MovedClassifier,
+    MovedIndex,
+    Ray,
+    Source,
+    TableOutput,
+)
+
+
+def index(
+    source: Source,
+    output: Annotated[str, Option("--output", "-o", metavar="INDEX", help="The index to make or update.")],
+    embedder: Annotated[
+        str | None,
+        Option(metavar="MODEL", help="[default: the index's own, or else dinov2-base; for texts all-MiniLM-L6-v2]"),
+    ] = None,
+    metric: Annotated[str | None, Option(metavar="cosine|euclidean", help="[default: cosine]")] = None,
+    add: Annotated[bool, Option("--add", help="Add a source that the index does not know yet.")] = False,
+    prune: Annotated[bool, Option("--prune", help="Remove items that this source no longer has.")] = False,
+    ray: Ray = None,
+    device: Device = None,
+) -> None:
+    """Embed the base set, or bring its index up to date."""
+    from ..index.index import Index
+
+    with steps.spreading(ray, device):
+        built = Index.build(source, output, embedder=embedder, metric=metric, add=add, prune=prune, device=device)
+    changes = built.changes
+    assert changes
+    say(f"{output} holds {count(len(built), 'item')} in {count(len(built.classes), 'class', 'classes')}.")
+    say(
+        f"{changes.added:,} added, {changes.updated:,} updated, {changes.unchanged:,} unchanged, "
+        f"{changes.gone * changes.pruned:,} removed, {len(changes.unreadable):,} unreadable, "
+        f"{changes.passed_over:,} passed over."
+    )
+
+
+def info(
+    path: Annotated[str, Argument(metavar="INDEX|GATE")],
+    index: MovedIndex = None,
+    classifier: MovedClassifier = None,
+    as_json: Json = False,
+) -> None:
+    """Describe an index or a gate."""
+    if Path(path).is_file():
+        from ..gate.spec import read_spec
+        from ..report import words
+
+        spec = read_spec(Path(path))
+        facts, sentences = spec.info(), ["", *words.rule(spec)]
+    else:
+        from ..index.index import Index
+
+        facts, sentences = Index.open(path).info(), []
+    if as_json:
+        return say_json(facts)
+    for name, value in facts.items():
+        shown = (", ".join(value) or None) if isinstance(value, list) else value
+        say(f"{name}: {'-' if shown is None else shown}")
+    for sentence in sentences:
+        say(sentence)
+
+
+def score(
+    index: IndexPath,
+    source: Source,
+    output: TableOutput,
+    neighbors: Annotated[int | None, Option(metavar="N", help="How many to measure by.  [default: 10]")] = None,
+    device: Device = None,
+) -> None:
+    """Measure how far items lie from the base set."""
+    from ..index.index import Index, Scores
+
+    Scores.check_output(output)
+    steps.check_distinct(output, source)
+    base = Index.open(index, device=device)
+    scores = base.score(steps.read(base, source), neighbors=neighbors)
+    scores.save(output)
+    steps.warn_of_unread(scores, base)
+    say(f"Scored {count(len(scores), 'item')}; {(scores.familiarity < 0.01).sum():,} have a familiarity under 0.01.")
+    say(f"Wrote {output}.")
+
+
+def refill(
+    path: Annotated[str, Argument(metavar="INDEX|GATE")],
+    search: Annotated[str | None, Option(metavar="chroma|URL", help="[default: the gate's own, or chroma]")] = None,
+    index: MovedIndex = None,
+) -> None:
+    """Fill Chroma anew from the index."""
+    from ..index.index import Index
+
+    gate = steps.load_gate(Path(path), index, None, None, None) if Path(path).is_file() else None
+    search = search or (gate.spec.search if gate else "chroma")
+    if search == "exact":
+        raise InputError(
+            "Exact search reads the index itself, so there is nothing to fill. Pass --search chroma or a URL."
+        )
+    for each in gate.indexes if gate else [Index.open(path)]:
+        each.searcher(search, refill=True)
+        say(f"Filled {search} with {count(len(each), 'vector')}.")

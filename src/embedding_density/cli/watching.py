@@ -1,0 +1,80 @@
+"""The commands that watch a gate in use. Each exits with 3 on an alarm."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from ..errors import InputError
+from . import steps
+from .console import say, say_json
+from .options import (
+    Alpha,
+    Device,
+    GatePath,
+    Json,
+    MovedClassifier,
+    MovedIndex,
+    Predictions,
+    Report,
+    Source,
+)
+
+_ALARM = 3
+
+
+def drift(
+    gate: GatePath,
+    source: Source,
+    predictions: Predictions = None,
+    alpha: Alpha = 0.01,
+    state: Annotated[
+        Path | None, Option(metavar="FILE", help="Watch a stream: add these items to the earlier ones.")
+    ] = None,
+    reset: Annotated[bool, Option("--reset", help="First clear the stream's alarm and its evidence.")] = False,
+    report: Report = None,
+    as_json: Json = False,
+    index: MovedIndex = None,
+    classifier: MovedClassifier = None,
+    device: Device = None,
+) -> None:
+    """Test new items for drift; exit 3 if there is some."""
+    from ..report import words
+
+    if reset and state is None:
+        raise InputError("--reset clears a stream's state. Name its file with --state.")
+    steps.check_distinct(state, report)
+    loaded = steps.load_gate(gate, index, classifier, device, report)
+    items = steps.read(loaded.index, source)
+    if state is None:
+        result = loaded.drift(items, predictions=predictions, alpha=alpha)
+    else:
+        result = loaded.monitor(alpha=alpha, state=state).update(items, predictions=predictions, reset=reset)
+    steps.report_if_asked(loaded, result, report)
+    _conclude(result.to_dict() if as_json else words.drift(result), alarm=result.drifted)
+
+
+def audit(
+    gate: GatePath,
+    table: Annotated[Path, Argument(metavar="TABLE", help="From predict --audit-rate, with a label column added.")],
+    as_json: Json = False,
+    index: MovedIndex = None,
+    classifier: MovedClassifier = None,
+) -> None:
+    """Check the certificate with labels; exit 3 if violated."""
+    from ..gate.audit import audit
+    from ..gate.spec import read_spec
+    from ..report import words
+
+    result = audit(read_spec(gate), table, None)
+    _conclude(result.to_dict() if as_json else words.audit(result), alarm=result.verdict == "violated")
+
+
+def _conclude(result: dict[str, Any] | list[str], *, alarm: bool) -> None:
+    if isinstance(result, dict):
+        say_json(result)
+    else:
+        say("\n".join(result))
+    if alarm:
+        raise typer.Exit(_ALARM)
