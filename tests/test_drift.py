@@ -101,3 +101,5 @@ def test_a_huge_batch_is_sampled_throughout(watched, monkeypatch):
         0,
     )
     assert np.median(list(map(int, result.most_unfamiliar.ids))) >= 1500
+    placeholders = batch[:200] + batch[np.zeros(5000, int)]
+    assert gate.drift(placeholders.x, logits=placeholders.z).counted == 200

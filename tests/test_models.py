@@ -11,7 +11,8 @@ import timm
 import torch
 import torchvision
 import transformers
-from worlds import paint, paint_folder
+from PIL import Image
+from worlds import paint, paint_folder, pixels_as_embeddings
 
 from embedding_density import Gate, Index, InputError
 from embedding_density.data import contents
@@ -228,3 +229,23 @@ def test_small_images_run_in_larger_batches():
         return load_recorded(pair, "embedder", "cpu").model.batch_size
 
     assert list(map(batch_size, (448, 224, 112, 16))) == [2, 2, 8, 32]
+
+
+def test_a_callers_embedder_that_changes_after_the_build_is_noticed(tmp_path):
+    weights = np.eye(48)
+    index = Index.build(IMAGES, tmp_path / "index", embedder=lambda images: pixels_as_embeddings(images) @ weights)
+    weights[:] = weights[::-1].copy()
+    with pytest.raises(InputError, match="have changed"):
+        index.score(IMAGES)
+
+
+def test_a_lazily_opened_image_that_is_corrupt_fails_alone(tmp_path):
+    IMAGES[0].save(tmp_path / "a.png")
+    content = (tmp_path / "a.png").read_bytes()
+    (tmp_path / "a.png").write_bytes(content[:33] + (100).to_bytes(4) + content[37:])
+    with pytest.warns(UserWarning, match="1 image could not be read"):
+        index = Index.build(
+            [*IMAGES, Image.open(tmp_path / "a.png")], tmp_path / "index", embedder=pixels_as_embeddings
+        )
+    problems = index.score([Image.open(tmp_path / "a.png"), IMAGES[1]]).problem
+    assert ("broken PNG" in problems[0], problems[1]) == (True, None)

@@ -40,6 +40,8 @@ def layouts(name, random):
         return 5 * random.normal(size=24) + 0.02 * noise
     if name == "sorted by class":
         return np.sort(random.integers(0, 4, len(noise)))[:, None] * 4 * random.normal(size=24) + noise + 1
+    if name == "several tight clusters":
+        return random.normal(size=(4, 24))[random.integers(0, 4, len(noise))] + 0.01 * noise
     return noise + (1000 if name == "far from the origin" else 0)
 
 
@@ -133,7 +135,9 @@ def test_streaming_gives_the_same_answers(metric, layout, precision, tmp_path, m
 
 
 @pytest.mark.parametrize("metric", METRICS)
-@pytest.mark.parametrize("layout", ["spread", "tight", "sorted by class", "far from the origin"])
+@pytest.mark.parametrize(
+    "layout", ["spread", "tight", "sorted by class", "far from the origin", "several tight clusters"]
+)
 def test_the_search_without_torch_gives_the_same_answers(metric, layout):
     points = layouts(layout, np.random.default_rng(0))
     points[-300:] = points[:300]

@@ -124,11 +124,12 @@ def test_outputs_can_come_with_the_images(server, job):
 
 
 @pytest.mark.parametrize("dtype", ["<f2", ">f4", "i1"])
-def test_matrices_can_come_as_npy_files(server, dtype):
+def test_matrices_can_come_as_npy_files(server, job, dtype):
     x, z = (np.random.default_rng(0).normal(0, 9, (5, width)).astype(dtype, order="F") for width in (32, 3))
-    as_json = server.http.post("/predict", json={"embeddings": x.tolist(), "logits": z.tolist()}).json()
-    assert len(as_json) == 5
-    assert server.http.post("/predict", files={"embeddings": npy(x), "logits": npy(z)}).json() == as_json
+    rows = server.http.post("/predict", files={"embeddings": npy(x), "logits": npy(z)}).json()
+    expected = Gate.load(job / "gate.json").predict(x, logits=z)
+    assert_same(rows, expected)
+    assert [row["confidence"] for row in rows] == expected.confidence.tolist()
 
 
 def test_a_faulty_request_does_not_fail_those_in_its_batch(server):
@@ -173,6 +174,7 @@ def test_a_faulty_request_does_not_fail_those_in_its_batch(server):
         ({"files": {"embeddings": ("x.npy", npy(np.ones((2, 32)))[1][:-1])}}, 400, "not a whole .npy"),
         ({"files": {"embeddings": npy(np.array([[{}]]))}}, 400, "not a whole .npy"),
         ({"files": {"embeddings": npy([["a"] * 32])}}, 422, "array of numbers"),
+        ({"files": {"embeddings": npy(np.empty((0, 2**60), "f4"))}}, 422, "empty array"),
         ({"files": {"embeddings": npy(np.ones(32))}}, 422, "shape is (32,)"),
         ({"files": [("embeddings", npy(np.ones((1, 32)))), *[("logits", npy([[1, 2, 3]]))] * 2]}, 422, "2 times"),
         ({"files": {"embeddings": npy(np.ones((301, 1)))}}, 413, "300 items"),

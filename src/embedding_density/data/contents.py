@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from PIL import Image
 
-from .images import Picture, Unreadable, decode, digest_of, picture_digest, problem_of
+from .images import Picture, Unreadable, decode, digest_of, picture_digest, with_pixels
 from .packed import Packed, split_address
 from .places import is_url, locate, stamp_of
 from .s3 import Url
@@ -46,9 +46,9 @@ def take(contents: Any, position: int) -> Content:
     content: Content | None = contents[position]
     try:
         if isinstance(content, Image.Image):
-            content.load()
-    except OSError as error:
-        return Broken(problem_of(error))
+            with_pixels(content)
+    except Unreadable as error:
+        return Broken(str(error))
     return Broken("the index has no image file for this item") if content is None else content
 
 

@@ -51,9 +51,18 @@ def digest_of(content: Any) -> bytes:
     return hashlib.sha256(content).digest()[:16]
 
 
+def with_pixels(image: Image.Image) -> Image.Image:
+    """Pillow opens a file lazily, so a caller's image may turn out to be broken only now."""
+    try:
+        image.load()
+    except Exception as error:  # each format's reader fails in its own way
+        raise Unreadable(problem_of(error)) from error
+    return image
+
+
 def picture_digest(picture: Picture) -> bytes:
     if isinstance(picture, Image.Image):
-        return digest_of(picture.tobytes())
+        return digest_of(with_pixels(picture).tobytes())
     if isinstance(picture, bytes):
         return digest_of(picture)
     with open(picture, "rb") as file:

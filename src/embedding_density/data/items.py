@@ -10,7 +10,8 @@ import numpy as np
 
 from ..arrays import Floats, Objects, as_array, as_floats
 from ..errors import InputError, some
-from .contents import Content, Modality
+from .contents import Content, Modality, content_digest
+from .images import digest_of
 from .places import Place
 
 Label = str | None
@@ -40,6 +41,12 @@ class Items:
     @property
     def name(self) -> str:
         return str(self.origin or "the input")
+
+    def digest_at(self, position: int) -> bytes:
+        """What tells a repeated item before any model has run. Empty if it cannot be read."""
+        if self.embeddings is not None:
+            return digest_of(self.embeddings[position].tobytes())
+        return content_digest(self.contents[position]) if self.contents is not None else b""
 
     def check_matrices(self, indexes: int) -> None:
         """A list of matrices in Python has one for each index. Batches must not be taken for that."""

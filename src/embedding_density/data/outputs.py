@@ -28,9 +28,9 @@ class Outputs:
     @property
     def form(self) -> tuple[Any, ...]:
         """Outputs of one form can be joined, and each item is then judged as it would be alone."""
-        width = None if self.scores is None else self.scores.shape[1]
+        columns = None if self.scores is None else (self.scores.shape[1], self.scores.dtype)
         are_numbers = None if self.predictions is None else all(name.isdecimal() for name in self.predictions)
-        return self.kind, width, are_numbers, tuple(self.class_names or ())
+        return self.kind, columns, are_numbers, tuple(self.class_names or ())
 
     @staticmethod
     def joined(parts: Sequence["Outputs | None"]) -> "Outputs | None":

@@ -14,6 +14,9 @@ from .images import problem_of
 from .items import Items, printable
 from .texts import are_texts, from_texts
 
+# What Pillow raises inside a Dataset. Any other error is a fault of the Dataset itself.
+_BROKEN_FILE = (OSError, SyntaxError)
+
 
 def from_pictures(pictures: list[Any]) -> Items:
     ids, located = [], []
@@ -47,7 +50,7 @@ class _DatasetPictures(Sequence[Content]):
     def __getitem__(self, position: Any) -> Any:
         try:
             return _as_picture(_content_and_label(self._dataset[int(position)])[0])
-        except OSError as error:
+        except _BROKEN_FILE as error:
             return Broken(problem_of(error))
 
 
@@ -87,5 +90,5 @@ def _readable_sample(dataset: Any, position: int) -> tuple[Any, Any] | None:
     """None for a broken file, which gets its own row when the pictures are read."""
     try:
         return _content_and_label(dataset[position])
-    except OSError:
+    except _BROKEN_FILE:
         return None

@@ -130,11 +130,11 @@ def _not_too_many(observer: Observer, goal: Goal, notes: list[str]) -> Observer:
     labeled = [position for position, label in enumerate(observer.items.labels or ()) if label]
     goal.check_enough(len(labeled))
     most = max(MOST_GROUPED, 0 if goal.max_error is None else math.ceil(_ALLOWED_MISTAKES / goal.max_error))
-    if len(labeled) > most:
-        _note(
-            notes, f"Calibrated on a random {most:,} of the {len(labeled):,} labeled items; more would change little."
-        )
-    return observer.at_most(most, labeled)
+    observer = observer.at_most(most, labeled)
+    if observer.sample:
+        among = f"{len(labeled):,} of the {len(observer.items):,} items have a label"
+        _note(notes, f"{among}, and {len(observer.sample):,} distinct ones are used; more would change little.")
+    return observer
 
 
 def _usable(observer: Observer, observed: Observed, notes: list[str]) -> Observed:

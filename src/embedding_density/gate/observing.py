@@ -93,10 +93,15 @@ class Observer:
         return replace(observers[0], items=items, given=Outputs.joined([observer.given for observer in observers]))
 
     def at_most(self, size: int, among: Sequence[int]) -> "Observer":
-        """Itself or, if there are more than `size` of these positions, an observer of that many, drawn at random."""
+        """Itself or, of more than `size` positions, an observer of up to that many distinct items, drawn at random."""
         if len(among) <= size:
             return self
-        return replace(self, sample=np.sort(np.random.default_rng(0).choice(among, size, replace=False)).tolist())
+        drawn: dict[bytes | int, int] = {}
+        for position in np.random.default_rng(0).permutation(among).tolist():
+            drawn.setdefault(self.items.digest_at(position) or position, position)
+            if len(drawn) == size:
+                break
+        return replace(self, sample=sorted(drawn.values()))
 
     def _views(self) -> list[View]:
         items, views = self.items, []

@@ -91,7 +91,8 @@ class Index(StoredItems):
         expected = record.modality if record else None if is_plain else modality_of(embedder)
         items = other.as_items() if other else read_source(source, expected)
         changes, loaded = build.update(place, items.given(labels, ids), options)
-        index = cls.open(path, embedder=loaded or embedder, device=device)
+        # A caller's own model may still change, so it is probed again when it is needed.
+        index = cls.open(path, embedder=loaded if loaded and loaded.record.name else embedder, device=device)
         index.changes = changes
         return index
 

@@ -149,7 +149,7 @@ def drift(result: Drift) -> list[str]:
         f"{result.unreadable:,} unreadable."
     )
     if result.unsampled:
-        counted += f" The test took a random {result.items - result.unsampled:,} of them."
+        counted += f" Only a random {result.items - result.unsampled:,} were read, without exact repeats."
     if result.stream_items is not None:
         counted += f" The stream now has {result.stream_items:,}."
     if result.alarm_at is not None:

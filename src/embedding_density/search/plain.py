@@ -7,6 +7,7 @@ from ..scores.density import Metric
 from .distances import CANCELLED, Nearest, as_points, from_differences, rounded, squared_lengths
 
 _ROWS_AT_ONCE, _QUERIES_AT_ONCE = 1024, 256
+_UNDERFLOW = np.finfo(np.float32).tiny
 
 
 def nearest(stored: Floats, metric: Metric, queries: Floats, k: int) -> Nearest:
@@ -15,7 +16,7 @@ def nearest(stored: Floats, metric: Metric, queries: Floats, k: int) -> Nearest:
         block = _Block(stored[first : first + step], metric)
         for start in range(0, len(queries), _QUERIES_AT_ONCE):
             part = slice(start, start + _QUERIES_AT_ONCE)
-            keys = np.hstack([best[part], _sort_keys(block.squared_distances(queries[part]), first)])
+            keys = np.hstack([best[part], _sort_keys(block.squared_distances(queries[part], k), first)])
             keys.partition(k - 1, axis=1)
             best[part] = keys[:, :k]
     best.sort(axis=1)
@@ -37,12 +38,16 @@ class _Block:
         self._points -= self._center
         self._lengths = squared_lengths(self._points)
 
-    def squared_distances(self, queries: Floats) -> Floats:
+    def squared_distances(self, queries: Floats, k: int) -> Floats:
+        """Those that are not among a query's k nearest here may have lost digits."""
         centered = queries - self._center
         both_lengths = squared_lengths(centered)[:, None] + self._lengths
         squared = -2 * centered @ self._points.T
         squared += both_lengths
-        both_lengths *= CANCELLED
-        query, row = np.divmod(np.flatnonzero(squared <= both_lengths), len(self._points))
+        is_close = squared <= CANCELLED * both_lengths
+        if k < len(self._points) and np.count_nonzero(is_close) > k * len(queries):
+            kth = np.partition(squared, k - 1, axis=1)[:, k - 1 : k]
+            is_close &= squared <= kth * (1 + 1e-6) + 1e-12 * both_lengths.max(axis=1, keepdims=True) + _UNDERFLOW
+        query, row = np.divmod(np.flatnonzero(is_close), len(self._points))
         squared[query, row] = from_differences(self._stored, self._metric, queries, query, row)
         return np.asarray(squared)

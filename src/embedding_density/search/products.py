@@ -130,4 +130,5 @@ class Products:
             off_unit_length = (rounded.itemsize == 4) * base.off_unit_length
             return np.full(len(queries), relative + 4 * _FLOAT32_ROUNDOFF + off_unit_length)
         lengths = rounded.norm(dim=1).cpu().double().numpy()
-        return relative * base.longest * (lengths + base.longest) + 4 * _FLOAT32_ROUNDOFF * lengths**2
+        underflow = dimensions * torch.finfo(torch.float32).tiny
+        return relative * base.longest * (lengths + base.longest) + 4 * _FLOAT32_ROUNDOFF * lengths**2 + underflow

@@ -82,7 +82,10 @@ def _arrays(what: str, files: list[bytes], settings: Settings) -> list[Floats]:
         raise too_many_items(settings)
     if sum(array.size for array in arrays) > _MOST_VALUES:
         raise _too_many_values(what)
-    return [as_floats(array, what).astype(np.float64) for array in arrays]
+    if not all(array.size for array in arrays):
+        raise InputError(f"{what} is an empty array. Send at least one item.")
+    floats = (as_floats(array, what) for array in arrays)
+    return [array.astype(np.float32 if array.itemsize <= 4 else np.float64) for array in floats]
 
 
 def _field(name: str, values: list[bytes]) -> Any:
