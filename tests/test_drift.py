@@ -103,3 +103,26 @@ def test_a_huge_batch_is_sampled_throughout(watched, monkeypatch):
     assert np.median(list(map(int, result.most_unfamiliar.ids))) >= 1500
     placeholders = batch[:200] + batch[np.zeros(5000, int)]
     assert gate.drift(placeholders.x, logits=placeholders.z).counted == 200
+
+
+@pytest.fixture(scope="module")
+def wide():
+    world = World(10, 128, apart=11)
+    return world, world.gate(500)
+
+
+def test_a_uniform_foreign_kind_is_drift_and_frames_of_one_foreign_scene_are_not(wide):
+    world, gate = wide
+    ordinary, kind = world.draw(100).x, world.centers[-1]
+    for spread, is_drift in ((0.3, True), (0.03, False)):
+        batch = np.vstack([ordinary, kind + world.random.normal(0, spread, (20 if is_drift else 10, 128))])
+        for result in (gate.drift(batch), gate.monitor().update(batch)):
+            assert (result.drifted, result.counted) == (is_drift, 120 if is_drift else 101)
+
+
+def test_many_far_repeats_get_a_warning(wide):
+    world, gate = wide
+    batch = np.vstack([world.draw(100).x, np.ones((50, 128))])
+    for test in (gate.drift, gate.monitor().update):
+        with pytest.warns(InputWarning, match="49 of the 150 items lie far"):
+            assert not test(batch).drifted

@@ -12,7 +12,7 @@ from .observing import Observer
 from .permutation import Statistic, adjusted_p_values, smallest_p_value
 from .signals import Signals, joined, rows_of, typicality
 from .spec import GateSpec
-from .watching import Drift, Watched, most_unfamiliar, observe, watch
+from .watching import Drift, Watched, far_out, foreign, most_unfamiliar, observe, warn_of_far_repeats, watch
 
 SMALLEST_ALPHA = 1e-4
 _SMALL_BATCH = 20
@@ -52,12 +52,14 @@ def drift_of_batch(spec: GateSpec, interpreter: Interpreter, observer: Observer,
     if not readable:
         raise InputError(f"Every item of {observer.items.name} is in the base set. Test new items for drift.")
     new = Watched.joined(parts)
-    counted = new.take(first_of_groups(observer.index, new.observed, spec.reference.usual_distance))
+    counted = new.take(first_of_groups(observer.index, new.observed, spec.reference.usual_distance, foreign(spec, new)))
     signals, reference = counted.signals, spec.reference.signals
     _check_size(len(counted), readable, len(spec.reference.correct), alpha)
     p_values = compare(reference, signals, alpha)
     findings = [finding(name, p, alpha, reference, signals, spec.classes.spelled) for name, p in p_values.items()]
     p_value = min(p_values.values())
+    if p_value > alpha:
+        warn_of_far_repeats(far_out(spec, parts) - far_out(spec, [counted]), readable)
     return Drift(
         drifted=p_value <= alpha,
         p_value=p_value,

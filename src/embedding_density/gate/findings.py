@@ -9,7 +9,7 @@ from ..errors import some
 from ..scores.density import familiarity
 from .signals import Signals
 
-_FAR_OUT = 0.05
+FAR_OUT = 0.05
 _SUBJECTS = {
     "confidence": "The gate's confidence",
     "top_probability": "The classifier's own top probability",
@@ -59,13 +59,13 @@ def _familiarity(reference: Signals, batch: Signals) -> tuple[float, float, str]
     old, new = (familiarity(signals["support"], known) for signals in (reference, batch))
     before, after = float(old.mean()), float(new.mean())
     text = (
-        f"Familiarity {_verb(before, after)} from a mean of {before:.2f} to {after:.2f}, and "
-        f"{(new <= _FAR_OUT).mean():.1%} of the items lie as far out as {(old <= _FAR_OUT).mean():.1%} did."
+        f"Mean familiarity {_verb(before, after)} from {before:.3f} to {after:.3f}. It is {FAR_OUT} or less for "
+        f"{(new <= FAR_OUT).mean():.1%} of the items, against {(old <= FAR_OUT).mean():.1%} at calibration."
     )
     if "energy" in reference and "energy" in batch:
         old_energy, new_energy = reference["energy"].mean(), batch["energy"].mean()
         text += (
-            f" The logits' level (a soft maximum) {_verb(old_energy, new_energy)} from {old_energy:.2f} to "
+            f" The logits' level (minus their energy) {_verb(old_energy, new_energy)} from {old_energy:.2f} to "
             f"{new_energy:.2f}."
         )
     return before, after, text
@@ -81,6 +81,6 @@ def _class_mix(reference: Ints, batch: Ints, classes: list[str]) -> tuple[float,
     text = (
         f"Among the predictions, {some([names[up]])} went from {old[up]:.1%} to {new[up]:.1%}, and "
         f"{some([names[down]])} from {old[down]:.1%} to {new[down]:.1%}. "
-        f"The classes that gained went from {old[gained].sum():.0%} to {new[gained].sum():.0%}."
+        f"All classes that became more frequent together went from {old[gained].sum():.0%} to {new[gained].sum():.0%}."
     )
     return float(old[gained].sum()), float(new[gained].sum()), text

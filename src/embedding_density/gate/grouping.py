@@ -12,6 +12,7 @@ from .observing import Observed
 # Beyond float16 rounding of a stored unit vector, as a squared distance.
 _ROUNDING = 4e-7
 _BURSTY_SHARE, _WIDENING, _RECENT_ITEMS = 0.2, 2.5, 100
+_FOREIGN_REACH = 0.1
 # Grouping compares every pair, so a larger set is sampled.
 MOST_GROUPED = 100_000
 
@@ -29,18 +30,23 @@ def in_base_set(index: Index, observed: Observed) -> Bools:
     return found
 
 
-def radii(index: Index, observed: Observed, usual_distance: float, compared: int) -> Floats:
+def radii(index: Index, observed: Observed, usual_distance: float, compared: int, foreign: Bools | bool) -> Floats:
     """Within what squared distance another item is a near-duplicate of each.
 
     Unrelated items are about as far from each other as from the base set. The cap at the
     calibration set's `usual_distance` keeps a new, tight class from passing as copies of one item.
+    An embedder sees little difference among `foreign` items, so those must be much closer still.
     """
     nearest = squared(np.minimum(observed.distances[:, 0], usual_distance), index.metric)
-    return closeness_ratio(index.dimensions, compared / len(index)) * nearest
+    return (
+        closeness_ratio(index.dimensions, compared / len(index))
+        * nearest
+        * np.where(foreign, _FOREIGN_REACH, 1).astype(nearest.dtype)
+    )
 
 
-def first_of_groups(index: Index, observed: Observed, usual_distance: float) -> Bools:
-    return leading(observed.vectors, radii(index, observed, usual_distance, len(observed)))[0]
+def first_of_groups(index: Index, observed: Observed, usual_distance: float, foreign: Bools | bool = False) -> Bools:
+    return leading(observed.vectors, radii(index, observed, usual_distance, len(observed), foreign))[0]
 
 
 def leading(vectors: Floats, reaches: Floats, settled: int = 0, repeated_lately: float = 0.0) -> tuple[Bools, float]:

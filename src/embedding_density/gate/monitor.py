@@ -19,7 +19,7 @@ from .grouping import leading, radii
 from .monitor_state import Alarm, MonitorState, locked, read_state, write_state
 from .observing import Observed
 from .signals import Signals, joined, rows_of, typicality
-from .watching import Drift, Watched, most_unfamiliar, observe, watch
+from .watching import Drift, Watched, far_out, foreign, most_unfamiliar, observe, warn_of_far_repeats, watch
 
 if TYPE_CHECKING:
     from .gate import Gate
@@ -82,12 +82,14 @@ class Monitor:
         gate = self._gate
         observer = gate.observer(source, outputs, optional=True)
         parts = watch(gate.spec, gate.interpreter, gate.index, observe(gate.spec, observer))
-        new = sum(map(len, parts))
+        new, far = sum(map(len, parts)), far_out(gate.spec, parts)
         with self._changing() as state:
             if reset:
                 state.clear()
             self._count(state, parts)
         counted = sum(map(len, parts))
+        if not self.drifted:
+            warn_of_far_repeats(far - far_out(gate.spec, parts), new)
         return Drift(
             drifted=self.drifted,
             p_value=self.p_value,
@@ -157,13 +159,14 @@ class Monitor:
         is_new = _first_seen(state, parts)
         for number, part in enumerate(parts):
             unseen = np.flatnonzero(is_new[ends[number] - len(part) : ends[number]])
-            parts[number] = part.take(self._not_near_recent(state, part.observed, unseen))
+            parts[number] = part.take(self._not_near_recent(state, part, unseen))
         if any(parts):
             self._bet(state, joined(*(part.signals for part in parts)))
 
-    def _not_near_recent(self, state: MonitorState, observed: Observed, among: Ints) -> Bools:
-        gate, kept = self._gate, np.zeros(len(observed), bool)
-        reach = radii(gate.index, observed, gate.spec.reference.usual_distance, 2 * NEAR_DUPLICATE_WINDOW)
+    def _not_near_recent(self, state: MonitorState, part: Watched, among: Ints) -> Bools:
+        spec, observed, kept = self._gate.spec, part.observed, np.zeros(len(part), bool)
+        usual, compared = spec.reference.usual_distance, 2 * NEAR_DUPLICATE_WINDOW
+        reach = radii(self._gate.index, observed, usual, compared, foreign(spec, part))
         for start in range(0, len(among), NEAR_DUPLICATE_WINDOW):
             rows, settled = among[start : start + NEAR_DUPLICATE_WINDOW], len(state.vectors)
             vectors = np.concatenate([state.vectors, observed.vectors[rows]])

@@ -13,7 +13,7 @@ from ..index.index import Index
 from ..scores.density import familiarity
 from . import observing
 from .decisions import judge, neighbors_needed
-from .findings import Finding
+from .findings import FAR_OUT, Finding
 from .grouping import in_base_set
 from .interpreting import Interpreter
 from .observing import Observed, Observer
@@ -21,6 +21,10 @@ from .signals import Signals, joined, rows_of, signals_of
 from .spec import GateSpec
 
 _SHOWN = 12
+# In standard deviations of support, beyond every calibration item. In the benchmarks' suites, at most 3 ordinary items
+# in 10,000 lie that far beyond 250 others.
+_FOREIGN_BEYOND = 1.0
+_SHARE_WORTH_A_WARNING = 0.2
 
 
 @dataclass(frozen=True)
@@ -93,6 +97,24 @@ def watch(spec: GateSpec, interpreter: Interpreter, index: Index, parts: Iterabl
             kept = Observed(new.positions, new.vectors, new.digests, rows, distances, None)
             watched.append(Watched(kept, read_signals(spec, interpreter, new)))
     return watched
+
+
+def foreign(spec: GateSpec, part: Watched) -> Bools:
+    return np.asarray(part.signals["support"] < spec.reference.signals["support"].min() - _FOREIGN_BEYOND)
+
+
+def far_out(spec: GateSpec, parts: Sequence[Watched]) -> int:
+    reference = np.sort(spec.reference.signals["support"])
+    return sum(int((familiarity(part.signals["support"], reference) <= FAR_OUT).sum()) for part in parts)
+
+
+def warn_of_far_repeats(far_repeats: int, items: int) -> None:
+    """Embeddings cannot tell frames of one odd scene from many items of one very uniform kind."""
+    if far_repeats >= max(_SHOWN, _SHARE_WORTH_A_WARNING * items):
+        warn(
+            f"{far_repeats:,} of the {items:,} items lie far from the base set, but so near each other that they count "
+            "as repeats. If they are different items, that is drift. Look at them with: predict --report"
+        )
 
 
 def read_signals(spec: GateSpec, interpreter: Interpreter, observed: Observed) -> Signals:
