@@ -9,6 +9,7 @@ import pyarrow.parquet as parquet
 import pytest
 from worlds import World, paint_folder, read_csv
 
+import embedding_density
 from embedding_density import Gate
 
 
@@ -113,7 +114,7 @@ def test_drift_exits_3_and_a_stream_stays_alarmed(cli, arrays):
     clean = cli("drift", "gate.json", "new.npz", "--json")
     assert (clean.code, json.loads(clean.out)["drifted"]) == (0, False)
     drifted = cli("drift", "gate.json", "unseen.npz", "--report", "drift.html")
-    assert (drifted.code, "Familiarity fell" in drifted.out) == (3, True)
+    assert (drifted.code, "familiarity fell" in drifted.out) == (3, True)
     runs = [["new.npz"], ["unseen.npz"], ["new.npz"], ["new.npz", "--reset"]]
     assert [cli("drift", "gate.json", *run, "--state", "state", "--report", "drift.html").code for run in runs] == [
         0,
@@ -211,6 +212,7 @@ def test_the_demo(cli):
     }
     assert np.mean(accepted[False]) > 0.55
     assert np.mean(accepted[True]) < 0.5
+    assert f"it refused {accepted[True].count(False)}." in outcome.out
     assert "Farthest from the base set" in Path("demo/report.html").read_text()
 
 
@@ -219,3 +221,7 @@ def test_a_command_that_spares_torch_decides_bit_for_bit_as_python_does(arrays):
     subprocess.run(command, capture_output=True, check=True)
     Gate.load("gate.json").predict("new.npz").save("held.csv")
     assert read_csv("spared.csv") == read_csv("held.csv")
+
+
+def test_version(cli):
+    assert cli("--version").out == f"embedding-density {embedding_density.__version__}\n"

@@ -287,3 +287,12 @@ def test_a_huge_calibration_set_is_sampled_unless_the_error_needs_it(monkeypatch
     assert (gate.calibration.items, len(gate.calibration.classes)) == (500, 6)
     assert gate.calibration.accuracy == pytest.approx(val.correct.mean(), abs=0.02)
     assert Gate.calibrate(index, val.x, labels=val.y, logits=val.z, max_error=0.05).calibration.items > 2900
+
+
+def test_a_failed_certificate_points_to_the_classes_that_the_base_set_lacks():
+    world = World(apart=6, skill=4)
+    index, val = world.index(), world.draw(80)
+    logits = np.column_stack([val.z, np.where(np.arange(80) % 3, -50, 50)])
+    with pytest.raises(InputError, match=r"In 27 mistakes.*--only-base-classes"):
+        Gate.calibrate(index, val.x, labels=val.y, logits=logits)
+    assert Gate.calibrate(index, val.x, labels=val.y, logits=logits, only_base_classes=True).certificate

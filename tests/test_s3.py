@@ -14,7 +14,7 @@ from embedding_density.data import s3 as client
 from embedding_density.data.places import locate
 from embedding_density.index import locking, staging, store
 from embedding_density.index.writing import writing
-from embedding_density.search import by_size
+from embedding_density.search import streamed
 
 
 @pytest.fixture(scope="module")
@@ -34,8 +34,8 @@ def test_a_long_listing_gives_what_the_folder_gives(s3, many, tmp_path, monkeypa
     remote, local = build(many[1] + "/", "s3://data/many.index"), build(many[0], tmp_path / "index")
     assert (len(remote), remote.fingerprint) == (1050, local.fingerprint)
     assert build(many[1], "s3://data/many.index").changes.unchanged == 1050
-    monkeypatch.setattr(by_size, "SLAB_BYTES", 0)
-    monkeypatch.setattr(by_size, "spare_memory", lambda device: 0)
+    monkeypatch.setattr(streamed, "SLAB_BYTES", 10_000)
+    monkeypatch.setattr(streamed, "spare_memory", lambda device: 0)
     assert (remote.search(local.vectors[:50]).rows == local.search(local.vectors[:50]).rows).all()
 
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 reserve_little_if_limited()
 
+__version__ = "0.1.0"
 __all__ = ["Gate", "Index", "InputError", "InputWarning", "Text", "metrics", "on_ray", "write_report"]
 
 _HOMES = {

@@ -1,5 +1,6 @@
 """The demo's inputs: folders of scikit-learn's handwritten digits, and a classifier trained on the spot."""
 
+import csv
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,19 @@ def prepare(folder: Path) -> list[list[str]]:
         ["calibrate", at("train.index"), at("val"), "-o", at("gate.json"), "--classifier", at("classifier")],
         ["predict", at("gate.json"), at("new"), "-o", at("decisions.csv"), "--report", at("report.html")],
     ]
+
+
+def tally(folder: Path) -> str:
+    """How the gate did, which only the demo can know: its new images lie in folders named after their digits."""
+    with (folder / "decisions.csv").open(encoding="utf-8", newline="") as file:
+        rows = [(int(row["id"][0]), int(row["prediction"]), row["accepted"] == "true") for row in csv.DictReader(file)]
+    digit, predicted, accepted = map(np.array, zip(*rows, strict=True))
+    known, wrong = digit < _KNOWN_DIGITS, digit != predicted
+    return (
+        f"Of {known.sum()} known digits the classifier misread {(known & wrong).sum()}. The gate accepted "
+        f"{(known & accepted).sum()}, of which {(known & wrong & accepted).sum()} are wrong. Of {(~known).sum()} "
+        f"images of 7, 8 and 9, which no certificate covers, it refused {(~known & ~accepted).sum()}."
+    )
 
 
 def _write_images(folder: Path) -> tuple[list[Image.Image], list[int]]:

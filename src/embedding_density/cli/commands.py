@@ -1,7 +1,10 @@
 """The table of commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
+from typing import Annotated
+
 import typer
 
+from .console import say
 from .on_gates import calibrate, evaluate, predict
 from .on_indexes import index, info, refill, score
 from .watching import audit, drift
@@ -16,3 +19,18 @@ app = typer.Typer(
 )
 for command in (demo, index, info, score, calibrate, predict, evaluate, drift, audit, study, serve, refill):
     app.command()(command)
+
+
+def _say_version(is_asked: bool) -> None:
+    if is_asked:
+        from .. import __version__
+
+        say(f"embedding-density {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_say_version, help="Show the version.")] = False,
+) -> None:
+    pass

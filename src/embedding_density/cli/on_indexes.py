@@ -25,7 +25,11 @@ def index(
     output: Annotated[str, Option("--output", "-o", metavar="INDEX", help="The index to make or update.")],
     embedder: Annotated[
         str | None,
-        Option(metavar="MODEL", help="[default: the index's own, or else dinov2-base; for texts all-MiniLM-L6-v2]"),
+        Option(
+            metavar="MODEL",
+            help="Such as facebook/dinov2-small, for a CPU.  [default: the index's own, or else facebook/dinov2-base; "
+            "for texts sentence-transformers/all-MiniLM-L6-v2]",
+        ),
     ] = None,
     metric: Annotated[str | None, Option(metavar="cosine|euclidean", help="[default: cosine]")] = None,
     add: Annotated[bool, Option("--add", help="Add a source that the index does not know yet.")] = False,
@@ -54,7 +58,7 @@ def info(
     classifier: MovedClassifier = None,
     as_json: Json = False,
 ) -> None:
-    """Describe an index or a gate."""
+    """Describe an index or a gate, as its own file has it."""
     if Path(path).is_file():
         from ..gate.spec import read_spec
         from ..report import words

@@ -50,6 +50,7 @@ def report_if_asked(gate: "Gate", result: Any, report: Path | None) -> None:
         from ..report.page import write_report
 
         write_report(gate, result, report)
+        say(f"Wrote {report}.", sys.stderr)  # stdout may be JSON
 
 
 def read(index: "Index", source: str) -> "Items":

@@ -26,10 +26,10 @@ def demo(
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to put it all.")] = Path("demo"),
     device: Device = None,
 ) -> None:
-    """Run the whole job on handwritten digits."""
+    """Index, calibrate and predict on handwritten digits."""
     import shlex
 
-    from ..demo import prepare
+    from ..demo import prepare, tally
 
     commands = prepare(output)
     say(f"Wrote images of digits to {output}, and trained a small classifier on 0 to 6. 7, 8 and 9 are new to it.")
@@ -37,7 +37,7 @@ def demo(
         arguments += ["--device", device] if device else []
         say(f"\n$ embedding-density {shlex.join(arguments)}")
         context.find_root().command.main(arguments, standalone_mode=False)
-    say(f"\nOpen {output / 'report.html'} in a browser.")
+    say(f"\n{tally(output)}\nOpen {output / 'report.html'} in a browser.")
 
 
 def study(

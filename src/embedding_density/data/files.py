@@ -18,7 +18,7 @@ def check_output(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> None
     if os.path.exists(path) and not (path.is_file() and (not path.stat().st_size or is_ours(path))):
         raise InputError(
             f"{path} exists and is not {kind} as embedding-density wrote it, so it will not be replaced. "
-            "Choose another output path, or delete it first."
+            "Choose another output path, or move it away first."
         )
     parent = next(folder for folder in path.absolute().parents if os.path.exists(folder))
     if not parent.is_dir() or not os.access(parent, os.W_OK):

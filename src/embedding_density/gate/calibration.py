@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..arrays import Bools, Floats
+from ..arrays import Bools, Floats, Ints
 from ..data.classes import Classes
 from ..data.items import as_text
 from ..errors import InputError, count, some, warn
@@ -16,7 +16,7 @@ from ..scores.paper_rule import ncg_by_neighbors
 from ..scores.support import support, support_scales
 from ..scores.vote import VOTERS
 from .base_set import BaseSet
-from .choosing import Choice, Goal, choose
+from .choosing import Choice, Goal, NotCertified, choose
 from .class_order import check_class_order
 from .grouping import MOST_GROUPED, first_of_groups, in_base_set
 from .interpreting import Interpreter
@@ -66,7 +66,10 @@ def calibrate(
     allowed = ~np.isin(evidence.predicted, [*reviewed, -1])
     if lowest_support is not None:
         allowed &= supports >= lowest_support
-    choice = choose(goal, evidence, correct, allowed, max_neighbors)
+    try:
+        choice = choose(goal, evidence, correct, allowed, max_neighbors)
+    except NotCertified as error:
+        raise InputError(f"{error}{_of_absent_classes(classes, index, evidence.predicted, true)}") from None
     neighbors = _distance_neighbors(choice, index, max_neighbors, notes)
     accepted = allowed & (choice.confidence >= choice.threshold)
     certificate = None
@@ -99,6 +102,17 @@ def calibrate(
             correct=correct,
             usual_distance=float(np.median(observed.distances[:, 0])),
         ),
+    )
+
+
+def _of_absent_classes(classes: Classes, index: Index, predicted: Ints, true: Ints) -> str:
+    known = classes.codes(index.classes)
+    absent = int((~np.isin(predicted, np.append(known, true))).sum())
+    if not (absent and classes.width and (known >= 0).sum() > 1):
+        return ""
+    return (
+        f" In {count(absent, 'mistake')}, the classifier named a class that the base set lacks. "
+        "If those cannot occur, pass --only-base-classes."
     )
 
 

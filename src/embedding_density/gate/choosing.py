@@ -25,6 +25,10 @@ _CLEARLY = 2.0
 _OTHERWISE = "or ask for --coverage, which carries no guarantee"
 
 
+class NotCertified(InputError):
+    """There were enough items, and too many mistakes."""
+
+
 @dataclass(frozen=True)
 class Goal:
     """Either a coverage, or an error to certify."""
@@ -181,7 +185,7 @@ class _Contest:
         laxer = (float(f"{max_error * 1.12**step:.2g}") for step in range(1, 100))
         supported = next((error for error in laxer if error < 1 and self._certified(error)), None)
         remedy = f"These items support --max-error {supported}. Use that, add items" if supported else "Add items"
-        raise InputError(f"{cause}. {remedy}, {_OTHERWISE}.")
+        raise NotCertified(f"{cause}. {remedy}, {_OTHERWISE}.")
 
     def comparison(self) -> list[MethodResult]:
         results = []

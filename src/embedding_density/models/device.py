@@ -15,7 +15,8 @@ def pick_device(name: str | None) -> torch.device:
         device = torch.device(str(name))
         torch.zeros(1, device=device).cpu()
     except Exception as error:  # the type depends on how torch was built
-        raise InputError(f"Cannot use the device {name!r}: {first_line(error)}. Try cpu, cuda or mps.") from error
+        others = " or ".join(kind for kind in ("cpu", "cuda", "mps") if kind != name)
+        raise InputError(f"Cannot use the device {name!r}: {first_line(error)}. Try {others}.") from error
     return device
 
 

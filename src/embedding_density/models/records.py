@@ -119,7 +119,9 @@ def load_again(record: ModelRecord, model: Any, role: Role, device: str | None) 
         raise InputError(f"The {role} was passed in Python, so it cannot be loaded by name. Pass it to {way}.")
     loaded, current = load_recorded(record.name if model is None else model, role, device, record.modality)
     if not record.is_same_model(current):
-        owner, remedy = ("index", "build a new index") if role == "embedder" else ("gate", "calibrate again")
+        owner, remedy = (
+            ("index", "build a new index at another path") if role == "embedder" else ("gate", "calibrate again")
+        )
         cause = (
             f"The weights or the preprocessing of {record.title} have changed since this {owner} was made"
             if current.name == record.name

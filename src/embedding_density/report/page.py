@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from ..data.files import PathLike
+from ..errors import InputError
 from ..gate.decisions import Decisions
 from ..gate.evaluation import Evaluation
 from ..gate.gate import Gate
@@ -15,7 +16,7 @@ from .html import Section, write_page
 _LISTED_ROWS = 200
 _LISTED_CLASSES = 1000
 _DISTRIBUTIONS = {
-    "support": "support from the base set (lower is less familiar)",
+    "support": "the score behind familiarity (lower is further out)",
     "top_probability": "the classifier's top probability",
     "confidence": "the gate's confidence",
 }
@@ -27,8 +28,12 @@ def write_report(gate: Gate, result: Decisions | Evaluation | Drift, path: PathL
         title, sections = "Has the data drifted?", _drift(gate, result)
     elif isinstance(result, Evaluation):
         title, sections = "How the gate does on labeled items", _evaluation(gate, result)
-    else:
+    elif isinstance(result, Decisions):
         title, sections = "What the gate decided", _decisions(gate, result)
+    else:
+        raise InputError(
+            f"A report is for what predict, evaluate, drift or a monitor gave, not {type(result).__name__}."
+        )
     base = gate.spec.index
     embedded = f" embedded by {base.embedder}" if base.embedder else ""
     write_page(Path(path), title, f"Gate {gate.id}, on a base set of {base.items:,} items{embedded}.", sections)
@@ -47,10 +52,13 @@ def _ranking(gate: Gate, evaluation: Evaluation, title: str) -> Section:
             outcomes.confidence, outcomes.correct
         )
     if len(spec.ncg_by_neighbors):
-        drawn["The paper's rule alone: NCG against N, at calibration"] = plots.ncg_against_neighbors(
+        drawn["The N-th neighbor's distance alone: NCG against N, at calibration"] = plots.ncg_against_neighbors(
             spec.ncg_by_neighbors
         )
-    legend = "Higher NCG and lower AURC and AUGRC mean that mistakes rank lower."
+    legend = (
+        "Mistakes rank lower with a higher normalized confidence gain (NCG), and with smaller areas under the "
+        "risk-coverage curve (AURC) and its generalized form (AUGRC)."
+    )
     return Section(title, [legend], table=words.baselines(spec, evaluation), plots=drawn)
 
 
@@ -114,6 +122,11 @@ def _evaluation(gate: Gate, evaluation: Evaluation) -> list[Section]:
     return [*sections, _classes(gate, evaluation, "Each predicted class")]
 
 
+def _unbroken(p_value: float) -> str:
+    """A browser would break the line at the hyphen of 1e-14."""
+    return f"{p_value:.2g}".replace("-", "\N{MINUS SIGN}\N{WORD JOINER}")
+
+
 def _drift(gate: Gate, result: Drift) -> list[Section]:
     verdict, *details = words.drift(result)
     reference = gate.spec.reference.signals
@@ -125,7 +138,12 @@ def _drift(gate: Gate, result: Drift) -> list[Section]:
     table = [
         ["signal", "moved", "p", "before and after"],
         *(
-            [found.signal.replace("_", " "), "yes" if found.moved else "no", f"{found.p_value:.2g}", found.description]
+            [
+                found.signal.replace("_", " "),
+                "yes" if found.moved else "no",
+                _unbroken(found.p_value),
+                found.description,
+            ]
             for found in result.findings
         ),
     ]

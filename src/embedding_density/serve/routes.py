@@ -3,7 +3,6 @@
 import asyncio
 import secrets
 import time
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic_core import to_json
 
+from .. import __version__
 from ..errors import InputError
 from ..gate.observing import Observer
 from ..report.galleries import tile_of
@@ -51,7 +51,7 @@ class Routes:
         bearer = [Depends(HTTPBearer(auto_error=False))] if self.settings.token else []  # only describes it
         app = FastAPI(
             title="embedding-density",
-            version=version("embedding-density"),
+            version=__version__,
             dependencies=[Depends(allowed), *bearer],
             # Those pages load their scripts from the internet.
             docs_url=None,
