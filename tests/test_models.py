@@ -249,3 +249,14 @@ def test_a_lazily_opened_image_that_is_corrupt_fails_alone(tmp_path):
         )
     problems = index.score([Image.open(tmp_path / "a.png"), IMAGES[1]]).problem
     assert ("broken PNG" in problems[0], problems[1]) == (True, None)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png"])
+def test_a_large_image_is_halved_for_the_embedder_down_to_four_times_its_size(suffix, small_embedder, tmp_path):
+    loaded, seen = load_recorded(small_embedder, "embedder", "cpu"), []
+    prepare = loaded.model.prepare
+    loaded.model.prepare = lambda image: seen.append(image.size) or prepare(image)
+    for side in (255, 256, 1000):
+        paint("red", np.random.default_rng(0), side).save(tmp_path / f"{side}.{suffix}")
+        Index.build(tmp_path / f"{side}.{suffix}", tmp_path / f"{side}.index", embedder=loaded)
+    assert (loaded.model.resizes_to, seen) == (32, [(255, 255), (128, 128), (250, 250)])

@@ -35,7 +35,7 @@ def test_a_long_listing_gives_what_the_folder_gives(s3, many, tmp_path, monkeypa
     assert (len(remote), remote.fingerprint) == (1050, local.fingerprint)
     assert build(many[1], "s3://data/many.index").changes.unchanged == 1050
     monkeypatch.setattr(streamed, "SLAB_BYTES", 10_000)
-    monkeypatch.setattr(streamed, "spare_memory", lambda device: 0)
+    monkeypatch.setenv("EMBEDDING_DENSITY_MEMORY_GB", "0.001")
     assert (remote.search(local.vectors[:50]).rows == local.search(local.vectors[:50]).rows).all()
 
 

@@ -19,6 +19,8 @@ from .cores import on_every_core
 from .model import Batch, Model
 
 _DOWNLOADS_AT_ONCE = 16
+# An embedder is given at least this many times its own size. At twice, small print fell to a cosine of 0.992.
+_OVERSAMPLING = 4
 
 
 def run_here(models: dict[str, Model], contents: Any, positions: Sequence[int]) -> Iterator[Batch]:
@@ -48,14 +50,21 @@ def _run(model: Model, name: str, inputs: list[Any]) -> Floats:
     return np.reshape(output, (len(inputs), -1))
 
 
+def _shrunk(item: Image.Image | str, model: Model) -> Image.Image | str:
+    """By halves, as a JPEG decoder does it. An embedder's own resizing takes five times as long."""
+    if isinstance(item, str) or not model.resizes_to:
+        return item
+    times = min(item.size) // (_OVERSAMPLING * model.resizes_to)
+    return item.reduce(1 << (times.bit_length() - 1)) if times > 1 else item
+
+
 class _Reader:
     def __init__(self, models: dict[str, Model], contents: Any) -> None:
         self._models, self._contents = models, contents
         # A caller's Dataset, and an image that PIL has not read yet, are not safe across threads.
         self._taking = threading.Lock()
         sides = [model.resizes_to for model in models.values()]
-        # Any smaller than twice the target, and the embedding moves.
-        self._shortest_side = 2 * max(filter(None, sides)) if all(sides) else None
+        self._shortest_side = _OVERSAMPLING * max(filter(None, sides)) if all(sides) else None
         self.downloads = ThreadPoolExecutor(_DOWNLOADS_AT_ONCE)
         self._failure: StoreError | None = None
         self._coming: dict[int, Future[bytes]] = {}
@@ -102,4 +111,6 @@ class _Reader:
         # Resizing the short side of a sliver would take gigabytes.
         if isinstance(item, Image.Image) and max(item.size) > 1000 * min(item.size):
             raise Unreadable(f"{item.width:,} x {item.height:,} pixels; the limit is a ratio of 1,000")
-        return {name: model.prepare(item) for name, model in self._models.items()}, content_digest(content)
+        return {name: model.prepare(_shrunk(item, model)) for name, model in self._models.items()}, content_digest(
+            content
+        )
