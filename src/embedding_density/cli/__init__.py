@@ -1,5 +1,6 @@
 """The command line: it translates, and holds no rule of its own."""
 
+import os
 import re
 import sys
 
@@ -20,9 +21,16 @@ def _with_ray_address(arguments: list[str]) -> list[str]:
     ]
 
 
-def main(arguments: list[str] | None = None) -> None:
-    if arguments is None and sys.argv[1:2] not in (["serve"], ["study"]):
+def _tune_own_process() -> None:
+    # After each product, NumPy's threads would spin for 2^28 cycles on the cores that torch and SciPy need.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+    if sys.argv[1:2] not in (["serve"], ["study"]):
         lifetime.declare_brief()
+
+
+def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:
+        _tune_own_process()
     try:
         with console.listening():
             app(_with_ray_address(sys.argv[1:] if arguments is None else arguments), prog_name="embedding-density")
