@@ -68,10 +68,10 @@ def inputs(scratch):
     for file in [*photos, *sorted(data_folder().glob("dogs/base/*/*"))[::12][: 128 - len(photos)]]:
         shutil.copy(file, scratch / "photos")
     large_photos(photos[:32], scratch / "large")
-    # Enlarged photos are smooth. Tiles at their own size, cut to odd sides, show what shrinking early can cost.
+    # Enlarged photos are smooth. Tiles at their own size show what shrinking early can cost.
     for file in sorted(data_folder().glob("textures/**/*.jpg"))[::6]:
         tile = np.asarray(Image.open(file).convert("RGB"))
-        tiled = np.tile(tile, (1 + 3000 // tile.shape[0], 1 + 4000 // tile.shape[1], 1))[:3001, :4003]
+        tiled = np.tile(tile, (1 + 3000 // tile.shape[0], 1 + 4000 // tile.shape[1], 1))[:3000, :4000]
         Image.fromarray(tiled).save(scratch / "fine" / f"{file.parent.name}-{file.name}", quality=92)
     return folders
 

@@ -256,7 +256,7 @@ def test_a_large_image_is_halved_for_the_embedder_down_to_four_times_its_size(su
     loaded, seen = load_recorded(small_embedder, "embedder", "cpu"), []
     prepare = loaded.model.prepare
     loaded.model.prepare = lambda image: seen.append(image.size) or prepare(image)
-    for side in (255, 256, 1000):
+    for side in (254, 256, 1000, 1001, 1002):
         paint("red", np.random.default_rng(0), side).save(tmp_path / f"{side}.{suffix}")
         Index.build(tmp_path / f"{side}.{suffix}", tmp_path / f"{side}.index", embedder=loaded)
-    assert (loaded.model.resizes_to, seen) == (32, [(255, 255), (128, 128), (250, 250)])
+    assert (loaded.model.resizes_to, seen) == (32, [(side, side) for side in (254, 128, 250, 1001, 501)])

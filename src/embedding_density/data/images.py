@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -69,17 +70,23 @@ def picture_digest(picture: Picture) -> bytes:
         return hashlib.file_digest(file, "sha256").digest()[:16]
 
 
-def decode(picture: Picture, shortest_side: int | None = None) -> Image.Image:
+def exact_reduction(size: tuple[int, int], shortest_side: int) -> int:
+    """The largest power of two that leaves `shortest_side` and divides both sides. A rest would stretch the picture."""
+    times = max(1, min(size) // shortest_side)
+    return math.gcd(1 << (times.bit_length() - 1), *size)
+
+
+def decode(picture: Picture, shortest_side: int | None = None, *, may_stretch: bool = False) -> Image.Image:
     """Upright 8-bit RGB. With `shortest_side`, a JPEG may come smaller, but no smaller than that."""
     try:
         if isinstance(picture, Image.Image):
             return _to_rgb(ImageOps.exif_transpose(picture))
         if isinstance(picture, bytes):
             check_size(len(picture))
-            return _decode_file(io.BytesIO(picture), shortest_side)
+            return _decode_file(io.BytesIO(picture), shortest_side, may_stretch)
         _check_file(picture)
         with open(picture, "rb") as file:
-            return _decode_file(file, shortest_side)
+            return _decode_file(file, shortest_side, may_stretch)
     except Unreadable:
         raise
     except Image.UnidentifiedImageError as error:
@@ -112,12 +119,13 @@ def check_size(size: int) -> None:
         raise Unreadable(f"the file has {size:,} bytes; the limit is {MAX_FILE_BYTES:,}")
 
 
-def _decode_file(file: IO[bytes], shortest_side: int | None) -> Image.Image:
+def _decode_file(file: IO[bytes], shortest_side: int | None, may_stretch: bool) -> Image.Image:
     image = Image.open(file, formats=FORMATS)
     if image.width * image.height > MAX_PIXELS:
         raise Unreadable(f"{image.width:,} x {image.height:,} pixels; the limit is {MAX_PIXELS:,}")
     if shortest_side:
-        image.draft(None, (shortest_side, shortest_side))
+        side = shortest_side if may_stretch else min(image.size) // exact_reduction(image.size, shortest_side)
+        image.draft(None, (side, side))
     deep_color = image.mode in ("RGB", "RGBA") and any(";16" in _raw_mode(tile) for tile in image.tile)
     image.load()
     ImageOps.exif_transpose(image, in_place=True)
@@ -168,7 +176,7 @@ def _to_rgb(image: Image.Image) -> Image.Image:
 
 def thumbnail(picture: Picture, side: int) -> bytes:
     """A small JPEG for a page."""
-    image = ImageOps.contain(decode(picture, side), (side, side))
+    image = ImageOps.contain(decode(picture, side, may_stretch=True), (side, side))
     encoded = io.BytesIO()
     image.save(encoded, "JPEG", quality=80)
     return encoded.getvalue()

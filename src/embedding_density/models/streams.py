@@ -11,7 +11,7 @@ from PIL import Image
 
 from ..arrays import Floats
 from ..data.contents import content_digest, fetch, take, unpack
-from ..data.images import Unreadable, problem_of, strict_decoding
+from ..data.images import Unreadable, exact_reduction, problem_of, strict_decoding
 from ..data.packed import Packed
 from ..data.s3 import StoreError, Url
 from ..errors import InputError
@@ -54,8 +54,8 @@ def _shrunk(item: Image.Image | str, model: Model) -> Image.Image | str:
     """By halves, as a JPEG decoder does it. An embedder's own resizing takes five times as long."""
     if isinstance(item, str) or not model.resizes_to:
         return item
-    times = min(item.size) // (_OVERSAMPLING * model.resizes_to)
-    return item.reduce(1 << (times.bit_length() - 1)) if times > 1 else item
+    times = exact_reduction(item.size, _OVERSAMPLING * model.resizes_to)
+    return item.reduce(times) if times > 1 else item
 
 
 class _Reader:
