@@ -64,7 +64,8 @@ class Products:
             size *= int(np.clip(256 // len(queries), 1, 16 if base.cosine or dtype == torch.int8 else 1))
         # Rows are converted a step at a time. A block has more groups than k, so that their maxima set a floor.
         self._step = size
-        self._size = -(-min(max(size, 2 * GROUP * min(k, 1000), 4 * k), len(base.vectors)) // GROUP) * GROUP
+        size = size if size >= GROUP * k else max(size, 2 * GROUP * min(k, 1000), 4 * k)
+        self._size = -(-min(size, len(base.vectors)) // GROUP) * GROUP
         self.bound = self._rounding_bound()
         if dtype == torch.int8:
             assert base.codes
