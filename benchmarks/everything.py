@@ -1,6 +1,6 @@
 """Every feature through Python, the command line and HTTP, with peak memory. Linux only.
 
-Usage: everything.py [WORKLOAD | python | command | http]... Without those, all of them: over half an hour.
+Usage: everything.py [WORKLOAD | python | command | http]... Without those, all of them: about 35 minutes.
 Python and HTTP have their models and their index loaded. A command's time includes starting it and loading those.
 """
 
