@@ -76,8 +76,9 @@ def test_neighbors_and_distances(search, metric, k):
 
 def test_many_copies_of_one_vector(search):
     distinct = np.random.default_rng(0).normal(size=(2, 8))
-    found = Index.from_embeddings(np.repeat(distinct, 150, axis=0)).search(distinct, 150, search=search)
-    assert found.rows.tolist() == np.arange(300).reshape(2, 150).tolist()
+    found = Index.from_embeddings(np.repeat(distinct, 150, axis=0)).search(distinct, 300, search=search)
+    # All of them, since with fewer an approximate search may fill up with the other vector's, and only by chance.
+    assert found.rows.tolist() == [list(range(300)), [*range(150, 300), *range(150)]]
     assert (found.distances >= 0).all()
 
 
