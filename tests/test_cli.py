@@ -12,6 +12,8 @@ from worlds import World, paint_folder, read_csv
 import embedding_density
 from embedding_density import Gate
 
+HEAVY = ["torch", "torchvision", "transformers", "timm", "sentence_transformers", "onnxruntime", "ray", "chromadb"]
+
 
 @pytest.fixture
 def arrays(cli):
@@ -114,7 +116,7 @@ def test_drift_exits_3_and_a_stream_stays_alarmed(cli, arrays):
     clean = cli("drift", "gate.json", "new.npz", "--json")
     assert (clean.code, json.loads(clean.out)["drifted"]) == (0, False)
     drifted = cli("drift", "gate.json", "unseen.npz", "--report", "drift.html")
-    assert (drifted.code, "familiarity fell" in drifted.out) == (3, True)
+    assert (drifted.code, "Mean familiarity fell" in drifted.out) == (3, True)
     runs = [["new.npz"], ["unseen.npz"], ["new.npz"], ["new.npz", "--reset"]]
     assert [cli("drift", "gate.json", *run, "--state", "state", "--report", "drift.html").code for run in runs] == [
         0,
@@ -185,8 +187,8 @@ def test_control_characters_in_names_do_not_reach_the_terminal(cli):
     [
         (["--help"], ["numpy", "torch"]),
         (["info", "gate.json"], ["torch"]),
-        (["info", "index"], ["torch"]),
-        (["score", "index", "new.npz", "-o", "scores.csv"], ["torch", "transformers", "timm", "ray", "chromadb"]),
+        (["info", "index"], HEAVY),
+        (["score", "index", "new.npz", "-o", "scores.csv"], HEAVY),
         (["predict", "gate.json", "new.npz", "-o", "decisions.csv"], ["torch", "matplotlib"]),
     ],
 )

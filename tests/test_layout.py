@@ -26,8 +26,7 @@ def test_imports_point_downward():
         parts = file.relative_to(PACKAGE).with_suffix("").parts
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.ImportFrom) and node.level == len(parts):
-                if node.names[0].name == "__version__":
-                    continue
-                for name in [node.module.partition(".")[0]] if node.module else [alias.name for alias in node.names]:
+                modules = [alias.name for alias in node.names if alias.name != "__version__"]
+                for name in [node.module.partition(".")[0]] if node.module else modules:
                     assert depth[name] > depth[parts[0]] or depth[name] == 0, f"{file} imports {name}"
                     assert depth[name] > 0 or depth[parts[0]] == 0, f"{file} imports {name}"

@@ -1,6 +1,5 @@
 """The demo's inputs: folders of scikit-learn's handwritten digits, and a classifier trained on the spot."""
 
-import csv
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 from .data.files import claim_folder
+from .data.tables import read_table
 from .models.from_transformers import quiet
 
 _KNOWN_DIGITS = 7
@@ -35,9 +35,9 @@ def prepare(folder: Path) -> list[list[str]]:
 
 def tally(folder: Path) -> str:
     """How the gate did, which only the demo can know: its new images lie in folders named after their digits."""
-    with (folder / "decisions.csv").open(encoding="utf-8", newline="") as file:
-        rows = [(int(row["id"][0]), int(row["prediction"]), row["accepted"] == "true") for row in csv.DictReader(file)]
-    digit, predicted, accepted = map(np.array, zip(*rows, strict=True))
+    table = read_table(folder / "decisions.csv", key=("id",))
+    digit, predicted = np.array([int(name[0]) for name in table.keys("id")]), table.numbers("prediction")
+    accepted = np.array(table.keys("accepted")) == "true"
     known, wrong = digit < _KNOWN_DIGITS, digit != predicted
     return (
         f"Of {known.sum()} known digits the classifier misread {(known & wrong).sum()}. The gate accepted "

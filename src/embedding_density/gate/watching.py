@@ -24,7 +24,7 @@ _SHOWN = 12
 # In standard deviations of support, beyond every calibration item. In the benchmarks' suites, at most 3 ordinary items
 # in 10,000 lie that far beyond 250 others.
 _FOREIGN_BEYOND = 1.0
-_SHARE_WORTH_A_WARNING = 0.2
+_SHARE_WORTH_A_WARNING, _FEWEST_WORTH_A_WARNING = 0.2, 12
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ def far_out(spec: GateSpec, parts: Sequence[Watched]) -> int:
 
 def warn_of_far_repeats(far_repeats: int, items: int) -> None:
     """Embeddings cannot tell frames of one odd scene from many items of one very uniform kind."""
-    if far_repeats >= max(_SHOWN, _SHARE_WORTH_A_WARNING * items):
+    if far_repeats >= max(_FEWEST_WORTH_A_WARNING, _SHARE_WORTH_A_WARNING * items):
         warn(
             f"{far_repeats:,} of the {items:,} items lie far from the base set, but so near each other that they count "
             "as repeats. If they are different items, that is drift. Look at them with: predict --report"

@@ -111,6 +111,5 @@ class _Reader:
         # Resizing the short side of a sliver would take gigabytes.
         if isinstance(item, Image.Image) and max(item.size) > 1000 * min(item.size):
             raise Unreadable(f"{item.width:,} x {item.height:,} pixels; the limit is a ratio of 1,000")
-        return {name: model.prepare(_shrunk(item, model)) for name, model in self._models.items()}, content_digest(
-            content
-        )
+        inputs = {name: model.prepare(_shrunk(item, model)) for name, model in self._models.items()}
+        return inputs, content_digest(content)
