@@ -9,9 +9,9 @@ import sys
 
 import numpy as np
 import torch
-from common import heading, machine, row, sorted_classes, timed
+from common import dataeval_shift, heading, machine, row, scaled, sorted_classes, timed
 
-ROWS, QUERIES, DIMENSIONS, K, PATIENCE = 100_000, 10_000, 384, 10, 45
+ROWS, QUERIES, DIMENSIONS, K, PATIENCE = scaled(100_000, 300), scaled(10_000, 20), 384, 10, 45
 
 
 def ours():
@@ -42,10 +42,10 @@ def cleanlab():
 
 
 def dataeval():
-    from dataeval.shift import OODKNeighbors
+    shift = dataeval_shift()
 
     def run(base, labels, queries):
-        detector = OODKNeighbors(k=K, distance_metric="cosine")
+        detector = shift.OODKNeighbors(k=K, distance_metric="cosine")
         detector.fit(base)
         return detector.score(queries).instance_score
 

@@ -3,7 +3,7 @@
 import warnings
 
 import numpy as np
-from common import heading, row
+from common import heading, row, scaled
 from from_tests import World
 
 from embedding_density import Gate
@@ -30,7 +30,9 @@ def gain(world, index, size, method, scale, test):
 heading("NCG", "best simple method", "auto, 100 items, mean of 10", "worst of the 10", "auto, 100,000 items")
 for name, (settings, scale) in SETTINGS.items():
     world = World(**settings)
-    index, test = world.index(3000), world.draw(4000)
-    simple = max(gain(world, index, 2000, method, scale, test) for method in ("softmax", "margin", "density"))
-    small = [gain(world, index, 100, "auto", scale, test) for _ in range(10)]
-    row(name, simple, np.mean(small), min(small), gain(world, index, 100_000, "auto", scale, test))
+    index, test = world.index(scaled(3000, 200)), world.draw(scaled(4000, 200))
+    simple = max(
+        gain(world, index, scaled(2000, 100), method, scale, test) for method in ("softmax", "margin", "density")
+    )
+    small = [gain(world, index, 100, "auto", scale, test) for _ in range(scaled(10, 1))]
+    row(name, simple, np.mean(small), min(small), gain(world, index, scaled(100_000, 100), "auto", scale, test))

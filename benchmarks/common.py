@@ -1,11 +1,19 @@
 """What every benchmark prints and times with."""
 
+import os
 import platform
 import re
 import subprocess
 import sys
 import time
+from importlib import import_module
 from pathlib import Path
+from unittest import mock
+
+
+def scaled(full, trial):
+    """With BENCHMARK_TRIAL set, as the tests do, a benchmark runs on inputs too small to measure anything."""
+    return trial if os.environ.get("BENCHMARK_TRIAL") else full
 
 
 def machine():
@@ -17,6 +25,14 @@ def machine():
     return f"{name}, {torch.get_num_threads()} cores, {' '.join(features)}; torch {torch.__version__}"
 
 
+def dataeval_shift():
+    """dataeval 1.1.4 decorates its MMD test, which is not run here, with a function that torch no longer has."""
+    import torch
+
+    with mock.patch.object(torch.jit, "script", lambda function: function, create=True):
+        return import_module("dataeval.shift")
+
+
 def timed(function, *arguments, **options):
     started = time.perf_counter()
     result = function(*arguments, **options)
@@ -24,7 +40,7 @@ def timed(function, *arguments, **options):
 
 
 def run(*arguments):
-    return subprocess.check_output([Path(sys.executable).with_name("embedding-density"), *map(str, arguments)])
+    return subprocess.check_output([sys.executable, "-m", "embedding_density", *map(str, arguments)])
 
 
 def heading(*columns):

@@ -7,16 +7,16 @@ import sys
 import warnings
 
 import numpy as np
-from common import heading, row, timed
-from dataeval.shift import DriftKNeighbors, DriftUnivariate
+from common import dataeval_shift, heading, row, scaled, timed
 from suites import FRAMES, Split, base_index, split
 
 from embedding_density import Gate
 
 warnings.simplefilter("ignore")
-ALPHA, SIZE, DRAWS = 0.01, 200, 200
+shift = dataeval_shift()
+ALPHA, SIZE, DRAWS = 0.01, 200, scaled(200, 1)
 # Each univariate test takes about a second. dataeval's MMD test takes several, and is left out.
-SLOW, SLOW_DRAWS = "Univariate", 10
+SLOW, SLOW_DRAWS = "Univariate", scaled(10, 1)
 
 base, val, test, blurred, bursts = (split("tiny", name) for name in ("base", "val", "test", "blurred", "bursts"))
 # The test's weights were chosen with the even rows.
@@ -69,9 +69,9 @@ def peer(detector, reference):
 DETECTORS = {
     "ours, with logits": lambda batch: gate.drift(batch.embeddings, logits=batch.logits, alpha=ALPHA).drifted,
     "ours, without": lambda batch: gate.drift(batch.embeddings, alpha=ALPHA).drifted,
-    "KNeighbors, base": peer(DriftKNeighbors(p_val=ALPHA, distance_metric="cosine"), base),
-    "KNeighbors, val": peer(DriftKNeighbors(p_val=ALPHA, distance_metric="cosine"), val),
-    "Univariate, val": peer(DriftUnivariate(p_val=ALPHA), val),
+    "KNeighbors, base": peer(shift.DriftKNeighbors(p_val=ALPHA, distance_metric="cosine"), base),
+    "KNeighbors, val": peer(shift.DriftKNeighbors(p_val=ALPHA, distance_metric="cosine"), val),
+    "Univariate, val": peer(shift.DriftUnivariate(p_val=ALPHA), val),
 }
 
 heading("flagged", *DETECTORS)

@@ -6,12 +6,12 @@ Every stream has a calibration set of its own, because the stated rate is over t
 import warnings
 
 import numpy as np
-from common import heading, row
+from common import heading, row, scaled
 from from_tests import World
 
 warnings.simplefilter("ignore")
-CLEAN_ITEMS, STREAMS = 50_000, 100
-CHANGE_AFTER, CHANGED_STREAMS, STEP, PATIENCE = 2000, 15, 20, 5000
+CLEAN_ITEMS, STREAMS = scaled(50_000, 100), scaled(100, 1)
+CHANGE_AFTER, CHANGED_STREAMS, STEP, PATIENCE = scaled(2000, 100), scaled(15, 1), 20, scaled(5000, 100)
 
 # About as hard as `tiny`: see the AUROC that is printed.
 world = World(classes=10, dimensions=32, apart=3.0, skill=2.0)

@@ -153,7 +153,9 @@ def as_command(*words):
         "-S",
         "-c",
         _LAUNCHER,
-        Path(sys.executable).with_name("embedding-density"),
+        sys.executable,
+        "-m",
+        "embedding_density",
         *map(str, words),
     ]
     seconds, printed = timed(subprocess.check_output, command)

@@ -3,7 +3,7 @@
 import warnings
 
 import numpy as np
-from common import heading, row
+from common import heading, row, scaled
 from mapie.risk_control import BinaryClassificationController
 from scipy.special import logsumexp, softmax
 from suites import base_index, split
@@ -95,7 +95,7 @@ def figures(suite):
     return found
 
 
-def from_few_labels(size, draws=100):
+def from_few_labels(size, draws):
     index, val, test = base_index("tiny"), split("tiny", "val"), split("tiny", "test")
     random, results = np.random.default_rng(0), []
     for _ in range(draws):
@@ -114,4 +114,4 @@ if __name__ == "__main__":
     for name in table["tiny"]:
         row(name, *(table[suite][name] for suite in SUITES))
     heading("items of tiny's val", "draws", "mean coverage", "not certified", "error above 5% on test")
-    from_few_labels(400)
+    from_few_labels(400, scaled(100, 1))

@@ -4,14 +4,14 @@ import tempfile
 import warnings
 from pathlib import Path
 
-from common import heading, machine, row, timed
+from common import heading, machine, row, scaled, timed
 from from_tests import World
 
 from embedding_density import Gate, write_report
 from embedding_density.scores.paper_rule import ncg_by_neighbors
 
 warnings.simplefilter("ignore")
-ITEMS = 10_000
+ITEMS = scaled(10_000, 300)
 
 
 def best(function, *arguments, **options):
@@ -28,7 +28,7 @@ heading(
     "monitor, items a second",
     "drift test of 200",
 )
-for base, dimensions, classes in ((10_000, 384, 100), (10_000, 384, 2), (50_000, 768, 1000)):
+for base, dimensions, classes in scaled([(10_000, 384, 100), (10_000, 384, 2), (50_000, 768, 1000)], [(300, 32, 2)]):
     world = World(classes, dimensions, apart=8, skill=3.5)
     index, val, new = world.index(base), world.draw(ITEMS), world.draw(ITEMS)
     val.z, new.z = val.z.astype("float32"), new.z.astype("float32")
@@ -50,13 +50,13 @@ for base, dimensions, classes in ((10_000, 384, 100), (10_000, 384, 2), (50_000,
     )
 
 world = World(100, 384, apart=8)
-index, val = world.index(10_000), world.draw(7500)
+index, val = world.index(scaled(10_000, 1000)), world.draw(scaled(7500, 100))
 distances = index.search(val.x, 1000).distances
 heading("tuning N from 1 to 1,000 on 7,500 items", "seconds")
 row("after their search", f"{best(ncg_by_neighbors, distances, val.correct):.2f}")
 
 world = World(10, 32)
-gate, new = world.gate(2000), world.draw(1_000_000)
+gate, new = world.gate(2000), world.draw(scaled(1_000_000, 100))
 heading("1,000,000 rows, 32 dimensions", "seconds", "MB")
 seconds, evaluation = timed(gate.evaluate, new.x, labels=new.y, logits=new.z)
 row("evaluate", f"{seconds:.1f}", "")

@@ -7,7 +7,7 @@ the accepted part of a large population.
 import warnings
 
 import numpy as np
-from common import heading, row
+from common import heading, row, scaled
 from from_tests import World
 from scipy.special import expit
 
@@ -15,7 +15,7 @@ from embedding_density import Gate, InputError
 from embedding_density.gate.decisions import judge, neighbors_needed
 
 warnings.simplefilter("ignore")
-DRAWS, POPULATION = 400, 40_000
+DRAWS, POPULATION = scaled(400, 2), scaled(40_000, 500)
 
 
 def chances_wrong(case, index, sample):
@@ -55,5 +55,5 @@ def trial(case, size):
 
 heading("mistakes fall", "items", f"certified, of {DRAWS}", "not by fused", "mean coverage", "true error above 5%")
 for case in ("by margin and neighbors", "by distance alone", "sharp: every item 5.1%"):
-    for size in (100, 400, 5000):
+    for size in scaled((100, 400, 5000), (2000,)):
         trial(case, size)

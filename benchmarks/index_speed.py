@@ -11,14 +11,14 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
-from common import heading, large_photos, machine, row, timed
+from common import heading, large_photos, machine, row, scaled, timed
 from PIL import Image
 from suites import data_folder
 
 from embedding_density import Index
 from embedding_density.models.records import load_recorded
 
-ROUNDS = 2
+ROUNDS = scaled(2, 1)
 
 
 def main(name):

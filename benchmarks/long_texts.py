@@ -9,7 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-from common import heading, row
+from common import heading, row, scaled
 from suites import data_folder
 from transformers import AutoTokenizer
 
@@ -18,8 +18,8 @@ from embedding_density.models.records import DEFAULT_EMBEDDERS, load_recorded
 from embedding_density.models.windows import Windows
 from embedding_density.scores.vote import vote
 
-TEXTS, LIMIT, NEIGHBORS = 300, 256, 20
-SETTINGS = [(256, 256), (256, 128), (128, 128), (128, 64), (64, 64), (32, 32), (16, 16)]
+TEXTS, LIMIT, NEIGHBORS = scaled(300, 10), 256, scaled(20, 3)
+SETTINGS = scaled([(256, 256), (256, 128), (128, 128), (128, 64), (64, 64), (32, 32), (16, 16)], [(256, 256)])
 POOLS = {"mean": np.mean, "maximum": np.max}
 
 
@@ -44,7 +44,7 @@ def tickets(corpora, is_long):
     """Made from CLINC150's training split: eight requests of one intent, somewhere among 35 out-of-scope ones."""
     splits, random = json.loads((data_folder() / "clinc/data_full.json").read_text()), np.random.default_rng(0)
     pairs = []
-    for start in range(0, 15_000, 500):
+    for start in range(0, scaled(15_000, 500), 500):
         for requests in np.array(splits["train"][start : start + 80]).reshape(10, 8, 2):
             lines = [splits["oos_train"][at][0] for at in random.choice(100, 35, replace=False)]
             at = random.integers(36)

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 import transformers
-from common import heading, machine, row, timed
+from common import heading, machine, row, scaled, timed
 from PIL import Image
 from suites import data_folder
 
@@ -19,7 +19,7 @@ from embedding_density.models.running import run_models
 sys.modules["openvino_telemetry"] = None  # OpenVINO then reports nothing
 import openvino  # noqa: E402
 
-IMAGES, ROUNDS = 32, 2
+IMAGES, ROUNDS = scaled(32, 4), scaled(2, 1)
 
 
 class Pooled(torch.nn.Module):
@@ -32,7 +32,7 @@ class Pooled(torch.nn.Module):
 
 
 def in_openvino(module, pixels, batch):
-    converted = openvino.convert_model(module, example_input=pixels[:batch], input=[pixels[:batch].shape])
+    converted = openvino.convert_model(torch.export.export(module, (pixels[:batch],)))
     settings = {"NUM_STREAMS": str(torch.get_num_threads()), "PERFORMANCE_HINT": "THROUGHPUT"}
     compiled = openvino.compile_model(converted, "CPU", settings)
     queue, outputs = openvino.AsyncInferQueue(compiled), {}

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
-from common import heading, machine, row, timed
+from common import heading, machine, row, scaled, timed
 from from_tests import ray_nodes, ray_workers
 from suites import EMBEDDER, data_folder
 
@@ -39,11 +39,12 @@ def main(scratch):
     runs = {"local": measured(source, f"{scratch}/local", embedder)}
     with ray_nodes([torch.get_num_threads() // 2] * 2) as nodes, on_ray(nodes.address, device="cpu"):
         runs["two nodes"] = measured(source, f"{scratch}/ray", embedder)
-        killed = []
-        runs["one worker killed"] = measured(
-            source, f"{scratch}/killed", embedder, lambda: killed.append(ray_workers()[0].kill())
-        )
-        assert killed
+        if scaled(True, False):  # a trial ends before the kill
+            killed = []
+            runs["one worker killed"] = measured(
+                source, f"{scratch}/killed", embedder, lambda: killed.append(ray_workers()[0].kill())
+            )
+            assert killed
     local_seconds, expected = runs["local"]
     heading("", "seconds", "of the local throughput", "items", "lost or doubled", "largest distance to local")
     for name, (seconds, index) in runs.items():

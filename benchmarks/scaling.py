@@ -8,7 +8,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from common import heading, machine, memory, row, timed
+from common import heading, machine, memory, row, scaled, timed
 from PIL import Image
 
 from embedding_density import Gate, Index, write_report
@@ -58,10 +58,12 @@ def measure(step, folder):
 
 def main(scratch):
     print(machine())
-    index = Index.build(write_images(scratch / "base", 2000), scratch / "base.index", embedder=embedder)
-    Gate.calibrate(index, write_images(scratch / "val", 500), classifier=classifier).save(scratch / "gate.json")
+    index = Index.build(write_images(scratch / "base", scaled(2000, 300)), scratch / "base.index", embedder=embedder)
+    Gate.calibrate(index, write_images(scratch / "val", scaled(500, 200)), classifier=classifier).save(
+        scratch / "gate.json"
+    )
     heading("step", "images", "seconds", "peak MB", "MB on disk")
-    for size in (10_000, 100_000):
+    for size in scaled((10_000, 100_000), (20,)):
         folder = write_images(scratch / f"{size:,}", size)
         for step in ("index", "predict"):
             subprocess.run([sys.executable, __file__, step, folder], check=True)

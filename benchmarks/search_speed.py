@@ -12,9 +12,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from common import heading, machine, memory, row, sorted_classes, timed
+from common import heading, machine, memory, row, scaled, sorted_classes, timed
 
-DIMENSIONS, QUERIES, K = 768, 1024, 100
+DIMENSIONS, QUERIES, K = 768, scaled(1024, 8), 100
 
 
 def make(folder, rows):
@@ -80,4 +80,4 @@ if __name__ == "__main__":
     if len(sys.argv) == 3:
         measure(sys.argv[1], Path(sys.argv[2]))
     else:
-        main(int(sys.argv[1]) if len(sys.argv) == 2 else 1_281_167)
+        main(int(sys.argv[1]) if len(sys.argv) == 2 else scaled(1_281_167, 500))

@@ -7,13 +7,13 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-from common import heading, machine, memory, row, timed
+from common import heading, machine, memory, row, scaled, timed
 from from_tests import Served
 from suites import CACHE, data_folder, split
 
 from embedding_density import Gate
 
-CLIENTS, OVERLOAD, SECONDS = 16, 10, 60
+CLIENTS, OVERLOAD, SECONDS = 16, 10, scaled(60, 1)
 
 
 def main(scratch):

@@ -12,9 +12,9 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
-from common import heading, machine, memory, row, sorted_classes, timed
+from common import heading, machine, memory, row, scaled, sorted_classes, timed
 
-ROWS, DIMENSIONS, K, CAP = 2_610_000, 768, 100, 1_500_000_000
+ROWS, DIMENSIONS, K, CAP = scaled(2_610_000, 500), 768, 100, 1_500_000_000
 
 
 def measure(folder, queries, side):
@@ -41,7 +41,7 @@ def main(folder):
     heading(
         f"{size / 1e9:.2f} GB, k = {K}", "queries", "first search, s", "the next, s", "peak resident GB", "same answers"
     )
-    for queries in (1024, 1):
+    for queries in scaled((1024, 1), (1,)):
         for side, cap in (("no limit", resource.RLIM_INFINITY), ("capped", CAP)):
             printed = subprocess.check_output(
                 [sys.executable, __file__, folder, str(queries), side],

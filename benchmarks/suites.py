@@ -1,12 +1,13 @@
 """The quality suites as arrays, embedded once with dinov2-small and cached outside the repository.
 
-Run this file to fill the cache. EMBEDDING_DENSITY_DATA names the data folder, and
+Usage: suites.py [SUITE/SPLIT]..., to fill the cache. EMBEDDING_DENSITY_DATA names the data folder, and
 EMBEDDING_DENSITY_CACHE the cache.
 """
 
 import functools
 import gzip
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -151,10 +152,8 @@ def _fashion_classifier():
 
 
 if __name__ == "__main__":
-    for suite, extras in (
-        ("dogs", ["textures"]),
-        ("tiny", ["textures", "unseen", "blurred", "bursts"]),
-        ("fashion", []),
-    ):
-        for name in ("base", "val", "test", *extras):
-            print(suite, name, len(split(suite, name)), flush=True)
+    extras = {"dogs": ["textures"], "tiny": ["textures", "unseen", "blurred", "bursts"], "fashion": []}
+    for part in sys.argv[1:] or [
+        f"{suite}/{name}" for suite in extras for name in ("base", "val", "test", *extras[suite])
+    ]:
+        print(part, len(split(*part.split("/"))), flush=True)

@@ -8,7 +8,7 @@ import sys
 import tempfile
 
 import numpy as np
-from common import heading, machine, row, timed
+from common import heading, machine, row, scaled, timed
 from sentence_transformers import SentenceTransformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
@@ -18,7 +18,7 @@ from suites import data_folder
 from embedding_density import Gate, Index, metrics
 from embedding_density.models.records import DEFAULT_EMBEDDERS, load_recorded
 
-ROUNDS = 2
+ROUNDS = scaled(2, 1)
 
 
 def main(choosing):
@@ -47,7 +47,7 @@ def main(choosing):
 
 def quality(index, texts, labels):
     words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
-    classifier = make_pipeline(words, LogisticRegression(C=100, max_iter=300)).fit(texts["train"], labels["train"])
+    classifier = make_pipeline(words, LogisticRegression(alpha=0.01, max_iter=300)).fit(texts["train"], labels["train"])
     names = list(classifier.classes_)
     gate = Gate.calibrate(
         index, texts["val"], labels=labels["val"], classifier=classifier.decision_function, class_names=names

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
-from common import large_photos
+from common import large_photos, scaled
 from from_tests import World
 from suites import EMBEDDER, data_folder
 
@@ -46,7 +46,7 @@ def _vectors(folder, base_size, dimensions, classes, sizes, features=EVERY_FEATU
 
 def vectors_384(folder):
     """Embeddings and logits: 10,000 x 384 in 100 classes, sorted by class."""
-    return _vectors(folder, 10_000, 384, 100, (1, 100, 10_000, 1_000_000))
+    return _vectors(folder, scaled(10_000, 1000), 384, 100, scaled((1, 100, 10_000, 1_000_000), (100,)))
 
 
 def vectors_1024(folder):

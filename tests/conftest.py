@@ -27,6 +27,25 @@ def pytest_runtest_makereport(item):
     return report
 
 
+def _needs_library(module):
+    return pytest.importorskip(module, reason=f"{module} is not installed; it needs Python 3.14")
+
+
+@pytest.fixture(scope="session")
+def with_ray():
+    _needs_library("ray")
+
+
+@pytest.fixture(scope="session")
+def with_onnxruntime():
+    _needs_library("onnxruntime")
+
+
+@pytest.fixture(scope="session")
+def with_embedded_chroma():
+    _needs_library("chromadb_rust_bindings")
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if "EMBEDDING_DENSITY_DATA" not in os.environ:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -21,10 +22,13 @@ from embedding_density.search import chroma
 
 @contextlib.contextmanager
 def chroma_server(folder):
+    program = shutil.which("chroma", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
+    if not program:
+        pytest.skip("Chroma's server (chroma) is not installed")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = [
-        Path(sys.executable).with_name("chroma"),
+        program,
         "run",
         "--path",
         folder,
@@ -51,8 +55,10 @@ def server(tmp_path_factory):
         yield address
 
 
-@pytest.fixture(params=["exact", "chroma", "server"])
+@pytest.fixture(params=["exact", pytest.param("chroma", id="embedded"), "server"])
 def search(request):
+    if request.param == "chroma":
+        request.getfixturevalue("with_embedded_chroma")
     return request.getfixturevalue("server") if request.param == "server" else request.param
 
 

@@ -89,6 +89,7 @@ def test_the_examples_run(page, cli, request, monkeypatch, small_embedder, color
             pytest.skip("curl is not installed")
         Gate.calibrate(Index.build("train", "train.index"), "val", classifier="MODEL").save("gate.json")
     if page.name == "scale.md":
+        request.getfixturevalue("with_ray")
         for name in ("train", "new"):
             request.getfixturevalue("s3").upload(name, f"data/{name}")
     with ExitStack() as running:

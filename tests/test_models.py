@@ -94,7 +94,7 @@ def test_torchvision_by_name_takes_the_published_weights_from_torchs_cache(tmp_p
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("names_its_processor", [True, False])
-def test_onnx_with_a_fixed_batch(tmp_path, color_classifier, names_its_processor):
+def test_onnx_with_a_fixed_batch(with_onnxruntime, tmp_path, color_classifier, names_its_processor):
     model = transformers.AutoModelForImageClassification.from_pretrained(color_classifier)
     torch.onnx.export(model, torch.zeros(2, 3, 16, 16), tmp_path / "model.onnx", dynamo=False)
     with pytest.raises(InputError, match="never guessed"):

@@ -29,7 +29,7 @@ def images(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def cluster(s3_server):
+def cluster(with_ray, s3_server):
     with pytest.MonkeyPatch.context() as patch:
         for name, value in (s3_server.environment | {"PYTHONPATH": str(Path(__file__).parent)}).items():
             patch.setenv(name, value)
@@ -63,7 +63,7 @@ def test_workers_fit_the_nodes():
     assert plan([large, with_gpus], "cpu") == (22, 4, 0, "cpu")
 
 
-def test_a_cluster_that_is_not_there(cli, images, monkeypatch):
+def test_a_cluster_that_is_not_there(with_ray, cli, images, monkeypatch):
     monkeypatch.setattr(connecting, "_SECONDS_TO_ANSWER", 1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         for port in (*free_ports(1), silent.getsockname()[1]):
@@ -72,7 +72,7 @@ def test_a_cluster_that_is_not_there(cli, images, monkeypatch):
     assert not Path("index").exists()
 
 
-def test_local_ray_stays_on_loopback_and_a_killed_driver_resumes_without_it(images, tmp_path):
+def test_local_ray_stays_on_loopback_and_a_killed_driver_resumes_without_it(with_ray, images, tmp_path):
     script = (
         "import sys, test_ray, embedding_density as ed\n"
         "with ed.on_ray(): ed.Index.build(sys.argv[1], sys.argv[2], embedder=test_ray.slowly)"

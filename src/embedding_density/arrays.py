@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 
 from .errors import InputError, first_line
 
-Floats = NDArray[np.floating[Any]]
-Ints = NDArray[np.integer[Any]]
-Bools = NDArray[np.bool_]
-Objects = NDArray[Any]
+type Floats = NDArray[np.floating[Any]]
+type Ints = NDArray[np.integer[Any]]
+type Bools = NDArray[np.bool_]
+type Objects = NDArray[Any]
 
 
 def as_array(values: Any) -> NDArray[Any]:

@@ -1,9 +1,14 @@
 """How the library tells its caller about bad or doubtful input."""
 
+import os
+import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Integral, Real
+
+_PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
+_EXTRAS_WITHOUT_A_315_BUILD = ("onnx", "ray")
 
 
 class InputError(ValueError):
@@ -20,13 +25,23 @@ def needing_extra(name: str, purpose: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
+        if name in _EXTRAS_WITHOUT_A_315_BUILD and sys.version_info >= (3, 15):
+            raise needs_older_python(purpose, name) from None
         raise InputError(
             f'{purpose} needs the {name} extra ({first_line(error)}). In a checkout, run: pip install ".[{name}]"'
         ) from None
 
 
+def needs_older_python(purpose: str, extra: str, otherwise: str = "") -> InputError:
+    return InputError(
+        f"{purpose} needs Python 3.14 for now, since a library that it uses has no build for a newer one. "
+        f'In a checkout, with Python 3.14, run: pip install ".[{extra}]"{otherwise}'
+    )
+
+
 def warn(message: str) -> None:
-    warnings.warn(message, InputWarning, stacklevel=2)
+    """Issue an `InputWarning` that points at the caller's own line."""
+    warnings.warn(message, InputWarning, skip_file_prefixes=(_PACKAGE_FOLDER,))
 
 
 def some(values: Iterable[object], limit: int = 5) -> str:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 
-Advance = Callable[[int], None]
-Listener = Callable[[str, int], AbstractContextManager[Advance]]
+type Advance = Callable[[int], None]
+type Listener = Callable[[str, int], AbstractContextManager[Advance]]
 
 _listener: ContextVar[Listener | None] = ContextVar("progress_listener", default=None)
 

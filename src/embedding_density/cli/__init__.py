@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from contextlib import AbstractContextManager, nullcontext
 
 from .. import lifetime
 from ..errors import InputError
@@ -21,19 +22,19 @@ def _with_ray_address(arguments: list[str]) -> list[str]:
     ]
 
 
-def _tune_own_process() -> None:
+def _tune_own_process() -> AbstractContextManager[None]:
     # After each product, NumPy's threads would spin for 2^28 cycles on the cores that torch and SciPy need.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
-    if sys.argv[1:2] not in (["serve"], ["study"]):
-        lifetime.declare_brief()
+    if not sys.stderr.isatty():  # a download's bar would fill a log
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    return nullcontext() if sys.argv[1:2] in (["serve"], ["study"]) else lifetime.brief_process()
 
 
 def main(arguments: list[str] | None = None) -> None:
-    if arguments is None:
-        _tune_own_process()
-    try:
-        with console.listening():
-            app(_with_ray_address(sys.argv[1:] if arguments is None else arguments), prog_name="embedding-density")
-    except InputError as error:
-        console.say(f"error: {error}", sys.stderr)
-        sys.exit(2)
+    with _tune_own_process() if arguments is None else nullcontext():
+        try:
+            with console.listening():
+                app(_with_ray_address(sys.argv[1:] if arguments is None else arguments), prog_name="embedding-density")
+        except InputError as error:
+            console.say(f"error: {error}", sys.stderr)
+            sys.exit(2)

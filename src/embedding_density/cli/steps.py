@@ -21,7 +21,7 @@ _LISTED_CLASSES = 20
 
 def load_gate(
     gate: Path, index: list[str] | None, classifier: str | None, device: str | None, report: Path | None
-) -> "Gate":
+) -> Gate:
     from ..gate.gate import Gate
 
     if report:
@@ -45,7 +45,7 @@ def check_distinct(output: Path | None, *others: str | Path | None) -> None:
         raise InputError(f"{output} is named twice, so one use would overwrite the other. Choose another output path.")
 
 
-def report_if_asked(gate: "Gate", result: Any, report: Path | None) -> None:
+def report_if_asked(gate: Gate, result: Any, report: Path | None) -> None:
     if report:
         from ..report.page import write_report
 
@@ -53,7 +53,7 @@ def report_if_asked(gate: "Gate", result: Any, report: Path | None) -> None:
         say(f"Wrote {report}.", sys.stderr)  # stdout may be JSON
 
 
-def read(index: "Index", source: str) -> "Items":
+def read(index: Index, source: str) -> Items:
     items = index.read(source)
     if items.passed_over:
         say(
@@ -63,7 +63,7 @@ def read(index: "Index", source: str) -> "Items":
     return items
 
 
-def warn_of_unread(rows: "Rows", index: "Index") -> None:
+def warn_of_unread(rows: Rows, index: Index) -> None:
     if unreadable := [name for name, problem in zip(rows.id, rows.problem, strict=True) if problem]:
         warn(
             f"Could not read {count(len(unreadable), index.modality or 'item')}: {some(unreadable)}. "
@@ -71,7 +71,7 @@ def warn_of_unread(rows: "Rows", index: "Index") -> None:
         )
 
 
-def say_classes(gate: "Gate", evaluation: "Evaluation", where_the_rest_is: str) -> None:
+def say_classes(gate: Gate, evaluation: Evaluation, where_the_rest_is: str) -> None:
     from ..report import words
 
     say()

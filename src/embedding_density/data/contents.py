@@ -12,7 +12,7 @@ from .packed import Packed, split_address
 from .places import is_url, locate, stamp_of
 from .s3 import Url
 
-Modality = Literal["image", "text"]
+type Modality = Literal["image", "text"]
 MAX_CHARACTERS = 1_000_000
 
 
@@ -34,7 +34,7 @@ class Broken:
     problem: str
 
 
-Content = Picture | Packed | Text | Broken
+type Content = Picture | Packed | Text | Broken
 
 
 def file_at(path: str) -> str | Packed:
@@ -80,7 +80,7 @@ def content_digest(content: Content | None) -> bytes:
         if isinstance(fetched, Text):
             return digest_of(fetched.storable().encode())
         return b"" if fetched is None else picture_digest(fetched)
-    except (OSError, Unreadable):
+    except OSError, Unreadable:
         return b""
 
 

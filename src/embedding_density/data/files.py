@@ -9,7 +9,7 @@ from pathlib import Path
 from ..errors import InputError
 from .places import is_url
 
-PathLike = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 
 
 def check_output(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> None:

@@ -9,12 +9,10 @@ from contextlib import contextmanager
 from typing import IO, Any
 
 import numpy as np
-import pi_heif
 from PIL import Image, ImageFile, ImageOps
+from PIL.JpegImagePlugin import JpegImageFile
 
 from ..errors import first_line
-
-pi_heif.register_heif_opener()
 
 MAX_PIXELS = 300_000_000
 MAX_FILE_BYTES = 2 * 1024**3
@@ -23,11 +21,13 @@ if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 # Named one by one, because Pillow hands some other formats to outside programs.
-FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "PPM", "JPEG2000")
-SUFFIXES = frozenset(suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS)
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
+_HEIF_SUFFIXES = {".heic", ".heics", ".heif", ".heifs", ".hif"}
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"hevm", b"hevs", b"mif1", b"msf1")
+SUFFIXES = {suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS} | _HEIF_SUFFIXES
 
 # A path, a file's content, or pixels.
-Picture = str | bytes | Image.Image
+type Picture = str | bytes | Image.Image
 
 
 class Unreadable(Exception):
@@ -42,10 +42,30 @@ def is_image_file(path: str) -> bool:
     if os.path.splitext(path)[1].lower() in SUFFIXES:
         return True
     try:
-        with Image.open(path, formats=FORMATS):
-            return True
+        with open(path, "rb") as file:
+            return _is_heif(file) or bool(Image.open(file, formats=FORMATS))
     except Exception:  # each format's reader fails in its own way
         return False
+
+
+def _is_heif(file: IO[bytes]) -> bool:
+    file.seek(0)
+    header = file.read(12)
+    file.seek(0)
+    return header[4:8] == b"ftyp" and header[8:] in _HEIF_BRANDS
+
+
+def _open(file: IO[bytes]) -> ImageFile.ImageFile:
+    try:
+        return Image.open(file, formats=FORMATS)
+    except Image.UnidentifiedImageError:
+        if not _is_heif(file):
+            raise
+    try:
+        from pillow_heif import HeifImageFile  # only now, so that those who may not ship it can remove it
+    except ImportError:
+        raise Unreadable("a HEIF file needs pillow-heif: pip install pillow-heif") from None
+    return HeifImageFile(file)
 
 
 def digest_of(content: Any) -> bytes:
@@ -120,10 +140,11 @@ def check_size(size: int) -> None:
 
 
 def _decode_file(file: IO[bytes], shortest_side: int | None, may_stretch: bool) -> Image.Image:
-    image = Image.open(file, formats=FORMATS)
+    image = _open(file)
     if image.width * image.height > MAX_PIXELS:
         raise Unreadable(f"{image.width:,} x {image.height:,} pixels; the limit is {MAX_PIXELS:,}")
-    if shortest_side:
+    # Only for JPEG: HEIF's draft is the file's thumbnail, which is compressed apart and may be stale.
+    if shortest_side and isinstance(image, JpegImageFile):
         side = shortest_side if may_stretch else min(image.size) // exact_reduction(image.size, shortest_side)
         image.draft(None, (side, side))
     deep_color = image.mode in ("RGB", "RGBA") and any(";16" in _raw_mode(tile) for tile in image.tile)

@@ -14,7 +14,7 @@ from .contents import Content, Modality, content_digest
 from .images import digest_of
 from .places import Place
 
-Label = str | None
+type Label = str | None
 _JOIN_BATCHES = "If they are batches, concatenate them."
 
 

@@ -10,7 +10,7 @@ from ..arrays import Floats, Ints, Objects, as_floats
 from ..errors import InputError, count, some
 from .items import as_labels, as_text
 
-Kind = Literal["logits", "probabilities", "confidence", "predictions"]
+type Kind = Literal["logits", "probabilities", "confidence", "predictions"]
 _SMALLEST_PROBABILITY = 1e-30
 _MASKED_LOGIT_GAP = 1e4
 
@@ -33,13 +33,13 @@ class Outputs:
         return self.kind, columns, are_numbers, tuple(self.class_names or ())
 
     @staticmethod
-    def joined(parts: Sequence["Outputs | None"]) -> "Outputs | None":
+    def joined(parts: Sequence[Outputs | None]) -> Outputs | None:
         first, arrays = parts[0], ("scores", "predictions", "confidence")
         present = [name for name in arrays if getattr(first, name, None) is not None]
         joined: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in present}
         return first and replace(first, **joined)
 
-    def take(self, rows: Ints) -> "Outputs":
+    def take(self, rows: Ints) -> Outputs:
         scores, predictions, confidence = (
             None if array is None else array[rows] for array in (self.scores, self.predictions, self.confidence)
         )

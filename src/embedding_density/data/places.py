@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ..errors import InputError
 from .s3 import Url
 
-Place = Path | Url
+type Place = Path | Url
 # One slash, too: that is what pathlib leaves of a URL.
 _S3 = re.compile(r"s3://?(.*?)/*", re.IGNORECASE | re.DOTALL)
 
@@ -50,7 +50,7 @@ def stamp_of(file: Place | str) -> str | None:
         return listed_stamp(file.info())
     try:
         status = os.stat(file)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     return f"{status.st_size} {status.st_mtime_ns}"
 

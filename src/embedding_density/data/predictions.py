@@ -122,6 +122,6 @@ def _is_readable(items: Items, position: int) -> bool:
         return True
     try:
         unpack(fetch(content))
-    except (Unreadable, OSError):
+    except Unreadable, OSError:
         return False
     return True

@@ -102,6 +102,6 @@ def _is_our_table(path: Path) -> bool:
             with path.open(encoding="utf-8-sig") as file:
                 line = file.readline(1 << 20).strip()
             names = list(json.loads(line)) if path.suffix.lower() == ".jsonl" else re.split("[,\t]", line)
-    except (ValueError, TypeError, pa.ArrowException):
+    except ValueError, TypeError, pa.ArrowException:
         return False
     return any(tuple(names) == kind.COLUMNS for kind in Rows.__subclasses__())

@@ -30,7 +30,7 @@ class Url:
     def __str__(self) -> str:
         return f"s3://{self.path}"
 
-    def __truediv__(self, name: str) -> "Url":
+    def __truediv__(self, name: str) -> Url:
         return Url(f"{self.path}/{name}".rstrip("/"))
 
     @property
@@ -42,7 +42,7 @@ class Url:
         return posixpath.splitext(self.path)[1]
 
     @property
-    def parent(self) -> "Url":
+    def parent(self) -> Url:
         return Url(posixpath.dirname(self.path) or self.path)
 
     def resolve(self) -> Self:
@@ -74,7 +74,7 @@ class Url:
         with self.asking():
             return list(self.store.get_file_info(FileSelector(self.path, allow_not_found=True, recursive=recursive)))
 
-    def iterdir(self) -> Iterator["Url"]:
+    def iterdir(self) -> Iterator[Url]:
         return (Url(entry.path) for entry in self.listing())
 
     @contextmanager

@@ -71,7 +71,7 @@ class Table:
     def _class_names(self, column: str) -> dict[str, str]:
         try:
             names = json.loads(self._metadata[b"huggingface"])["info"]["features"][column]["names"]
-        except (KeyError, ValueError, TypeError):
+        except KeyError, ValueError, TypeError:
             return {}
         return {str(number): str(name) for number, name in enumerate(names)}
 
@@ -80,7 +80,7 @@ class Table:
         column = self._column(name)
         try:
             return pc.cast(column, pa.float64()).to_numpy()
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        except pa.ArrowInvalid, pa.ArrowNotImplementedError:
             return np.array([self._number(cell, row, name) for row, cell in enumerate(self.text(name))])
 
     def _number(self, cell: Label, row: int, name: str) -> float:

@@ -65,7 +65,7 @@ def _label(content: bytes, suffix: str) -> Label:
         return content.decode("utf-8-sig", "backslashreplace").strip() or None
     try:
         label = json.loads(content).get("label")
-    except (ValueError, AttributeError):
+    except ValueError, AttributeError:
         return None
     return as_text(np.array([label], object))[0] if isinstance(label, str | int | float) else None
 

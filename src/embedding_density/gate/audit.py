@@ -17,7 +17,7 @@ from .decisions import Decisions
 from .naming import require_known_label, warn_of_unknown_labels
 from .spec import GateSpec
 
-Verdict = Literal["holds", "violated", "too few labels"]
+type Verdict = Literal["holds", "violated", "too few labels"]
 _MOST_LABELS = 10_000_000
 # As spreadsheets save them in English, German, French, Spanish and Italian.
 _TRUE = {"true", "1", "1.0", "yes", "wahr", "vrai", "verdadero", "vero"}

@@ -39,7 +39,7 @@ class Goal:
     confidence_level: float
 
     @classmethod
-    def checked(cls, method: str, max_error: float | None, coverage: float | None, confidence_level: float) -> "Goal":
+    def checked(cls, method: str, max_error: float | None, coverage: float | None, confidence_level: float) -> Goal:
         if method != "auto" and method not in METHODS:
             raise InputError(f"The method must be auto, {', '.join(METHODS)}; not {method!r}.")
         check_share("The confidence level", confidence_level)

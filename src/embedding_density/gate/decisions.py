@@ -131,7 +131,7 @@ def _columns(spec: GateSpec, interpreter: Interpreter, observed: Observed, refer
         favorite, share = evidence.vote.favorite()
         disagrees = (favorite != evidence.predicted) & (share >= _CLEAR_MAJORITY)
         columns["vote"] = evidence.vote.share(evidence.predicted)
-        columns["suggested_label"] = np.where(disagrees, interpreter.spelled[favorite], None)  # type: ignore[call-overload]
+        columns["suggested_label"] = np.where(disagrees, interpreter.spelled[favorite], np.array(None))
     return columns
 
 

@@ -76,7 +76,7 @@ class Gate:
         also_index: Any = None,
         search: str = "exact",
         **outputs: Unpack[GivenOutputs],
-    ) -> "Gate":
+    ) -> Gate:
         """Calibrate on labeled items that the classifier was not trained on.
 
         The gate accepts as much as it can while certifying `max_error` (0.05 by default), or
@@ -114,7 +114,7 @@ class Gate:
         return gate
 
     @classmethod
-    def load(cls, path: PathLike, *, index: Any = None, classifier: Any = None, device: str | None = None) -> "Gate":
+    def load(cls, path: PathLike, *, index: Any = None, classifier: Any = None, device: str | None = None) -> Gate:
         """Pass `index` or `classifier` if they have moved. Each must be the one that was calibrated with.
 
         For a gate of several indexes, `index` may be a list in their order.

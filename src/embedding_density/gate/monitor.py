@@ -46,7 +46,7 @@ class Monitor:
     of ever raising an alarm, over any number of items, is at most `alpha`.
     """
 
-    def __init__(self, gate: "Gate", alpha: float, state: PathLike | None) -> None:
+    def __init__(self, gate: Gate, alpha: float, state: PathLike | None) -> None:
         check_share("alpha", alpha)
         self._gate, self.alpha = gate, alpha
         self._path = None if state is None else Path(state)

@@ -28,7 +28,7 @@ class Observed:
     distances: Floats
     outputs: Outputs | None
     # The same items as the gate's further indexes see them.
-    others: tuple["Observed", ...] = ()
+    others: tuple[Observed, ...] = ()
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -37,7 +37,7 @@ class Observed:
         """What tells a repeated item: its file's digest, or else its embedding's."""
         return self.digests or [digest_of(vector.data) for vector in self.vectors]
 
-    def take(self, kept: Ints | Bools) -> "Observed":
+    def take(self, kept: Ints | Bools) -> Observed:
         at = np.arange(len(self))[kept]
         if len(at) == len(self) and (np.diff(at) > 0).all():
             return self
@@ -80,7 +80,7 @@ class Observer:
         return items.contents is None, len(items.more_embeddings), self.given and self.given.form
 
     @staticmethod
-    def of_all(observers: Sequence["Observer"]) -> "Observer":
+    def of_all(observers: Sequence[Observer]) -> Observer:
         """One pass over the items of several, in their order."""
         parts = [observer.items for observer in observers]
         items = replace(parts[0], ids=[name for part in parts for name in part.ids])
@@ -92,7 +92,7 @@ class Observer:
             items.more_embeddings = tuple(more)
         return replace(observers[0], items=items, given=Outputs.joined([observer.given for observer in observers]))
 
-    def at_most(self, size: int, among: Sequence[int]) -> "Observer":
+    def at_most(self, size: int, among: Sequence[int]) -> Observer:
         """Itself or, of more than `size` positions, an observer of up to that many distinct items, drawn at random."""
         if len(among) <= size:
             return self

@@ -8,7 +8,7 @@ import numpy as np
 from ..arrays import Floats, Ints
 
 # Takes draws of the smaller sample as (draws, size) positions, and gives one number a draw; higher is stranger.
-Statistic = Callable[[Ints], Floats]
+type Statistic = Callable[[Ints], Floats]
 _POSITIONS_AT_ONCE = 1 << 19
 
 

@@ -10,7 +10,7 @@ from ..scores.evidence import Evidence
 from ..scores.logits import energy, joint
 from ..scores.support import support
 
-Signals = dict[str, Any]
+type Signals = dict[str, Any]
 
 # Chosen on the validation splits of the tiny suite, against half of its unseen classes' images, and of CLINC150.
 _FROM_EMBEDDINGS = {"support": 1.3, "class_fit": 0.5}

@@ -72,11 +72,11 @@ class Watched:
     def __len__(self) -> int:
         return len(self.observed)
 
-    def take(self, kept: Ints | Bools) -> "Watched":
+    def take(self, kept: Ints | Bools) -> Watched:
         return Watched(self.observed.take(kept), rows_of(self.signals, kept))
 
     @staticmethod
-    def joined(parts: Sequence["Watched"]) -> "Watched":
+    def joined(parts: Sequence[Watched]) -> Watched:
         return Watched(observing.joined([part.observed for part in parts]), joined(*(part.signals for part in parts)))
 
 

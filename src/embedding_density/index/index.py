@@ -74,7 +74,7 @@ class Index(StoredItems):
         labels: Any = None,
         ids: Any = None,
         device: str | None = None,
-    ) -> "Index":
+    ) -> Index:
         """Embed `source` into the index at `path`, or bring that index up to date with it.
 
         A new index defaults to cosine distance, and to facebook/dinov2-base or, for texts,
@@ -99,7 +99,7 @@ class Index(StoredItems):
     @classmethod
     def open(
         cls, path: PathLike | Place, *, embedder: Any = None, device: str | None = None, fingerprint: str | None = None
-    ) -> "Index":
+    ) -> Index:
         """The newest whole state, or the one with this `fingerprint`. Pass `embedder` if it has moved."""
         snapshot = store.open_whole(locate(path).absolute(), fingerprint)
         record = snapshot.manifest.embedder
@@ -116,7 +116,7 @@ class Index(StoredItems):
         metric: str = "cosine",
         path: PathLike | None = None,
         device: str | None = None,
-    ) -> "Index":
+    ) -> Index:
         """An index of a matrix with one embedding in each row: in memory, or stored at `path`."""
         items = from_embeddings(embeddings).given(labels, ids)
         if path is not None:
@@ -130,7 +130,7 @@ class Index(StoredItems):
         index._columns = {name: table[name].chunk(0) for name in table.column_names}
         return index
 
-    def earlier_state(self, fingerprint: str) -> "Index":
+    def earlier_state(self, fingerprint: str) -> Index:
         if self.path is None:
             raise InputError("This index does not hold the vectors that the gate was calibrated on. Pass the original.")
         return Index.open(self.path, embedder=self._given_embedder, device=self.device, fingerprint=fingerprint)

@@ -20,7 +20,7 @@ _SAMPLE = 1000
 _VALUES_WORTH_KEEPING = 10_000_000
 
 
-def reference_densities(index: "Index", neighbors: int) -> Floats:
+def reference_densities(index: Index, neighbors: int) -> Floats:
     """Sorted densities of a sample of base items, each with its own near-duplicates left out.
 
     For a large index they cost more than a few new items do, so they are kept in its folder if that can be written.
@@ -36,7 +36,7 @@ def reference_densities(index: "Index", neighbors: int) -> Floats:
     return densities
 
 
-def _measure(index: "Index", neighbors: int) -> Floats:
+def _measure(index: Index, neighbors: int) -> Floats:
     size = len(index)
     if size < 2:
         return np.empty(0)

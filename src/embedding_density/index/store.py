@@ -102,7 +102,7 @@ class Snapshot:
         with _reading(self.path):
             try:
                 return read(self.dataset)
-            except (OSError, ValueError):
+            except OSError, ValueError:
                 if not self.manifest.complete:
                     raise
                 # A writer has stored the same state anew, and cleared away the files of this copy.
@@ -127,7 +127,8 @@ class Snapshot:
         if not isinstance(rows, slice):
             return _matrix(self.items_at(rows, ["vector"])["vector"].combine_chunks())
         shape = (len(range(len(self))[rows]), self.manifest.dimensions)
-        vectors, filled = np.empty(shape, STORED_TYPES[self.manifest.metric]), 0
+        vectors: Floats = np.empty(shape, STORED_TYPES[self.manifest.metric])
+        filled = 0
         for block in self.vector_blocks(rows):
             vectors[filled : filled + len(block)] = block
             filled += len(block)

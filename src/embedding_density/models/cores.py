@@ -1,28 +1,17 @@
 """One stream of work for each core, which is faster than all cores on each piece in turn."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-Piece = TypeVar("Piece")
-Result = TypeVar("Result")
 
-
-def on_every_core(work: Callable[[Piece], Result], pieces: Iterable[Piece]) -> Iterator[Result]:
-    """Results come in order, and only a few pieces are taken ahead."""
+def on_every_core[Piece, Result](work: Callable[[Piece], Result], pieces: Iterable[Piece]) -> Iterator[Result]:
+    """Map `work` over the pieces in threads, in order, taking only a few pieces ahead."""
     cores = torch.get_num_threads()
     pool = ThreadPoolExecutor(cores, initializer=_use_one_core)
-    pending: deque[Future[Result]] = deque()
     try:
-        for piece in pieces:
-            pending.append(pool.submit(work, piece))
-            if len(pending) > 2 * cores:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        yield from pool.map(work, pieces, buffersize=2 * cores)
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(cores)

@@ -33,5 +33,5 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
         return torch.float16
     # oneDNN also accepts bfloat16 on processors where it only emulates it, which is slower.
     held_back = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper() in ("SSE41", "AVX", "AVX2", "AVX512_CORE")
-    native = torch.cpu._is_avx512_bf16_supported() and torch.backends.mkldnn.is_available()
+    native = torch.cpu.get_capabilities().get("avx512_bf16") and torch.backends.mkldnn.is_available()
     return torch.bfloat16 if native and not held_back else torch.float32

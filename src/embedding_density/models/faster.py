@@ -1,10 +1,29 @@
 """Changes to a loaded embedder that keep its output and cut its time."""
 
 import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import nn
+
+from .placing import TOKENS_AN_IMAGE, images_at_once
+
+
+def variants(
+    module: nn.Module, device: torch.device, dtype: torch.dtype
+) -> Iterator[tuple[torch.dtype, list[Callable[[Any], None]]]]:
+    """Yield precisions with the changes to make at each, fastest first. `dtype` is the device's fastest."""
+    skipping: list[Callable[[Any], None]] = [skip_unused_work] if _is_dinov2(module) else []
+    if dtype != torch.float32:
+        if device.type == "cpu":
+            rows = images_at_once(device, dtype) * TOKENS_AN_IMAGE
+            yield dtype, [functools.partial(pack_linear_layers, rows=rows), *skipping]
+        if skipping:
+            yield dtype, skipping
+        yield dtype, []
+    if skipping:
+        yield torch.float32, skipping
 
 
 class PackedLinear(nn.Module):
@@ -25,7 +44,8 @@ def pack_linear_layers(module: Any, rows: int) -> None:
     """`rows` is the usual number of tokens in a batch."""
     if _is_dinov2(module) and module.config.hidden_act == "gelu" and not module.config.use_swiglu_ffn:
         for block in module.encoder.layer:
-            block.mlp.fc1, block.mlp.activation_fn = (PackedLinear(block.mlp.fc1, rows, gelu=True), nn.Identity())
+            block.mlp.fc1 = PackedLinear(block.mlp.fc1, rows, gelu=True)
+            block.mlp.set_submodule("activation_fn", nn.Identity(), strict=True)
     for name, layer in list(module.named_modules()):
         if type(layer) is nn.Linear:
             module.set_submodule(name, PackedLinear(layer, rows))
@@ -33,8 +53,6 @@ def pack_linear_layers(module: Any, rows: int) -> None:
 
 def skip_unused_work(module: Any) -> None:
     """Only DINOv2's class token is read, and its images all have one size."""
-    if not _is_dinov2(module):
-        return
     last = module.encoder.layer[-1]
     # The class token's result is broadcast over the patches, which nothing reads afterwards.
     for layer in (last.attention.o_proj, last.norm2):

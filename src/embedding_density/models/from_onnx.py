@@ -37,7 +37,7 @@ def load(file: Path, on_cuda: bool) -> Model:
     channels_last = pixels.shape[3] == 3 and pixels.shape[1] != 3
 
     def run(inputs: Sequence[Any]) -> Floats:
-        batch = np.stack(inputs).astype(_INPUT_TYPES[pixels.type])
+        batch: Floats = np.stack(inputs).astype(_INPUT_TYPES[pixels.type])
         batch = batch.transpose(0, 2, 3, 1) if channels_last else batch
         step = fixed_batch or len(batch)
         padded = [

@@ -1,5 +1,8 @@
 """Models named `torchvision/NAME[.WEIGHTS][:FILE]`."""
 
+import io
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +28,9 @@ def load(name: str, role: Role) -> Network:
         module, class_names = _from_file(architecture, Path(file)), None
     else:
         weights = published[variant or "DEFAULT"]
-        module, class_names = models.get_model(architecture, weights=weights), weights.meta["categories"]
+        with redirect_stdout(io.StringIO()):  # torch announces a download there, among a command's results
+            module = models.get_model(architecture, weights=weights, progress=sys.stderr.isatty())
+        class_names = weights.meta["categories"]
     transform = weights.transforms()
     preprocessing = " ".join(repr(transform).split())
     if role == "classifier":

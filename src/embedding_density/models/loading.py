@@ -16,11 +16,12 @@ from ..errors import InputError, first_line
 from . import faster, hub
 from .device import fastest_dtype, pick_device
 from .model import OUTPUTS_OF, Model, Network, Role
-from .placing import TOKENS_AN_IMAGE, images_at_once, in_larger_batches, place
+from .placing import in_larger_batches, place
 from .probe import differs, probe_for
 
 # A cosine of 0.998 between two unit vectors.
 _REDUCED_PRECISION_TOLERANCE = 0.063
+_FULL_PRECISION_TOLERANCE = 1e-3
 
 
 def load_model(model: Any, role: Role, device: str | None, modality: Modality = "image") -> tuple[Model, Floats]:
@@ -35,7 +36,8 @@ def load_model(model: Any, role: Role, device: str | None, modality: Modality = 
             network = _load_network(model, role)
             loaded = place(network, where)
             probe = _probe(loaded)
-            return in_larger_batches(_sped_up(network, where, probe) if role == "embedder" else loaded), probe
+            sped_up = _sped_up(network, where, probe) if role == "embedder" else None
+            return in_larger_batches(sped_up or loaded), probe
         loaded = _load_other(model, role, where, modality)
         if role == "classifier" and not isinstance(model, str):
             # The caller's code may take only images like the caller's own. If it is broken, those will show it.
@@ -109,21 +111,19 @@ def _batched(function: Callable[[list[Any]], Any]) -> Callable[[Sequence[Any]], 
     return run
 
 
-def _sped_up(network: Network, device: torch.device, probe: Floats) -> Model:
-    """The embedder at the fastest precision that leaves its embeddings as they are."""
-    dtype = fastest_dtype(device)
-    if dtype != torch.float32:
-        with suppress(RuntimeError):  # some layers have no kernel for a reduced precision
-            model = _reduced(network, device, dtype)
-            if not differs(probe, _probe(model), _REDUCED_PRECISION_TOLERANCE):
+def _sped_up(network: Network, device: torch.device, probe: Floats) -> Model | None:
+    """The fastest variant of an embedder that gives the same embeddings, if there is one.
+
+    The variants reach into the libraries' internals and use kernels that not every layer has, so each is made on a
+    copy, and one that fails or differs is passed over.
+    """
+    for dtype, changes in faster.variants(network.module, device, fastest_dtype(device)):
+        with suppress(Exception):
+            module = copy.deepcopy(network.module).to(dtype)
+            for change in changes:
+                change(module)
+            model = place(replace(network, module=module), device)
+            tolerance = _FULL_PRECISION_TOLERANCE if dtype == torch.float32 else _REDUCED_PRECISION_TOLERANCE
+            if not differs(probe, _probe(model), tolerance):
                 return model
-    faster.skip_unused_work(network.module)
-    return place(network, device)
-
-
-def _reduced(network: Network, device: torch.device, dtype: torch.dtype) -> Model:
-    module = copy.deepcopy(network.module).to(dtype)
-    if device.type == "cpu" and torch.ops.mkldnn._is_mkldnn_bf16_supported():
-        faster.pack_linear_layers(module, images_at_once(device, dtype) * TOKENS_AN_IMAGE)
-    faster.skip_unused_work(module)
-    return place(replace(network, module=module), device)
+    return None

@@ -18,7 +18,7 @@ def spare_main_memory() -> int:
     if _CAP in os.environ:
         try:
             spare.append(int(float(os.environ[_CAP]) * 1e9) - used.rss)
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             raise InputError(f"{_CAP} must be a number of gigabytes, but it is {os.environ[_CAP]!r}.") from None
     if psutil.LINUX:
         limits = {psutil.RLIMIT_DATA: used.data, psutil.RLIMIT_AS: used.vms}

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from ..arrays import Floats
 from ..data.contents import Modality
 
-Role = Literal["embedder", "classifier"]
+type Role = Literal["embedder", "classifier"]
 # Before a classifier's name: its outputs serve as the embedding, as the paper has it for MobileNet-V2.
 OUTPUTS_OF = "outputs:"
 
@@ -26,10 +26,10 @@ class Model:
     streams: bool = False
     batch_size: int = 16
     # For a torch model: the way to its features and gradients.
-    network: "Network | None" = None
+    network: Network | None = None
     modality: Modality = "image"
     # Loads the same model on a device of another machine. It can be pickled.
-    load_on: "Callable[[str], Model] | None" = None
+    load_on: Callable[[str], Model] | None = None
 
 
 @dataclass

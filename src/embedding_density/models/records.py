@@ -46,7 +46,7 @@ class ModelRecord(BaseModel, frozen=True):
             return self.model_copy(update={"name": prefix + str((folder / path).resolve())})
         return self
 
-    def is_same_model(self, other: "ModelRecord") -> bool:
+    def is_same_model(self, other: ModelRecord) -> bool:
         return not differs(self.probe, other.probe)
 
 

@@ -18,7 +18,7 @@ _SHARES_A_WORKER = 8
 _TEXTS_FOR_AN_IMAGE = 32
 _UNSEEN = (os.strerror(errno.ENOENT), os.strerror(errno.EACCES))
 
-Finish = Callable[[Iterator[Batch]], Iterator[Batch]]
+type Finish = Callable[[Iterator[Batch]], Iterator[Batch]]
 
 
 class _Share(NamedTuple):

@@ -11,7 +11,7 @@ from ..arrays import Floats, Ints
 from ..errors import some, warn
 
 PADDING = -1
-Combine = Callable[[Floats], Floats]
+type Combine = Callable[[Floats], Floats]
 
 
 class Windows:

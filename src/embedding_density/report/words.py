@@ -12,7 +12,7 @@ from ..gate.spec import GateSpec
 from ..gate.watching import Drift
 from ..scores.methods import METHODS
 
-Table = list[list[str]]
+type Table = list[list[str]]
 
 
 def percent(share: float | None) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..arrays import Floats
 
-Metric = Literal["cosine", "euclidean"]
+type Metric = Literal["cosine", "euclidean"]
 DEFAULT_NEIGHBORS = 10
 
 

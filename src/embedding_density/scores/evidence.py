@@ -12,7 +12,7 @@ from . import logits as from_logits
 from .density import DEFAULT_NEIGHBORS, Metric, density, squared
 from .vote import Vote, vote
 
-Parameters = dict[str, Floats]
+type Parameters = dict[str, Floats]
 
 
 @dataclass(frozen=True)
@@ -29,18 +29,18 @@ class Evidence:
     probe: Floats | None = None
     mahalanobis: Floats | None = None
     # What further indexes say of the same items, without the classifier's outputs.
-    others: tuple["Evidence", ...] = ()
+    others: tuple[Evidence, ...] = ()
 
     def __len__(self) -> int:
         return len(self.distances)
 
-    def take(self, rows: Ints) -> "Evidence":
+    def take(self, rows: Ints) -> Evidence:
         arrays = {item.name: getattr(self, item.name) for item in fields(self)}
         taken: dict[str, Any] = {name: array[rows] for name, array in arrays.items() if isinstance(array, np.ndarray)}
         return replace(self, others=tuple(other.take(rows) for other in self.others), **taken)
 
     @property
-    def views(self) -> tuple["Evidence", ...]:
+    def views(self) -> tuple[Evidence, ...]:
         """One for each index."""
         return (self, *self.others)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import progress
 from ..arrays import Floats, Ints
-from ..errors import InputError, first_line, needing_extra
+from ..errors import InputError, first_line, needing_extra, needs_older_python
 from . import by_size
 from .backends import Searchable
 from .vectors import prepare
@@ -24,7 +24,7 @@ _SECONDS_TO_ANSWER = 10
 _GRAPH = {"ef_construction": 200, "ef_search": 200, "max_neighbors": 32}
 
 
-def open_search(base: Searchable, search: str, refill: bool) -> "ChromaSearch":
+def open_search(base: Searchable, search: str, refill: bool) -> ChromaSearch:
     return ChromaSearch(base, search, refill)
 
 
@@ -115,6 +115,8 @@ def _connect(search: str, base: Searchable) -> Any:
         import chromadb
     settings = chromadb.Settings(anonymized_telemetry=False)
     if search == "chroma":
+        if chromadb.config.is_thin_client:
+            raise needs_older_python("The embedded Chroma store", "chroma", ". Or give a server's URL as --search.")
         if not isinstance(base.path, Path):
             return chromadb.EphemeralClient(settings)
         return chromadb.PersistentClient(base.path / "chroma", settings)

@@ -6,6 +6,7 @@ root of their squared ranges with a chance under 3e-14.
 """
 
 import functools
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -19,15 +20,18 @@ _SAMPLED_ROWS = 4096
 @functools.cache
 def largest_weight() -> int:
     """127; 63 where the processor adds pairs of products in 16 bits, as AVX2 does; 0 if it has no such kernel."""
-    if not torch.cpu.get_capabilities().get("avx2") or not torch.backends.mkldnn.is_available():
+    if not torch.cpu.get_capabilities().get("avx2"):
         return 0
-    for largest in (127, 63):
-        weights, codes = torch.full((64, 64), largest, dtype=torch.int8), torch.full((64, 64), 255, dtype=torch.uint8)
-        # Small products may take another kernel than large ones.
-        sums = [Multiplier(weights[:n], torch.ones(n), torch.zeros(n), m)(codes[:m]) for n in (1, 64) for m in (1, 64)]
-        if all((each == 64 * 255 * largest).all() for each in sums):
-            return largest
+    with suppress(AttributeError, RuntimeError, TypeError):  # the operators are torch's own, and may change
+        return next(filter(_is_exact_up_to, (127, 63)), 0)
     return 0
+
+
+def _is_exact_up_to(largest: int) -> bool:
+    weights, codes = torch.full((64, 64), largest, dtype=torch.int8), torch.full((64, 64), 255, dtype=torch.uint8)
+    # Small products may take another kernel than large ones.
+    sums = [Multiplier(weights[:n], torch.ones(n), torch.zeros(n), m)(codes[:m]) for n in (1, 64) for m in (1, 64)]
+    return all((each == 64 * 255 * largest).all() for each in sums)
 
 
 class Multiplier:

@@ -49,7 +49,7 @@ def prepare(embeddings: Floats, metric: Metric, ids: Sequence[str]) -> Floats:
 def to_stored(embeddings: Floats, metric: Metric, ids: Sequence[str]) -> Floats:
     if embeddings.size > _VALUES_THAT_REPAY_TORCH:
         import_module("torch")
-    stored = np.empty(embeddings.shape, dtype=STORED_TYPES[metric])
+    stored: Floats = np.empty(embeddings.shape, dtype=STORED_TYPES[metric])
     for start in range(0, len(stored), BLOCK):
         block = slice(start, start + BLOCK)
         _convert(prepare(embeddings[block], metric, ids[block]), stored[block])

@@ -12,7 +12,7 @@ from ..gate.observing import Observer
 from .bodies import overloaded
 from .questions import characters
 
-Rows = list[dict[str, Any]]
+type Rows = list[dict[str, Any]]
 # Past this, more items gain no speed, and only delay the first answer.
 _ITEMS_A_BATCH = 32
 _CHARACTERS_AN_ITEM = 500
@@ -20,7 +20,7 @@ _CHARACTERS_AN_ITEM = 500
 
 class _Job(NamedTuple):
     observer: Observer
-    answer: "Future[Rows]"
+    answer: Future[Rows]
     size: int
 
 
@@ -38,7 +38,7 @@ class Batcher:
         if len(self) >= self._capacity:
             raise overloaded()
 
-    def submit(self, observer: Observer) -> "Future[Rows]":
+    def submit(self, observer: Observer) -> Future[Rows]:
         size = len(observer.items) + characters(observer.items) // _CHARACTERS_AN_ITEM
         with self._changed:
             self.check_room()
@@ -46,7 +46,7 @@ class Batcher:
             self._changed.notify()
         return job.answer
 
-    def withdraw(self, answer: "Future[Rows]") -> None:
+    def withdraw(self, answer: Future[Rows]) -> None:
         """For a client that has hung up. Work that has begun stops once nobody waits for it."""
         with self._changed:
             answer.cancel()

@@ -72,7 +72,7 @@ async def _in_time(request: Request) -> AsyncIterator[bytes]:
                 chunk = await anext(stream)
         except StopAsyncIteration:
             return
-        except (TimeoutError, ClientDisconnect):
+        except TimeoutError, ClientDisconnect:
             raise HTTPException(408, "The body came too slowly, or broke off.", {"Connection": "close"}) from None
         # Each byte earns time, but no more than one silence's worth, so that a trickle ends too.
         deadline = min(deadline + len(chunk) / _SLOWEST_BYTES_A_SECOND, time.monotonic() + SECONDS_OF_SILENCE)

@@ -34,7 +34,7 @@ class DataSet:
     def classes_of(self, label: str) -> list[str]:
         return self.meanings.get(label, [label])
 
-    def take(self, rows: Ints) -> "DataSet":
+    def take(self, rows: Ints) -> DataSet:
         items, labels = self.items, self.labels
         assert items.contents is not None
         at = rows.tolist()
@@ -42,7 +42,7 @@ class DataSet:
         taken = replace(items, ids=ids, labels=[labels[row] for row in at], contents=contents)
         return replace(self, items=taken)
 
-    def sample(self, size: int, seed: int) -> "DataSet":
+    def sample(self, size: int, seed: int) -> DataSet:
         return self.take(np.sort(np.random.default_rng(seed).permutation(len(self.items))[:size]))
 
 

@@ -19,7 +19,7 @@ from ..report.html import Section, write_page
 from .protocol import mean_and_deviation
 from .setup import Study
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 _LIBRARIES = ("embedding-density", "torch", "torchvision", "transformers", "timm", "numpy", "pillow")
 
 
