@@ -16,13 +16,15 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--no-skips", action="store_true", help="Count a skipped test as a failure.")
+    parser.addoption(
+        "--no-skips", action="store_true", help="Count a skipped test as a failure, unless it needs a GPU."
+    )
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and item.config.getoption("--no-skips"):
+    if report.skipped and item.config.getoption("--no-skips") and not item.get_closest_marker("gpu"):
         report.outcome = "failed"
     return report
 
@@ -136,9 +138,9 @@ class Outcome:
     out: str
     err: str
 
-    def refused(self, *words):
-        """Exit 2, nothing on stdout, and one message that holds these words."""
-        assert (self.code, self.out) == (2, "")
+    def refused(self, *words, code=2):
+        """That exit code, nothing on stdout, and one message that holds these words."""
+        assert (self.code, self.out) == (code, "")
         assert self.err.count("error: ") == 1
         assert "Traceback" not in self.err
         for word in words:

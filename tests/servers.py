@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+import random
 import re
 import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -23,8 +25,13 @@ def wait_until(is_so, seconds=120):
 
 
 def free_ports(number):
-    with contextlib.ExitStack() as held:
-        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(number)]
+    """Below the range that outgoing connections draw from, so that none takes one before its server does."""
+    ports = []
+    for port in random.SystemRandom().sample(range(20_000, 32_000), 1000):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            ports.append(port)
+        if len(ports) == number:
+            return ports
 
 
 def listening_addresses(pid):
@@ -139,6 +146,33 @@ class S3:
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+
+class SlowLink:
+    """A way to a port on loopback that carries only so many bytes a second each way, and can be made to go silent."""
+
+    def __init__(self, port, bytes_a_second):
+        self._port, self._rate, self._listener = port, bytes_a_second, socket.create_server(("127.0.0.1", 0))
+        self.url, self.is_silent = f"http://127.0.0.1:{self._listener.getsockname()[1]}", False
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while near := self._listener.accept()[0]:
+                far = socket.create_connection(("127.0.0.1", self._port))
+                for ends in ((near, far), (far, near)):
+                    threading.Thread(target=self._carry, args=ends, daemon=True).start()
+
+    def _carry(self, source, target):
+        with contextlib.suppress(OSError):
+            while data := source.recv(8192):
+                time.sleep(len(data) / self._rate)
+                if not self.is_silent:
+                    target.sendall(data)
+            target.shutdown(socket.SHUT_WR)
+
+    def close(self):
+        self._listener.close()
 
 
 @contextlib.contextmanager

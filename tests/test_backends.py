@@ -14,6 +14,7 @@ import chromadb
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
+from servers import Served
 from worlds import World
 
 from embedding_density import Gate, Index, InputError
@@ -138,3 +139,17 @@ def test_a_missing_extra_gives_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "chromadb", None)
     with pytest.raises(InputError, match=r"pip install \"\.\[chroma\]\""):
         World().index(50).searcher("chroma")
+
+
+def test_an_outage_is_not_the_callers_fault(tmp_path, cli):
+    world = World()
+    new = world.draw(2)
+    body = {"embeddings": new.x.tolist(), "logits": [new.z[0].tolist(), [None] * 6]}
+    with contextlib.ExitStack() as chroma_runs:
+        world.gate(search=chroma_runs.enter_context(chroma_server(tmp_path / "chroma"))).save("gate.json")
+        with Served("gate.json") as server:
+            assert [bool(row["problem"]) for row in server.http.post("/predict", json=body).json()] == [False, True]
+            chroma_runs.close()
+            answer = server.http.post("/predict", json=body)
+            assert (answer.status_code, "Retry-After" in answer.headers) == (503, True)
+    assert cli("predict", "gate.json", new.save("new.npz"), "-o", "out.csv").refused("does not answer", code=4)

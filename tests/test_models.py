@@ -174,7 +174,7 @@ def test_an_image_is_decoded_once_and_in_full_for_the_classifier(tmp_path, small
     for number, file in enumerate(files):
         paint("red", np.random.default_rng(number), 800).save(file)
     decoded, seen, decode = [], [], contents.decode
-    monkeypatch.setattr(contents, "decode", lambda picture, side: decoded.append(picture) or decode(picture, side))
+    monkeypatch.setattr(contents, "decode", lambda picture, *rest: decoded.append(picture) or decode(picture, *rest))
 
     def classifier(images):
         seen.extend((image.size, threading.current_thread()) for image in images)

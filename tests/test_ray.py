@@ -67,7 +67,7 @@ def test_a_cluster_that_is_not_there(with_ray, cli, images, monkeypatch):
     monkeypatch.setattr(connecting, "_SECONDS_TO_ANSWER", 1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         for port in (*free_ports(1), silent.getsockname()[1]):
-            assert cli("index", images, "-o", "index", "--ray", f"127.0.0.1:{port}").refused("does not answer")
+            assert cli("index", images, "-o", "index", "--ray", f"127.0.0.1:{port}").refused("does not answer", code=4)
     assert cli("index", images, "-o", "index", "--ray", "ray://127.0.0.1:10001").refused("HOST:PORT")
     assert not Path("index").exists()
 

@@ -1,19 +1,20 @@
 import json
 import socket
 import time
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
-from servers import free_ports, listening_addresses
+from servers import SlowLink, free_ports, listening_addresses
 from shards import as_hugging_face, as_webdataset, in_three
 from worlds import paint_folder, pixels_as_embeddings, read_csv
 
-from embedding_density import Index, InputError
+from embedding_density import Index, InputError, UnavailableError
 from embedding_density.data import s3 as client
 from embedding_density.data.places import locate
 from embedding_density.index import locking, staging, store
-from embedding_density.index.writing import writing
+from embedding_density.index.writing import Stage, writing
 from embedding_density.search import streamed
 
 
@@ -148,7 +149,7 @@ def test_a_store_that_is_down_or_silent(s3, cli, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         for port in (*free_ports(1), silent.getsockname()[1]):
             monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
-            assert cli("info", "s3://data/index").refused("can be reached")
+            assert cli("info", "s3://data/index").refused("can be reached", code=4)
 
 
 def test_a_store_that_goes_away_in_a_run_loses_nothing(s3, many, tmp_path, monkeypatch):
@@ -174,3 +175,18 @@ def test_a_store_that_goes_away_in_a_run_loses_nothing(s3, many, tmp_path, monke
     assert 256 <= kept < 1050
     assert (resumed.changes.added, resumed.changes.unreadable) == (1050 - kept, {})
     assert resumed.fingerprint == build(many[0], tmp_path / "index").fingerprint
+
+
+def test_a_slow_link_is_waited_for_and_a_silent_one_is_not(s3, monkeypatch):
+    monkeypatch.setattr(client, "_SECONDS_OF_SILENCE", 1)
+    monkeypatch.setattr(client, "_ATTEMPTS", 2)
+    vectors = np.random.default_rng(0).normal(size=(1200, 256))
+    with closing(SlowLink(int(s3.environment["AWS_ENDPOINT_URL"].rpartition(":")[2]), 250_000)) as link:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", link.url)
+        index = Index.from_embeddings(vectors, path="s3://data/slow")
+        assert index.fingerprint == Index.from_embeddings(vectors).fingerprint
+        stage, rows = Stage(index.path, None), store.with_vectors(store.item_table(1, id=["x"]), vectors[:1])
+        link.is_silent = True
+        for use in (lambda: index.vectors, lambda: stage.put(rows)):
+            with pytest.raises(UnavailableError):
+                use()

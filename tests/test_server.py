@@ -133,13 +133,14 @@ def test_matrices_can_come_as_npy_files(server, job, dtype):
 
 
 def test_a_faulty_request_does_not_fail_those_in_its_batch(server):
-    def ask(value):
-        return server.http.post("/predict", json={"embeddings": [[value] * 32], "logits": [[1, 2, 3]]}).status_code
+    def ask(prediction):
+        body = {"embeddings": [[1] * 32], "logits": [[1, 2, 3]], "predictions": [prediction]}
+        return server.http.post("/predict", json=body).status_code
 
     with ThreadPoolExecutor(9) as pool:
         pool.submit(server.http.post, "/predict", files=slow_files())
         time.sleep(0.2)
-        assert list(pool.map(ask, [1, 0] * 4)) == [200, 422] * 4
+        assert list(pool.map(ask, ["red", "no class"] * 4)) == [200, 422] * 4
 
 
 @pytest.mark.parametrize(
@@ -168,7 +169,7 @@ def test_a_faulty_request_does_not_fail_those_in_its_batch(server):
         ({"json": {"embeddings": [[1] * 32], "logits": [[1, 2]]}}, 422, "2 outputs"),
         ({"json": {"embeddings": [[1] * 32], "logits": [[1, 2, 3]] * 2}}, 422, "one row for each"),
         ({"content": b"[" + b"[]," * 600_000, "headers": {"content-type": "application/json"}}, 400, "not valid JSON"),
-        ({"json": {"embeddings": [[None] * 300_000]}}, 422, "'embeddings.0.0' is wrong"),
+        ({"json": {"embeddings": [["x"] * 300_000]}}, 422, "'embeddings.0.0' is wrong"),
         ({"content": b'{"ids": ["\\ud83d"]}', "headers": {"content-type": "application/json"}}, 422, "'ids.0"),
         ({"json": {"embeddings": [[1] * 32], "logits": [[1, 2, 3]], "predictions": ["9" * 4000]}}, 422, "no column"),
         ({"files": {"embeddings": ("x.npy", npy(np.ones((2, 32)))[1][:-1])}}, 400, "not a whole .npy"),

@@ -45,12 +45,10 @@ def test_json_lines_with_scores(tmp_path):
     ("text", "cause"),
     [
         ("id,prediction\na/1.png,x\n", "no prediction for 1 item .*b/2.png"),
-        ("id,prediction\na/1.png,x\nb/2.png,\n", "no prediction for 1 item"),
         ("id,prediction\na/1.png,x\nb/2.png,x\na/1.png,y\n", "'a/1.png' more than once"),
         ("id,prediction,confidence\na/1.png,x,0,5\nb/2.png,x,0,5\n", "Line 2 .* 4 cells"),
         ("id,prediction,confidence\na/1.png,x,high\nb/2.png,x,1\n", "'high'"),
         ("id,prob_x,prob_y\na/1.png,3,-1\nb/2.png,0,2\n", "If they are logits"),
-        ("id,logit_x,logit_y\na/1.png,3,\nb/2.png,0,2\n", "missing, NaN or infinite"),
         ("id,guess\na/1.png,x\n", "needs a prediction column"),
         ("file,prediction\na/1.png,x\n", "no header"),
         ("id,prediction\n", "no rows"),
@@ -60,6 +58,14 @@ def test_json_lines_with_scores(tmp_path):
 def test_bad_tables(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
         outputs_of(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    "text", ["id,prediction\na/1.png,\nb/2.png,x\n", "id,logit_x,logit_y\na/1.png,3,\nb/2.png,0,2\n"]
+)
+def test_an_empty_cell_is_its_rows_problem(tmp_path, text):
+    first, second = outputs_of(tmp_path, text).problems
+    assert ("missing" in first, second) == (True, None)
 
 
 def test_extra_rows_are_named(tmp_path):

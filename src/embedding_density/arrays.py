@@ -21,9 +21,17 @@ def as_array(values: Any) -> NDArray[Any]:
     return np.asarray(values)
 
 
+def is_missing(value: Any) -> bool:
+    """Whether a value is None, NaN, or the marker that NumPy or pandas has for an empty cell."""
+    is_marker = type(value).__name__ in ("NoneType", "NAType", "NaTType", "MaskedConstant")
+    return is_marker or (isinstance(value, float | np.floating) and value != value)
+
+
 def as_floats(values: Any, name: str) -> Floats:
     try:
         array = as_array(values)
+        if array.dtype == object:
+            array = np.array([np.nan if is_missing(cell) else cell for cell in array.flat]).reshape(array.shape)
         return array if array.dtype.kind == "f" else array.astype(np.float64, casting="same_kind")
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be an array of numbers: {first_line(error)}.") from error

@@ -1,6 +1,8 @@
 """How the library tells its caller about bad or doubtful input."""
 
+import errno
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
@@ -8,11 +10,16 @@ from contextlib import contextmanager
 from numbers import Integral, Real
 
 _PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
+_DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 _EXTRAS_WITHOUT_A_315_BUILD = ("onnx", "ray")
 
 
 class InputError(ValueError):
     """Bad input. The message gives the cause and the remedy."""
+
+
+class UnavailableError(InputError):
+    """The input is fine, but something that the work needs has failed: a store, a server, the disk or the memory."""
 
 
 class InputWarning(UserWarning):
@@ -30,6 +37,29 @@ def needing_extra(name: str, purpose: str) -> Iterator[None]:
         raise InputError(
             f'{purpose} needs the {name} extra ({first_line(error)}). In a checkout, run: pip install ".[{name}]"'
         ) from None
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # Apple's GPUs and torch's own allocator have no error type for this.
+    says_so = isinstance(error, RuntimeError) and re.search("out of memory|can't allocate memory", str(error))
+    return isinstance(error, MemoryError) or bool(says_so)
+
+
+def kind_of_write_error(error: OSError) -> type[InputError]:
+    """A full or failing disk is no fault of the path that was given."""
+    is_the_disks = error.errno in _DISK_FAULTS or any(os.strerror(code) in str(error) for code in _DISK_FAULTS)
+    return UnavailableError if is_the_disks else InputError
+
+
+@contextmanager
+def reporting_exhaustion() -> Iterator[None]:
+    """Turn running out of memory, wherever that happens, into an `UnavailableError`."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise UnavailableError(f"Out of memory ({first_line(error)}). Free some, or use another device.") from error
 
 
 def needs_older_python(purpose: str, extra: str, otherwise: str = "") -> InputError:

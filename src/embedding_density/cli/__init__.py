@@ -6,7 +6,7 @@ import sys
 from contextlib import AbstractContextManager, nullcontext
 
 from .. import lifetime
-from ..errors import InputError
+from ..errors import InputError, UnavailableError, reporting_exhaustion
 from . import console
 from .commands import app
 
@@ -33,8 +33,8 @@ def _tune_own_process() -> AbstractContextManager[None]:
 def main(arguments: list[str] | None = None) -> None:
     with _tune_own_process() if arguments is None else nullcontext():
         try:
-            with console.listening():
+            with console.listening(), reporting_exhaustion():
                 app(_with_ray_address(sys.argv[1:] if arguments is None else arguments), prog_name="embedding-density")
         except InputError as error:
             console.say(f"error: {error}", sys.stderr)
-            sys.exit(2)
+            sys.exit(4 if isinstance(error, UnavailableError) else 2)

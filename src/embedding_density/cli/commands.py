@@ -6,7 +6,7 @@ import typer
 
 from .console import say
 from .on_gates import calibrate, evaluate, predict
-from .on_indexes import index, info, refill, score
+from .on_indexes import index, info, refill, score, snapshots
 from .watching import audit, drift
 from .whole_jobs import demo, serve, study
 
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, index, info, score, calibrate, predict, evaluate, drift, audit, study, serve, refill):
+for command in (demo, index, info, score, calibrate, predict, evaluate, drift, audit, study, serve, snapshots, refill):
     app.command()(command)
 
 

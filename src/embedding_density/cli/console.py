@@ -49,6 +49,8 @@ def listening() -> Iterator[None]:
         sys.stdout.reconfigure(errors="backslashreplace")  # a class name must not crash an ASCII terminal
     with warnings.catch_warnings(), progress.listen(_show_progress):
         warnings.simplefilter("always", InputWarning)
+        # Pillow's are about metadata that is not used, and about a limit that is not ours.
+        warnings.filterwarnings("ignore", module=r"PIL\.")
         warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}", sys.stderr)
         yield
 

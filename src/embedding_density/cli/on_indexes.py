@@ -50,6 +50,8 @@ def index(
         f"{changes.gone * changes.pruned:,} removed, {len(changes.unreadable):,} unreadable, "
         f"{changes.passed_over:,} passed over."
     )
+    if changes.gone and changes.pruned:
+        say("Old snapshots keep the removed items for their gates. To erase them: embedding-density snapshots --drop")
 
 
 def info(
@@ -96,6 +98,25 @@ def score(
     steps.warn_of_unread(scores, base)
     say(f"Scored {count(len(scores), 'item')}; {(scores.familiarity < 0.01).sum():,} have a familiarity under 0.01.")
     say(f"Wrote {output}.")
+
+
+def snapshots(
+    index: IndexPath,
+    drop: Annotated[bool, Option("--drop", help="Drop the old ones, and erase what only they hold.")] = False,
+    keep: Annotated[list[Path] | None, Option(metavar="GATE", help="Keep this gate's. May be repeated.")] = None,
+    force: Annotated[bool, Option("--force", help="Drop them even if known gates stop working.")] = False,
+) -> None:
+    """List an index's snapshots with their gates, or drop the old ones."""
+    from ..gate.snapshots import drop_snapshots, list_snapshots
+
+    if drop:
+        dropped = drop_snapshots(index, keep or (), force=force)
+        say(f"Dropped {count(len(dropped), 'snapshot')}.")
+        for gate in (gate for snapshot in dropped for gate in snapshot.gates):
+            say(f"{gate} no longer works. Calibrate it again.")
+    for snapshot in list_snapshots(index, keep or ()):
+        newest, gates = " (newest)" * snapshot.is_newest, ", ".join(snapshot.gates) or "no known gate"
+        say(f"{snapshot.fingerprint}: {count(snapshot.items, 'item')}{newest}, used by {gates}")
 
 
 def refill(

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
-from ..errors import InputError, first_line, needing_extra
+from ..errors import InputError, UnavailableError, first_line, needing_extra
 
 LOCAL = "local"
 _SECONDS_TO_ANSWER = 8
@@ -56,7 +56,7 @@ def _connect(address: str) -> None:
     except InputError:
         raise
     except Exception as error:  # Ray has many kinds
-        raise InputError(f"Cannot use Ray ({address}): {first_line(error)}. Check it with: ray status") from error
+        raise UnavailableError(f"Cannot use Ray ({address}): {first_line(error)}. Check it with: ray status") from error
 
 
 @contextmanager
@@ -88,7 +88,7 @@ def check_answers(address: str | None) -> None:
             if connection.recv(9)[3:4] != b"\x04":
                 raise OSError("something else listens there")
     except (OSError, OverflowError) as error:
-        raise InputError(
+        raise UnavailableError(
             f"The Ray cluster at {address} does not answer ({first_line(error)}). Start it, or leave the address out "
             "to run on this machine. Finished work is kept, and the same command goes on from it."
         ) from error

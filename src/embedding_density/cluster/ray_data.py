@@ -11,7 +11,7 @@ from typing import Any
 
 from .. import spreading
 from ..data.s3 import where_stores_are
-from ..errors import InputError, first_line
+from ..errors import InputError, UnavailableError, first_line
 from .connecting import LOCAL, check_answers, connected
 from .sizing import plan
 
@@ -141,7 +141,7 @@ def _wait_for_room(needed: dict[str, int]) -> None:
     deadline = time.monotonic() + _SECONDS_FOR_ROOM
     while lacking := [name for name, amount in needed.items() if ray.available_resources().get(name, 0) < amount]:
         if time.monotonic() > deadline:
-            raise InputError(
+            raise UnavailableError(
                 f"The Ray cluster has no {lacking[0]} to spare for a worker. See what holds them: ray status"
             )
         time.sleep(0.1)
@@ -162,7 +162,7 @@ def _quietly_in_order(dataset: Any) -> Any:
 
 def _failure(error: Exception) -> InputError:
     cause = first_line(getattr(error, "cause", None) or error)
-    return InputError(
+    return UnavailableError(
         f"Ray's workers failed: {cause}. Check that every node has this version of embedding-density, and enough "
         "memory. Finished work is kept, and the same command goes on from it."
     )

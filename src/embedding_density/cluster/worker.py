@@ -10,7 +10,7 @@ import pyarrow as pa
 from ray import cloudpickle
 from ray.experimental import internal_kv
 
-from ..errors import InputError
+from ..errors import InputError, UnavailableError
 
 _ATTEMPTS = 3
 
@@ -44,7 +44,9 @@ class Worker:
         internal_kv._internal_kv_put(counter, str(attempts + 1))
         try:
             if attempts >= _ATTEMPTS:
-                raise InputError(f"{attempts} died in turn on the same items. Check the nodes' memory, and Ray's logs.")
+                raise UnavailableError(
+                    f"{attempts} died in turn on the same items. Check the nodes' memory, and Ray's logs."
+                )
             # Here and not when it starts, so that a missing model comes back as a message.
             if self._set_up and not self._kept:
                 import torch
@@ -53,6 +55,6 @@ class Worker:
                 self._kept = [self._set_up(self._device)]
             return as_block(self._job(*self._kept, piece))
         except InputError as error:
-            return as_block(InputError(f"On a worker: {error}"))
+            return as_block(type(error)(f"On a worker: {error}"))
         finally:
             internal_kv._internal_kv_del(counter)

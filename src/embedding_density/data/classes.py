@@ -5,7 +5,7 @@ import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -16,10 +16,17 @@ from pydantic import BaseModel
 from ..arrays import Ints
 from ..errors import InputError, first_line, some
 from .delimited import find_header
-from .items import Label, as_text
+from .labels import PLACEHOLDERS, Label, as_text
 from .tables import TABLE_SUFFIXES, read_table, read_text
 
 _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,100}(?=([.,]0*)?$)")
+_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}(,[0-9]{3}){1,30}")
+# As numpy.savetxt writes every number.
+_EXPONENT = re.compile(r"-?[0-9]\.[0-9]+e[+-][0-9]{2}")
+_FRACTION = re.compile(r"[+-]?([0-9]*[.,][0-9]+%?|[0-9]+%|[0-9.]+e-[0-9]+)")
+# What transformers calls a class that was given no name.
+_PLACEHOLDER_NAME = re.compile(r"LABEL_([0-9]{1,9})")
+_BETWEEN_SYNONYMS = re.compile(r",(?![0-9])")
 _WORDNET_ID = re.compile(r"n[0-9]{8}(?![0-9a-z])")
 _NAME_COLUMNS = ("name", "label", "class", "class_name")
 _NUMBER_COLUMNS = ("index", "id", "number", "class_id")
@@ -62,6 +69,10 @@ class Classes(BaseModel, frozen=True):
     @classmethod
     def of_predictions(cls, predictions: list[str], labels: list[str], base_labels: list[str]) -> Self:
         """Spellings that differ only loosely are one class, unless one set of labels tells them apart."""
+        known = set(map(_loose, (*labels, *base_labels)))
+        _refuse_scores(name for name in predictions if _loose(name) not in known)
+        unpredicted = PLACEHOLDERS.difference(predictions)
+        labels, base_labels = ([name for name in each if name not in unpredicted] for each in (labels, base_labels))
         apart = {key for each in (labels, base_labels) for key in _spelled_twice(each)}
         predicted_apart = _spelled_twice(predictions)
         apart = {key for key in apart if not key.isdecimal() or key in predicted_apart}
@@ -104,7 +115,7 @@ class Classes(BaseModel, frozen=True):
             codes = defaultdict(set)
             for column in columns:
                 for code, name in enumerate(column):
-                    for part in name.split(",")[:split] if split else [name]:
+                    for part in _BETWEEN_SYNONYMS.split(name)[:split] if split else [name]:
                         codes[spell(part)].add(code)
             return spell, codes
 
@@ -113,6 +124,7 @@ class Classes(BaseModel, frozen=True):
         return [
             lookup(str, self.names if self.named_by_user else []),
             lookup(str, *names),
+            lookup(str, [f"LABEL_{column}" for column in self.columns]),
             lookup(_loose, *names),
             lookup(_wordnet_id, self.wordnet_ids, [name if _WORDNET_ID.match(name) else "" for name in self.names]),
             lookup(_loose, *names, split=1),
@@ -139,9 +151,19 @@ class Classes(BaseModel, frozen=True):
         known = {label: self.code(label) if label else -1 for label in set(listed)}
         return np.fromiter(map(known.__getitem__, listed), np.int64, len(listed))
 
-    def predicted_codes(self, predictions: Iterable[Label]) -> Ints:
+    def predicted_codes(self, predictions: Collection[Label]) -> Ints:
         """If the user had to name the outputs 0, 1, 10, 2, then a predicted number is an output's, not a name."""
-        return self._numbered().codes(predictions) if self._are_output_numbers(self.names) else self.codes(predictions)
+        codes = (self._numbered() if self._are_output_numbers(self.names) else self).codes(predictions)
+        _refuse_scores(name for name, code in zip(predictions, codes.tolist(), strict=True) if name and code < 0)
+        return codes
+
+    def placeholders(self, labels: Iterable[Label]) -> set[str]:
+        """Those of the labels, such as NA or -1, that name no class here and so stand for a missing one."""
+        return {label for label in PLACEHOLDERS.intersection(labels) if self.code(label) < 0}
+
+    def without_placeholders(self, labels: list[Label]) -> list[Label]:
+        missing = self.placeholders(labels)
+        return [None if label in missing else label for label in labels]
 
     def header_codes(self, headers: list[str]) -> Ints:
         """For a table's score columns. Once the user has named the outputs, numbered ones go by their number."""
@@ -164,12 +186,32 @@ class Classes(BaseModel, frozen=True):
 
 
 def _loose(label: str) -> str:
-    """The same for "Golden_Retriever" and "golden retriever", and for "007", "7" and "7.0"."""
-    if number := _WHOLE_NUMBER.match(label.strip()):
+    """The same for "Golden_Retriever" and "golden retriever", and for "007", "7", "7.0" and "LABEL_7"."""
+    label = label.strip()
+    if _THOUSANDS.fullmatch(label):
+        return label.replace(",", "")
+    if number := _WHOLE_NUMBER.match(label):
         return str(int(number[0]))
+    if number := _PLACEHOLDER_NAME.fullmatch(label):
+        return number[1]
+    if _EXPONENT.fullmatch(label):
+        return str(float(label)).removesuffix(".0")
     folded = unicodedata.normalize("NFKC", label).casefold().strip()
     # Only between words: the grade A- is not A.
     return {"true": "1", "false": "0"}.get(folded) or re.sub(r"(?<=[^\W_])[\s_-]+(?=[^\W_])", " ", folded)
+
+
+def is_number(label: str) -> bool:
+    return _loose(label).lstrip("-").isdecimal()
+
+
+def _refuse_scores(unknown_predictions: Iterable[str]) -> None:
+    fractions = sorted(name for name in set(unknown_predictions) if _FRACTION.fullmatch(name) and not is_number(name))
+    if fractions:
+        raise InputError(
+            f"The predictions {some(fractions, 3)} look like scores, not classes. If they are the probability of "
+            "class 1, name the column prob_1, or pass them as probabilities."
+        )
 
 
 def _spelled_twice(labels: list[str]) -> set[str]:
@@ -186,13 +228,15 @@ def read_class_names(given: Any) -> list[str]:
     where = str(given) if isinstance(given, str | os.PathLike) else "class_names"
     if isinstance(given, str | os.PathLike):
         given = _read_names_file(Path(given))
+    if type(given).__name__ == "ClassLabel":
+        given = given.names
     if isinstance(given, dict):
         given = _in_number_order(given.get("id2label", given), where)
     if not isinstance(given, Iterable):
         raise InputError(f"{where} must be a list of names, a mapping or a file, not {given!r}.")
     # In ImageNet's class index each entry is [WordNet id, name].
     names = as_text(
-        np.array([next(iter(name), None) if isinstance(name, list) else name for name in given], dtype=object)
+        np.array([next(iter(name), None) if isinstance(name, list | tuple) else name for name in given], dtype=object)
     )
     if not names or not all(names):
         raise InputError(f"{where} must give a name for each of the classifier's outputs, and has none or a gap.")

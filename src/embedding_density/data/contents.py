@@ -7,13 +7,27 @@ from typing import Any, Literal
 
 from PIL import Image
 
-from .images import Picture, Unreadable, decode, digest_of, picture_digest, with_pixels
+from ..errors import InputError
+from .bit_depth import PixelRanges, Range
+from .images import (
+    Picture,
+    Unreadable,
+    check_size,
+    decode,
+    digest_of,
+    own_range,
+    picture_digest,
+    problem_of,
+    with_pixels,
+)
 from .packed import Packed, split_address
+from .pillow_settings import strict_decoding
 from .places import is_url, locate, stamp_of
-from .s3 import Url
+from .s3 import StoreOutageError, Url
 
 type Modality = Literal["image", "text"]
 MAX_CHARACTERS = 1_000_000
+CHANGED = "the file has changed since it was indexed"
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +57,8 @@ def file_at(path: str) -> str | Packed:
 
 def take(contents: Any, position: int) -> Content:
     """With its pixels read, if it is an image that PIL has only opened."""
-    content: Content | None = contents[position]
+    with strict_decoding():  # a Dataset may decode it now
+        content: Content | None = contents[position]
     try:
         if isinstance(content, Image.Image):
             with_pixels(content)
@@ -58,10 +73,12 @@ def fetch(content: Content) -> Picture | Text:
     return content.read() if isinstance(content, Packed) else content
 
 
-def unpack(content: Picture | Text, shortest_side: int | None = None) -> Image.Image | str:
+def unpack(
+    content: Picture | Text, shortest_side: int | None = None, ranges: PixelRanges | None = None
+) -> Image.Image | str:
     """As a model takes it: a decoded image, or a string. Raises `Unreadable`."""
     if not isinstance(content, Text):
-        return decode(content, shortest_side)
+        return decode(content, shortest_side, ranges)
     if len(content.value) > MAX_CHARACTERS:
         raise Unreadable(f"the text has {len(content.value):,} characters; the limit is {MAX_CHARACTERS:,}")
     if not content.value.strip():
@@ -82,6 +99,30 @@ def content_digest(content: Content | None) -> bytes:
         return b"" if fetched is None else picture_digest(fetched)
     except OSError, Unreadable:
         return b""
+
+
+def verified(content: Content | None, digest: bytes | None) -> Content | None:
+    """A file's bytes, read once, unless they are no longer those with this digest."""
+    if not isinstance(content, str | Packed) or not digest:
+        return content
+    try:
+        if isinstance(content, str):
+            check_size(os.path.getsize(content))  # a pipe or a device has none
+        found = Path(content).read_bytes() if isinstance(content, str) else content.read()
+    except StoreOutageError:
+        raise
+    except (OSError, Unreadable, InputError) as error:
+        return Broken(problem_of(error))
+    return found if digest_of(found) == digest else Broken(CHANGED)
+
+
+def content_range(content: Content) -> tuple[str, Range] | None:
+    """The camera and the range of a readable picture that has more than 8 bits a value."""
+    try:
+        fetched = fetch(content)
+        return None if isinstance(fetched, Text) else own_range(fetched)
+    except OSError, Unreadable:
+        return None
 
 
 def content_stamp(content: Content | None) -> str | None:

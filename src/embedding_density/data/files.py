@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..errors import InputError
+from ..errors import InputError, kind_of_write_error
 from .places import is_url
 
 type PathLike = str | os.PathLike[str]
@@ -49,14 +49,23 @@ def replacing(path: Path) -> Iterator[Path]:
             scratch.chmod(path.stat().st_mode)
         scratch.replace(path)
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}. It was left as it was.") from error
+        message = f"Cannot write {path}: {error.strerror or error}. It was left as it was."
+        raise kind_of_write_error(error)(message) from error
     finally:
         scratch.unlink(missing_ok=True)
 
 
 def relative_to(target: PathLike, folder: PathLike) -> str:
     """A path that still leads from `folder` to `target` after both have moved together."""
-    return Path(os.path.relpath(Path(target).resolve(), Path(folder).resolve())).as_posix()
+    return relative_path(Path(target).resolve(), Path(folder).resolve())
+
+
+def relative_path(target: PathLike, folder: PathLike) -> str:
+    """The path from `folder` to `target`, with forward slashes. Between two drives there is only the absolute one."""
+    try:
+        return Path(os.path.relpath(target, folder)).as_posix()
+    except ValueError:
+        return Path(os.path.abspath(target)).as_posix()
 
 
 def check_folder(folder: Path, kind: str) -> None:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from ..errors import InputError, count, some
 from .images import SUFFIXES, is_image_file
-from .items import Items, Label, printable
+from .items import Items, printable
+from .labels import Label
 from .packed import Packed
 from .places import Listed, Place, listed_stamp
 from .s3 import Url

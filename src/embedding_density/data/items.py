@@ -2,19 +2,19 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from ..arrays import Floats, Objects, as_array, as_floats
+from ..arrays import Floats, as_floats
 from ..errors import InputError, some
 from .contents import Content, Modality, content_digest
 from .images import digest_of
+from .labels import Label, as_text, one_each, read_labels
 from .places import Place
 
-type Label = str | None
 _JOIN_BATCHES = "If they are batches, concatenate them."
 
 
@@ -34,6 +34,10 @@ class Items:
     digests: list[bytes] | None = None
     origin: Place | None = None
     passed_over: int = 0
+    # The source's own names for the class numbers 0, 1, 2 and so on.
+    class_names: list[str] | None = None
+    # Of a source with no labels, the columns that were not read.
+    other_columns: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -41,6 +45,19 @@ class Items:
     @property
     def name(self) -> str:
         return str(self.origin or "the input")
+
+    @property
+    def noun(self) -> str:
+        return "embedding" if self.contents is None else self.modality
+
+    def none_readable(self, first_id: str, problem: str) -> InputError:
+        return InputError(f"No {self.noun} in {self.name} can be read. The first, {first_id!r}: {problem}.")
+
+    @property
+    def label_hint(self) -> str:
+        """For a message about a source that has no labels."""
+        columns = some(self.other_columns, 8)
+        return columns and f" If one of its columns {columns} holds them, rename it to label."
 
     def digest_at(self, position: int) -> bytes:
         """What tells a repeated item before any model has run. Empty if it cannot be read."""
@@ -55,57 +72,56 @@ class Items:
 
     def given(self, labels: Any, ids: Any = None) -> Self:
         """With the labels and ids that a caller passed beside the source, if any."""
-        if labels is not None:
-            self.set_labels(labels)
         if ids is not None:
             self.set_ids(ids)
+        if labels is not None:
+            self.set_labels(labels)
         return self
 
     def set_labels(self, labels: Any) -> None:
-        array = as_labels(labels)
-        if array.shape != (len(self),):
-            raise InputError(f"labels has shape {array.shape}, but there are {len(self):,} items: give one each.")
-        self.labels = as_text(array)
-        self.integer_labels = array.dtype.kind in "iubf" and all(
-            label is None or label.lstrip("-").isdigit() for label in set(self.labels)
-        )
+        self.labels, self.integer_labels = read_labels(labels, self.ids)
 
     def set_ids(self, ids: Any) -> None:
-        array = as_labels(ids)
-        if array.shape != (len(self),):
-            raise InputError(f"ids has shape {array.shape}, but there are {len(self):,} items: give one each.")
-        self.ids = [name or "" for name in as_text(array)]
+        self.ids = [name or "" for name in as_text(one_each(ids, self.ids, "ids"))]
         check_unique(self.ids, self.name)
+
+    def take(self, positions: Sequence[int]) -> Items:
+        """The items at these positions, in ascending order. A Dataset's pictures are still fetched only when needed."""
+        if len(positions) == len(self):
+            return self
+
+        def taken(values: Any) -> Any:
+            if isinstance(values, list):
+                return [values[position] for position in positions]
+            return values if values is None else values[list(positions)]
+
+        contents = self.contents
+        is_lazy = contents is not None and not isinstance(contents, list)
+        return replace(
+            self,
+            contents=LazyContents(len(positions), lambda at: contents[positions[at]]) if is_lazy else taken(contents),  # type: ignore[index]
+            more_embeddings=tuple(map(taken, self.more_embeddings)),
+            logits=None,
+            **{name: taken(getattr(self, name)) for name in ("ids", "labels", "embeddings", "digests")},
+        )
+
+
+class LazyContents(Sequence[Content | None]):
+    """Contents that are fetched one at a time."""
+
+    def __init__(self, length: int, fetch: Callable[[int], Content | None]) -> None:
+        self._length, self._fetch = length, fetch
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, position: Any) -> Any:
+        return self._fetch(range(self._length)[position])
 
 
 def printable(path: str) -> str:
     """A file name as valid text, even where its bytes are not."""
     return os.fsencode(path).decode(errors="backslashreplace")
-
-
-def as_labels(values: Any) -> Objects:
-    """As an array, in which a NaN among texts is still NaN."""
-    if isinstance(values, list | tuple) and any(isinstance(value, str | list) for value in values):
-        if any(isinstance(value, list) for value in values):
-            raise InputError("Labels, predictions and ids must have one value for each item, not a list.")
-        return np.array(values, dtype=object)
-    return as_array(values)
-
-
-def as_text(values: Any) -> list[Label]:
-    """Labels or ids of any type as text: 3.0 is "3", and NaN or an empty text is None."""
-    array = as_array(values)
-    if array.dtype.kind in "iu":
-        return list(map(str, array.tolist()))
-    return [_text(value) for value in array.tolist()]
-
-
-def _text(value: Any) -> Label:
-    if isinstance(value, bytes):
-        value = value.decode(errors="backslashreplace")
-    if isinstance(value, bool) or (isinstance(value, float) and value.is_integer()):
-        value = int(value)
-    return None if value is None or value != value else str(value) or None
 
 
 def check_unique(ids: Sequence[str], where: str) -> None:

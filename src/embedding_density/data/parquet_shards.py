@@ -1,38 +1,77 @@
 """A Parquet file of images or texts, as Hugging Face data sets have them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import pyarrow as pa
 import pyarrow.parquet as parquet
 
 from ..errors import InputError, some
+from .contents import Content
 from .items import Items
+from .labels import without_minus_one
+from .listed_files import locate_listed
 from .packed import Packed, shard_fault
 from .places import Place, stamp_of
 from .tables import Table, read_table
 from .texts import from_text_table
 
-_SMALL_COLUMNS = ("id", "label", "labels")
+IMAGE_COLUMNS = ("image", "img")
+_BINARY = (pa.binary(), pa.large_binary())
 
 
 def holds_images(file: Place) -> bool:
     with _reading(file) as reader:
-        return _image_column(reader.schema_arrow, file) is not None
+        return image_column(reader.schema_arrow, file) is not None
 
 
 def read_parquet(file: Place, prefix: str) -> Items:
     """The ids are its `id` column's, or row numbers after `prefix`."""
-    stamp = stamp_of(file)
     with _reading(file) as reader:
-        column = _image_column(reader.schema_arrow, file)
+        schema = reader.schema_arrow
+        column = image_column(schema, file)
         if column is None:
             return from_text_table(read_table(file, key=("text",)), prefix)
-        small = [name for name in reader.schema_arrow.names if name.lower() in _SMALL_COLUMNS]
-        table = Table(file, reader.read(small, use_threads=False))
-        sizes = [reader.metadata.row_group(group).num_rows for group in range(reader.num_row_groups)]
-    contents = [Packed(file, (column, group, row), stamp) for group, size in enumerate(sizes) for row in range(size)]
-    return Items(ids=table.ids(len(contents), prefix), labels=table.labels(), contents=contents)
+        small = Table(file, reader.read(small_columns(schema, column), use_threads=False))
+        contents = _contents(file, reader, column)
+    return with_images(small, contents, prefix)
+
+
+def small_columns(schema: pa.Schema, images: str) -> list[str]:
+    """The columns that may hold ids or labels."""
+    return [
+        field.name
+        for field in schema
+        if field.name != images
+        and (field.name.lower() in ("label", "labels") or not (pa.types.is_nested(field.type) or field.type in _BINARY))
+    ]
+
+
+def with_images(small: Table, contents: Sequence[Content | None], prefix: str = "") -> Items:
+    items = small.as_items(small.ids(len(contents), prefix), contents=contents)
+    items.labels = items.labels if items.class_names else items.labels and without_minus_one(items.labels)
+    return items
+
+
+def _contents(file: Place, reader: parquet.ParquetFile, column: str) -> list[Content]:
+    """A data set that was made from local files holds only their paths."""
+    stamp, kind = stamp_of(file), reader.schema_arrow.field(column).type
+    leaf = f"{column}.bytes" if pa.types.is_struct(kind) else column
+    has_paths = pa.types.is_struct(kind) and kind.get_field_index("path") >= 0
+    contents: list[Content] = []
+    paths: dict[int, str] = {}
+    for number in range(reader.num_row_groups):
+        group = reader.metadata.row_group(number)
+        chunks = map(group.column, range(group.num_columns))
+        statistics = next(chunk.statistics for chunk in chunks if chunk.path_in_schema == leaf)
+        if has_paths and not (statistics and statistics.null_count == 0):
+            cells = reader.read_row_group(number, [column], use_threads=False).flatten()
+            listed = zip(cells[leaf].is_null().to_pylist(), cells[f"{column}.path"].to_pylist(), strict=True)
+            paths |= {row: path for row, (is_empty, path) in enumerate(listed, len(contents)) if is_empty and path}
+        contents += [Packed(file, (leaf, number, row), stamp) for row in range(group.num_rows)]
+    for row, found in zip(paths, locate_listed(list(paths.values()), file.parent), strict=True):
+        contents[row] = found
+    return contents
 
 
 @contextmanager
@@ -44,13 +83,14 @@ def _reading(file: Place) -> Iterator[parquet.ParquetFile]:
         raise shard_fault(file, error) from error
 
 
-def _image_column(schema: pa.Schema, file: Place) -> str | None:
-    columns = {}
-    for field in schema:
-        if pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0:
-            columns[field.name.lower()] = f"{field.name}.bytes"
-        elif field.type in (pa.binary(), pa.large_binary()) and field.name.lower() in ("image", "img"):
-            columns[field.name.lower()] = field.name
-    if len(columns) > 1 and "image" not in columns:
-        raise InputError(f"{file} has images in {some(columns)}. Name the column to read 'image'.")
-    return columns.get("image") or next(iter(columns.values()), None)
+def image_column(schema: pa.Schema, where: Place | str) -> str | None:
+    columns = {
+        field.name.lower(): field.name
+        for field in schema
+        if (pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0)
+        or (field.type in _BINARY and field.name.lower() in IMAGE_COLUMNS)
+    }
+    named = next((columns[name] for name in IMAGE_COLUMNS if name in columns), None)
+    if len(columns) > 1 and not named:
+        raise InputError(f"{where} has images in {some(columns)}. Name the column to read 'image'.")
+    return named or next(iter(columns.values()), None)

@@ -2,22 +2,26 @@
 
 import os
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from ..arrays import Bools, Ints
+from ..arrays import Bools, Ints, as_floats
 from ..errors import InputError, count, some, warn
 from .contents import fetch, unpack
+from .frames import named_columns, row_names
 from .images import Unreadable
 from .items import Items, check_unique
-from .outputs import Kind, Outputs, combine
+from .outputs import Kind, Outputs, combine, with_predictions
 from .places import is_place, locate
-from .tables import Table, read_table
+from .tables import Table, as_column, read_table
+
+_OUTPUT_COLUMNS = ("logit_", "prob_", "prediction")
 
 
 def read_outputs(
@@ -28,21 +32,56 @@ def read_outputs(
     predictions: Any = None,
     confidence: Any = None,
     expected: Kind | None = None,
+    needed: Bools | bool = True,
 ) -> Outputs | None:
-    """What the caller gave for these items, or else what came with them; None if nothing did."""
-    is_table = is_place(predictions)
+    """What the caller gave for these items, or else what came with them; None if nothing did.
+
+    Whatever has names is matched by them. A table must cover the items that are `needed`.
+    """
+    frame = named_columns(predictions) if not isinstance(predictions, list | Mapping) else None
+    is_table = is_place(predictions) or any(name.lower().startswith(_OUTPUT_COLUMNS) for name in frame or ())
     if sum((logits is not None, probabilities is not None, is_table or confidence is not None)) > 1:
         raise InputError("Give only one of logits, probabilities, a predictions table and confidence.")
-    if is_table:
-        return _from_table(read_table(locate(predictions), key=("id", "path")), items, expected)
+    if is_place(predictions):
+        return _from_table(read_table(locate(predictions), key=("id", "path")), items, expected, needed)
     if confidence is not None and predictions is None:
         raise InputError("confidence needs the predictions that it belongs to. Pass predictions= too.")
     if logits is None and probabilities is None and predictions is None:
         logits = items.logits
+    given, prefix = (logits, "logit_") if logits is not None else (probabilities, "prob_")
+    if is_table or named_columns(given) or row_names(given, items.ids):
+        table = _as_table(predictions, "", items) if is_table else _as_table(given, prefix, items)
+        outputs = _from_table(table, items, expected, needed)
+        return outputs if is_table else with_predictions(outputs, predictions, items.ids)
     return combine(items.ids, logits, probabilities, predictions, confidence, expected)
 
 
-def _from_table(table: Table, items: Items, expected: Kind | None) -> Outputs:
+def _as_table(frame: Any, prefix: str, items: Items) -> Table:
+    """A frame as the table that it would be on disk. Unless some have a `prefix`, its columns are named for classes."""
+    columns = named_columns(frame)
+    if columns is None:
+        scores = as_floats(frame, "The scores")
+        columns = {"1": scores} if scores.ndim == 1 else {str(number): each for number, each in enumerate(scores.T)}
+    keys = {name: as_column(list(columns.pop(name))) for name in list(columns) if name.lower() in ("id", "path")}
+    if prefix and not any(name.lower().startswith(_OUTPUT_COLUMNS[:2]) for name in columns):
+        columns = {prefix + name: column for name, column in columns.items()}
+    arrays = {
+        name: as_column(list(column))
+        if name.lower() == "prediction"
+        else np.ravel(as_floats(column, f"The column {name!r}"))
+        for name, column in columns.items()
+        if name.lower().startswith(_OUTPUT_COLUMNS) or name.lower() == "confidence"
+    }
+    arrays |= keys or {"id": row_names(frame, items.ids) or items.ids}
+    if len(lengths := set(map(len, arrays.values()))) > 1:
+        rows = max(lengths - {len(items)})
+        raise InputError(
+            f"The frame has {count(rows, 'row')}, but there are {count(len(items), 'item')}. Give one each."
+        )
+    return Table("The frame", pa.table(arrays))
+
+
+def _from_table(table: Table, items: Items, expected: Kind | None, needed: Bools | bool) -> Outputs:
     logit_columns, probability_columns = (
         [header for header in table.headers if header.lower().startswith(prefix)] for prefix in ("logit_", "prob_")
     )
@@ -51,10 +90,10 @@ def _from_table(table: Table, items: Items, expected: Kind | None) -> Outputs:
     logits = probabilities = confidence = None
     if score_columns:
         scores = np.column_stack([table.numbers(name) for name in score_columns])
-        rows = _rows_of_items(table, items, np.isnan(scores).sum(axis=1) < len(score_columns))
+        rows = _rows_of_items(table, items, needed)
         logits, probabilities = (scores[rows], None) if logit_columns else (None, scores[rows])
     elif predictions is not None:
-        rows = _rows_of_items(table, items, predictions.astype(bool))
+        rows = _rows_of_items(table, items, needed)
         confidence = table.numbers("confidence")[rows] if "confidence" in table else None
     else:
         raise InputError(
@@ -70,7 +109,7 @@ def _from_table(table: Table, items: Items, expected: Kind | None) -> Outputs:
     return replace(outputs, class_names=["0", "1"] if names == ["1"] else names or None)
 
 
-def _rows_of_items(table: Table, items: Items, has_output: Bools) -> Ints:
+def _rows_of_items(table: Table, items: Items, needed: Bools | bool) -> Ints:
     readings = []
     for reading in _readings(table, items):
         readings.append(reading)
@@ -79,7 +118,7 @@ def _rows_of_items(table: Table, items: Items, has_output: Bools) -> Ints:
     keys, rows = max(readings, key=lambda reading: (reading[1] >= 0).sum())
     check_unique(keys, str(table.path))
     extra = [keys[row] for row in np.setdiff1d(np.arange(len(keys)), rows)]
-    uncovered = np.flatnonzero((rows < 0) | ~has_output[rows]).tolist()
+    uncovered = np.flatnonzero((rows < 0) & needed).tolist()
     # Nobody has a prediction for a file that cannot be read.
     if any(_is_readable(items, position) for position in uncovered):
         unknown = f" It lists {some(extra, 3)}, which {items.name} does not have." if extra else ""
@@ -89,12 +128,11 @@ def _rows_of_items(table: Table, items: Items, has_output: Bools) -> Ints:
         )
     if extra:
         warn(f"{table.path} has {count(len(extra), 'row')} for items that {items.name} lacks: {some(extra)}.")
-    if len(uncovered) == len(items):
+    if (rows < 0).all():
         raise InputError(
             f"No {items.modality} in {items.name} can be read, and {table.path} has no prediction for any."
         )
-    rows[uncovered] = np.delete(rows, uncovered)[0]  # a stand-in that is never read
-    return rows
+    return np.where(rows < 0, rows.max(), rows)  # a stand-in that is never read
 
 
 def _readings(table: Table, items: Items) -> Iterator[tuple[list[str], Ints]]:

@@ -1,7 +1,7 @@
 """Results with one row for each item."""
 
+import csv
 import json
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -90,18 +90,20 @@ class Rows:
     def check_output(cls, path: Path) -> None:
         if path.suffix.lower() not in TABLE_SUFFIXES:
             raise InputError(f"Cannot tell what kind of table {path} is. End it in {', '.join(TABLE_SUFFIXES)}.")
-        check_output(path, "a table", _is_our_table)
+        kind = f"a table of {cls.__name__.lower()}"
+        check_output(path, kind, lambda existing: _has_only(cls.COLUMNS, existing))
 
 
-def _is_our_table(path: Path) -> bool:
-    """Only with exactly our columns: one that a person has added, such as `label`, is their work."""
+def _has_only(columns: tuple[str, ...], path: Path) -> bool:
+    """Whether every row has exactly these columns. Anything that a person has added, such as a label, is their work."""
+    suffix = path.suffix.lower()
     try:
-        if path.suffix.lower() == ".parquet":
-            names = parquet.read_schema(path).names
-        else:
-            with path.open(encoding="utf-8-sig") as file:
-                line = file.readline(1 << 20).strip()
-            names = list(json.loads(line)) if path.suffix.lower() == ".jsonl" else re.split("[,\t]", line)
-    except ValueError, TypeError, pa.ArrowException:
+        if suffix == ".parquet":
+            return tuple(parquet.read_schema(path).names) == columns
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            if suffix == ".jsonl":
+                return all(tuple(json.loads(line)) == columns for line in file)
+            rows = csv.reader(file, delimiter="\t" if suffix == ".tsv" else ",")
+            return tuple(next(rows, ())) == columns and all(len(row) == len(columns) for row in rows)
+    except ValueError, TypeError, csv.Error, pa.ArrowException:
         return False
-    return any(tuple(names) == kind.COLUMNS for kind in Rows.__subclasses__())

@@ -4,21 +4,33 @@ import functools
 import io
 import os
 import posixpath
-from collections.abc import Iterator
+import re
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any, Self
 
-from ..errors import InputError, first_line
+from ..errors import InputError, UnavailableError, first_line
 
 # Together they turn a store that is down or silent into an error within half a minute.
 _ATTEMPTS, _SECONDS_OF_SILENCE = 3, 6
 _READ_AHEAD = 1 << 20
+# How Arrow and Lance quote a store that answered, and refused the bucket or the credentials.
+_REFUSAL = re.compile(
+    r"ACCESS_DENIED|ACCESS_KEY|SIGNATURE|NO_SUCH_BUCKET|Bucket '.*' not found|"
+    r"Invalid|status(?: code)?:? 40[0134]"
+)
 _SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
 
 class StoreError(InputError):
-    """The store has failed, which says nothing about any one object."""
+    """The store has refused or failed, which says nothing about any one object."""
+
+
+class StoreOutageError(StoreError, UnavailableError):
+    """The store is down, silent or overloaded."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,9 +98,12 @@ class Url:
         with self.asking(), self.store.open_input_file(self.path) as file:
             return bytes(file.read())
 
+    def write_bytes(self, content: bytes) -> None:
+        with self.asking(), self.store.open_output_stream(self.path, compression=None) as file:
+            file.write(content)
+
     def touch(self) -> None:
-        with self.asking():
-            self.store.open_output_stream(self.path, compression=None).close()
+        self.write_bytes(b"")
 
     def unlink(self) -> None:
         with self.asking():
@@ -107,24 +122,45 @@ class Url:
         cause = str(error)
         for secret in filter(None, map(os.environ.get, _SECRETS)):
             cause = cause.replace(secret, "***")
-        return StoreError(
+        return (StoreError if _REFUSAL.search(cause) else StoreOutageError)(
             f"Cannot use {self}: {first_line(OSError(cause))}. Check the bucket, that the store can be reached "
             "(AWS_ENDPOINT_URL), and the credentials. Finished work is kept, and the same command goes on from it."
         )
 
-    def lance_options(self) -> dict[str, str]:
-        """The same store for Lance, which has a client of its own."""
+    def lance_options(self, *, uploading: bool = False) -> dict[str, str]:
+        """The same store for Lance, which has a client of its own.
+
+        Its `timeout` covers a whole request, however healthy. Its `read_timeout` is for silence, but counts an upload
+        as that too, so only `while_answering` limits those.
+        """
         with self.asking():
             options = {"aws_region": self.store.region}
         if endpoint := _endpoint():
             options |= {"aws_endpoint": endpoint, "allow_http": str(endpoint.startswith("http://")).lower()}
         return options | {
             "connect_timeout": f"{_SECONDS_OF_SILENCE}s",
-            "timeout": f"{_ATTEMPTS * _SECONDS_OF_SILENCE}s",
+            "read_timeout": "24h" if uploading else f"{_SECONDS_OF_SILENCE}s",
+            "timeout": "24h",
             "client_max_retries": str(_ATTEMPTS - 1),
             "client_retry_timeout": str(2 * _SECONDS_OF_SILENCE),
-            "download_retry_count": "0",
+            "download_retry_count": "1",
         }
+
+    def while_answering[Result](self, work: Callable[[], Result]) -> Result:
+        """Wait for `work` for as long as the store still answers other requests."""
+        outcome = Future[Result]()
+
+        def run() -> None:
+            try:
+                outcome.set_result(work())
+            except BaseException as error:  # raised again in the caller's thread
+                outcome.set_exception(error)
+
+        # A daemon, since Lance's calls cannot be cancelled.
+        threading.Thread(target=run, daemon=True).start()
+        while not wait([outcome], _SECONDS_OF_SILENCE).done:
+            self.info()
+        return outcome.result()
 
 
 def where_stores_are() -> dict[str, str]:

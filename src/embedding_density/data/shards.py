@@ -62,6 +62,8 @@ def read_shards(folder: Place, names: list[str], origin: Place) -> Items:
         contents=[content for part in parts for content in part.contents or ()],
         modality=parts[0].modality,
         origin=origin,
+        class_names=parts[0].class_names,
+        other_columns=parts[0].other_columns,
         passed_over=sum(part.passed_over for part in parts),
     )
 

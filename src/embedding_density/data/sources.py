@@ -13,12 +13,14 @@ import pyarrow as pa
 from PIL import Image
 
 from ..errors import InputError, first_line, some
-from .contents import Content, Modality, Text, content_stamp, file_at
+from .contents import Modality, Text, content_stamp, file_at
 from .folders import from_listing, is_hidden, list_folder
+from .hugging_face import from_hugging_face, is_hugging_face
 from .images import SUFFIXES, is_image_file
 from .items import Items, check_unique, from_embeddings, from_several_embeddings, printable
+from .listed_files import locate_listed
 from .parquet_shards import holds_images
-from .places import Place, is_place, is_url, locate
+from .places import Place, is_place, locate
 from .python_sources import from_dataset, from_pictures
 from .s3 import Url
 from .shards import PACKED_SUFFIXES, SHARD_SUFFIXES, names_matching, read_shards
@@ -36,6 +38,8 @@ def read_source(source: Any, expected: Modality | None = None) -> Items:
         return _read_place(locate(source), expected)
     if isinstance(source, Image.Image | Text):
         source = [source]
+    if is_hugging_face(source):
+        return from_hugging_face(source, expected)
     if isinstance(source, Mapping) or "text" in getattr(
         source, "column_names" if hasattr(source, "to_pydict") else "columns", ()
     ):
@@ -122,11 +126,8 @@ def _read_arrays(path: Place) -> Items:
         raise InputError(f"{path} has no array named 'embeddings', only {sorted(arrays)}. Save one by that name.")
     further = takewhile(arrays.__contains__, (f"embeddings_{number}" for number in count(2)))
     items = from_several_embeddings([arrays[name] for name in ("embeddings", *further)], path)
-    if "labels" in arrays:
-        items.set_labels(arrays["labels"])
-    if "ids" in arrays:
-        items.set_ids(arrays["ids"])
-    items.logits = arrays.get("logits")
+    items.given(arrays.get("labels"), arrays.get("ids")).logits = arrays.get("logits")
+    items.other_columns = [name for name, array in arrays.items() if array is None]
     return items
 
 
@@ -144,31 +145,10 @@ def _read_listing(path: Place, expected: Modality | None) -> Items:
     ):
         return from_text_table(table)
     check_unique(table.keys("path"), str(path))
-    files = _locate(names, path.parent)
+    files = locate_listed(names, path.parent)
     if not any(map(content_stamp, files)):
         raise InputError(
             f"None of the files that {path} lists exists, starting with {getattr(files[0], 'file', files[0])!s}. "
             "Give paths that are absolute, or relative to the table's folder."
         )
-    return Items(ids=names, labels=table.labels(), contents=files, origin=path)
-
-
-def _locate(names: list[str], table_folder: Place) -> list[Content]:
-    """Paths count from the table's folder or, if none is found there, from the working folder."""
-
-    def find(root: str, name: str) -> Content:
-        if is_url(name.strip()):
-            return file_at(name.strip())
-        if os.path.exists(path := os.path.join(root, name)):
-            return path
-        path = os.path.join(root, name.strip().replace("\\", "/").removeprefix("./"))
-        return file_at(path) if is_url(root) else path
-
-    if isinstance(table_folder, Url):
-        # A table in a store names objects, never this machine's files.
-        return [find(str(table_folder), name.lstrip("/")) for name in names]
-    beside_table = [find(os.path.abspath(table_folder), name) for name in names]
-    if any(map(content_stamp, beside_table)):
-        return beside_table
-    from_here = [find(os.getcwd(), name) for name in names]
-    return from_here if any(map(content_stamp, from_here)) else beside_table
+    return table.as_items(names, contents=files, origin=path)

@@ -2,6 +2,8 @@
 
 import csv
 import json
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +13,8 @@ import pyarrow.parquet as parquet
 from ..arrays import Floats
 from ..errors import InputError, first_line, some
 from .delimited import parse_delimited
-from .items import Label, as_text
+from .items import Items
+from .labels import Label, as_text, label_column, read_labels
 from .places import Place, size_of
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
@@ -21,7 +24,7 @@ MAX_TABLE_BYTES = 4 * 1024**3
 class Table:
     """Columns by their lower-case names; `headers` keeps the names as they were written."""
 
-    def __init__(self, path: Place, table: pa.Table) -> None:
+    def __init__(self, path: Place | str, table: pa.Table) -> None:
         self.path, self._metadata = path, table.schema.metadata or {}
         columns = zip(table.column_names, table.columns, strict=True)
         self._columns = [(name.strip(), column) for name, column in columns if name.strip()]
@@ -59,21 +62,29 @@ class Table:
     def ids(self, rows: int, prefix: str) -> list[str]:
         return self.keys("id") if "id" in self else [f"{prefix}{row}" for row in range(rows)]
 
-    def labels(self) -> list[Label] | None:
-        """A Hugging Face data set stores numbers, with their names beside the table; -1 is no label."""
-        names = {name: self._class_names(name) for name in ("label", "labels")}
-        column = "labels" if names["labels"] and "label" not in self else "label"
-        labels = self.text(column) if column in self else []
-        if names[column]:
-            labels = [names[column].get(label or "") for label in labels]
-        return labels if any(labels) else None
+    def as_items(self, ids: list[str], **fields: Any) -> Items:
+        """Its rows as items with their labels. A Hugging Face data set stores numbers, with their names beside them."""
+        items = Items(ids, **fields)
+        class_names = self._class_names()
+        column = label_column(self.headers, [header for header in self.headers if header in class_names])
+        if column:
+            cells = self._column(column if column in class_names else column.lower()).to_pylist()
+            stripped = [cell.strip() if isinstance(cell, str) else cell for cell in cells]
+            labels = read_labels(stripped, ids, f"The {column!r} column of {self.path}").texts
+            items.class_names = class_names.get(column)
+            if items.class_names:
+                names: dict[Label, str] = {str(number): name for number, name in enumerate(items.class_names)}
+                labels = list(map(names.get, labels))
+            items.labels = labels if any(labels) else None
+        else:
+            items.other_columns = [header for header in self.headers if header.lower() not in ("id", "path", "text")]
+        return items
 
-    def _class_names(self, column: str) -> dict[str, str]:
-        try:
-            names = json.loads(self._metadata[b"huggingface"])["info"]["features"][column]["names"]
-        except KeyError, ValueError, TypeError:
-            return {}
-        return {str(number): str(name) for number, name in enumerate(names)}
+    def _class_names(self) -> dict[str, list[str]]:
+        with suppress(KeyError, ValueError, TypeError, AttributeError):
+            features = json.loads(self._metadata[b"huggingface"])["info"]["features"]
+            return {name: list(map(str, each["names"])) for name, each in features.items() if "names" in each}
+        return {}
 
     def numbers(self, name: str) -> Floats:
         """Empty cells are NaN."""
@@ -145,6 +156,12 @@ def _parse_json_lines(text: str, path: Place) -> pa.Table:
         if records and not isinstance(records[-1].get("text"), str | None):
             records[-1]["text"] = json.dumps(records[-1]["text"], ensure_ascii=False)
     names = dict.fromkeys(name for record in records for name in record)
-    # As text, because one column may mix 3 and "3".
-    columns = {name: np.fromiter((record.get(name) for record in records), dtype=object) for name in names}
-    return pa.table({name: pa.array(as_text(cells), pa.string()) for name, cells in columns.items()})
+    return pa.table({name: as_column([record.get(name) for record in records]) for name in names})
+
+
+def as_column(cells: list[Any]) -> pa.Array:
+    """Values as text, because one column may mix 3 and "3". Lists and objects stay nested where Arrow can hold them."""
+    if any(isinstance(cell, list | dict) for cell in cells):
+        with suppress(pa.ArrowException, OverflowError):
+            return pa.array(cells)
+    return pa.array(as_text(np.fromiter(cells, dtype=object)), pa.string())

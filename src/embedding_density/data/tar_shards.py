@@ -3,14 +3,17 @@
 import json
 import posixpath
 import tarfile
+from collections import defaultdict
 from itertools import takewhile
 from typing import IO
 
 import numpy as np
 
+from ..errors import InputError, some
 from .folders import is_hidden, label_by_folder
 from .images import SUFFIXES
-from .items import Items, Label, as_text, printable
+from .items import Items, printable
+from .labels import Label, as_text, label_column, without_minus_one, without_missing
 from .packed import Packed, shard_fault
 from .places import Place, stamp_of
 
@@ -39,33 +42,62 @@ def read_tar(file: Place, prefix: str) -> Items:
                     parts[name] = (content.raw.offset, content.raw.size) if content else (0, 0)  # type: ignore[attr-defined]
                 elif suffix in _LABEL_SUFFIXES and member.isfile() and member.size <= _LONGEST_LABEL_FILE:
                     opened.seek(member.offset_data)
-                    stated[_key(name)] = _label(opened.read(member.size), suffix) or stated.get(_key(name))
+                    stated[name] = _label(opened.read(member.size), suffix)
                 else:
                     passed_over += 1
             _check_end(opened, archive.offset)
     except (tarfile.TarError, KeyError, OSError) as error:
         raise shard_fault(file, error) from error
-    names = list(parts)
-    labels = [stated.get(_key(name)) for name in names]
+    by_folder = None if any(stated.values()) else label_by_folder(_below_common_folder(list(parts)))
+    labels = dict(zip(parts, by_folder, strict=True)) if by_folder else _samples(file, list(parts), stated)
+    known = without_minus_one(without_missing(list(labels.values())))
     return Items(
-        ids=[prefix + name for name in names],
-        labels=labels if any(labels) else label_by_folder(_below_common_folder(names)),
-        contents=[Packed(file, part, stamp) for part in parts.values()],
-        passed_over=passed_over,
+        ids=[prefix + name for name in labels],
+        labels=known if any(known) else None,
+        contents=[Packed(file, parts[name], stamp) for name in labels],
+        passed_over=passed_over + len(parts) - len(labels),
     )
+
+
+def _samples(file: Place, images: list[str], stated: dict[str, Label]) -> dict[str, Label]:
+    """Each sample's image with its label. `KEY.seg.png` beside `KEY.jpg` is another field of that sample."""
+    stems = set(map(_stem, images))
+    labels: dict[str, Label] = {}
+    # The later of two files wins, so .cls comes last.
+    for name in sorted(stated, key=lambda name: -_LABEL_SUFFIXES.index(posixpath.splitext(name)[1].lower())):
+        key = _stem(name) if _stem(name) in stems else _key(name)
+        labels[key] = stated[name] or labels.get(key)
+    samples = defaultdict(list)
+    for name in images:
+        samples[_stem(name) if _stem(name) in labels else _key(name)].append(name)
+    kept: dict[str, Label] = {}
+    for key, fields in samples.items():
+        own = [name for name in fields if _stem(name) == key] or fields
+        if len(own) > 1 and labels.get(key):
+            raise InputError(
+                f"{file} has one label for the images {some(own)}. "
+                f"Keep one as KEY.EXTENSION, and name the others like KEY.seg.png."
+            )
+        kept |= dict.fromkeys(own, labels.get(key))
+    return {name: kept[name] for name in images if name in kept}
+
+
+def _stem(name: str) -> str:
+    return posixpath.splitext(name)[0]
 
 
 def _key(name: str) -> str:
     folder, file = posixpath.split(name)
-    return f"{folder}/{file.partition('.')[0]}"
+    return posixpath.join(folder, file.partition(".")[0])
 
 
 def _label(content: bytes, suffix: str) -> Label:
     if suffix != ".json":
         return content.decode("utf-8-sig", "backslashreplace").strip() or None
     try:
-        label = json.loads(content).get("label")
-    except ValueError, AttributeError:
+        fields = json.loads(content)
+        label = fields.get(label_column(fields))
+    except ValueError, AttributeError, TypeError:
         return None
     return as_text(np.array([label], object))[0] if isinstance(label, str | int | float) else None
 

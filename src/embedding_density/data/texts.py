@@ -4,10 +4,12 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from ..arrays import is_missing
 from ..errors import InputError, some
 from .contents import Modality, Text
 from .images import SUFFIXES, is_image_file
 from .items import Items, check_unique
+from .labels import label_column
 from .places import is_url
 from .tables import Table
 
@@ -17,7 +19,8 @@ def from_text_table(table: Table, prefix: str = "") -> Items:
     ids = table.ids(len(texts), prefix)
     check_unique(ids, str(table.path))
     contents = [Text(text or "") for text in texts]
-    return Items(ids=ids, labels=table.labels(), contents=contents, modality="text", origin=table.path)
+    origin = None if isinstance(table.path, str) else table.path
+    return table.as_items(ids, contents=contents, modality="text", origin=origin)
 
 
 def from_texts(values: Sequence[Any]) -> Items:
@@ -30,8 +33,11 @@ def from_columns(columns: Any) -> Items:
     if "text" not in columns:
         raise InputError(f"The input has no 'text' column, only {some(columns)}. Pass the column of texts or images.")
     texts = columns["text"]
-    labels, ids = (list(columns[name]) if name in columns else None for name in ("label", "id"))
-    return from_texts([texts] if isinstance(texts, str) else list(texts)).given(labels, ids)
+    names = list(getattr(columns, "columns", columns))
+    labels, ids = (list(columns[name]) if name in names else None for name in (label_column(names), "id"))
+    items = from_texts([texts] if isinstance(texts, str) else list(texts)).given(labels, ids)
+    items.other_columns = [str(name) for name in names if name not in ("id", "text")]
+    return items
 
 
 def _as_text(value: Any) -> Text:
@@ -39,19 +45,14 @@ def _as_text(value: Any) -> Text:
         return Text(str(value))
     if isinstance(value, Text) and isinstance(value.value, str):
         return value
-    if _is_missing(value):
+    if is_missing(value):
         return Text("")
     raise InputError(f"Expected a text, but got a {type(value).__name__}. Give texts alone, or images alone.")
 
 
-def _is_missing(value: Any) -> bool:
-    """As a table library gives an empty cell."""
-    return value is None or (isinstance(value, float) and value != value) or type(value).__name__ == "NAType"
-
-
 def are_texts(values: Sequence[Any], expected: Modality | None) -> bool:
     """`expected` is what the index reads. For an index of texts, the disk is never asked."""
-    present = [value for value in values if not _is_missing(value)]
+    present = [value for value in values if not is_missing(value)]
     if any(isinstance(value, Text) for value in present):
         return True
     if expected == "text":

@@ -9,7 +9,8 @@ from typing import Any, Literal
 import numpy as np
 
 from ..arrays import Bools
-from ..data.items import Items, Label, as_text, check_unique
+from ..data.items import Items, check_unique
+from ..data.labels import Label, as_text, without_missing
 from ..data.tables import Table, read_table
 from ..errors import InputError, count, some, warn
 from ..metrics.intervals import anytime_interval
@@ -64,7 +65,7 @@ def audit(spec: GateSpec, table: Any, labels: Any) -> Audit:
         )
     if not sheet.marked.any():
         raise InputError(f"No row of {sheet.name} is marked for audit. Mark some with: predict --audit-rate 0.05")
-    labeled = np.array(list(map(bool, sheet.labels)))
+    labeled = np.array(list(map(bool, spec.classes.without_placeholders(sheet.labels))))
     rows = np.flatnonzero(sheet.marked & labeled)
     check_unique([sheet.ids[row] for row in rows], sheet.name)
     true = [sheet.labels[row] or "" for row in rows]
@@ -132,7 +133,7 @@ def _from_table(table: Table) -> _Sheet:
         ids = [
             f"{name} (distance {distance:.6g})" for name, distance in zip(ids, table.numbers("distance"), strict=True)
         ]
-    return _Sheet(str(table.path), gates, ids, marked, table.text("prediction"), table.text("label"))
+    return _Sheet(str(table.path), gates, ids, marked, table.text("prediction"), without_missing(table.text("label")))
 
 
 def _flags(table: Table, name: str) -> Bools:

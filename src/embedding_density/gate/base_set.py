@@ -18,8 +18,9 @@ class BaseSet:
         self._metric = index.metric
         codes = classes.codes(index.classes)
         # A base class that the classifier lacks still votes, against every prediction.
-        extra = np.flatnonzero(codes < 0)
-        self._has_votes = len(extra) < len(codes)
+        self._unlabeled = summary.unlabeled if summary else sorted(classes.placeholders(index.classes))
+        extra = np.flatnonzero((codes < 0) & ~np.isin(np.array(index.classes, object), self._unlabeled))
+        self._has_votes = bool((codes >= 0).any())
         codes[extra] = len(classes) + np.arange(len(extra))
         self._codes = np.append(codes, -1)[index.class_numbers]
         self.spelled = np.array([*classes.spelled, *(index.classes[number] for number in extra)], dtype=object)
@@ -34,9 +35,9 @@ class BaseSet:
         vectors = index.vectors_at(rows).astype(np.float32)
         gaussians = fit_gaussians(vectors, labels)
         if not (has_classes and self._has_votes):
-            return BaseSummary(gaussians=gaussians._asdict())
+            return BaseSummary(gaussians=gaussians._asdict(), unlabeled=self._unlabeled)
         probe = linear_probe.fit_probe(vectors, labels, gaussians)
-        return BaseSummary(gaussians=gaussians._asdict(), probe=probe, probe_codes=present)
+        return BaseSummary(gaussians=gaussians._asdict(), probe=probe, probe_codes=present, unlabeled=self._unlabeled)
 
     def evidence(self, observed: Observed) -> Evidence:
         base, probe = self.summary, None

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import Bools, Floats, Ints
 from ..data.classes import Classes
-from ..data.items import as_text
+from ..data.labels import as_text
 from ..errors import InputError, count, some, warn
 from ..index.index import Index
 from ..models.records import ModelRecord
@@ -17,7 +17,7 @@ from ..scores.support import support, support_scales
 from ..scores.vote import VOTERS
 from .base_set import BaseSet
 from .choosing import Choice, Goal, NotCertified, choose
-from .class_order import check_class_order
+from .class_order import check_base_order, check_class_order
 from .grouping import MOST_GROUPED, first_of_groups, in_base_set
 from .interpreting import Interpreter
 from .naming import warn_of_unknown_labels
@@ -37,12 +37,14 @@ def calibrate(
     goal: Goal,
     max_neighbors: int,
     always_review: Sequence[object],
+    *,
+    matched_by_name: bool,
 ) -> GateSpec:
-    index, items = observer.index, observer.items
-    assert items.labels is not None
     reviewed = _reviewed_codes(classes, always_review)
     notes: list[str] = []
-    observer = _not_too_many(observer, goal, notes)
+    observer = _not_too_many(_labeled(observer, classes, notes), goal, notes)
+    index, items = observer.index, observer.items
+    assert items.labels is not None
     observed = _usable(observer, observer.whole(max(max_neighbors, VOTERS)), notes)
     goal.check_enough(len(observed))
     bases = [BaseSet(each, classes) for each in observer.indexes]
@@ -51,7 +53,9 @@ def calibrate(
     assert observed.outputs is not None
     labels = [items.labels[position] or "" for position in observed.positions]
     true = classes.codes(labels)
-    check_class_order(classes, evidence.predicted, true)
+    check_class_order(classes, evidence.predicted, true, by_name=matched_by_name)
+    if evidence.vote is not None:
+        check_base_order(bases[0].spelled, evidence.vote.favorite()[0], true)
     warn_of_unknown_labels(classes, labels)
     if not classes.width and (
         unmet := set(true.tolist()) - {*evidence.predicted.tolist(), *classes.codes(index.classes).tolist()}
@@ -140,23 +144,28 @@ def _reviewed_codes(classes: Classes, always_review: Sequence[object]) -> list[i
     return sorted(set(codes.tolist()))
 
 
+def _labeled(observer: Observer, classes: Classes, notes: list[str]) -> Observer:
+    labels = classes.without_placeholders(observer.items.labels or [])
+    if unlabeled := [name for name, label in zip(observer.items.ids, labels, strict=True) if not label]:
+        _note(notes, f"Left out {count(len(unlabeled), 'item')}, each of which has no label: {some(unlabeled, 3)}.")
+    return observer.only([position for position, label in enumerate(labels) if label])
+
+
 def _not_too_many(observer: Observer, goal: Goal, notes: list[str]) -> Observer:
-    labeled = [position for position, label in enumerate(observer.items.labels or ()) if label]
-    goal.check_enough(len(labeled))
+    labeled = len(observer.items)
+    goal.check_enough(labeled)
     most = max(MOST_GROUPED, 0 if goal.max_error is None else math.ceil(_ALLOWED_MISTAKES / goal.max_error))
-    observer = observer.at_most(most, labeled)
-    if observer.sample:
-        among = f"{len(labeled):,} of the {len(observer.items):,} items have a label"
-        _note(notes, f"{among}, and {len(observer.sample):,} distinct ones are used; more would change little.")
+    observer = observer.at_most(most)
+    if (used := len(observer.items)) < labeled:
+        _note(notes, f"{labeled:,} items have a label, and {used:,} distinct ones are used; more would change little.")
     return observer
 
 
 def _usable(observer: Observer, observed: Observed, notes: list[str]) -> Observed:
     index, items = observer.index, observer.items
-    assert items.labels is not None
     if observer.problems:
         names = some(items.ids[position] for position in observer.problems)
-        _note(notes, f"Left out {count(len(observer.problems), f'unreadable {items.modality}')}: {names}.")
+        _note(notes, f"Left out {count(len(observer.problems), f'unreadable {items.noun}')}: {names}.")
 
     def leave_out(dropped: Bools, why: str) -> Observed:
         if dropped.all():
@@ -168,7 +177,6 @@ def _usable(observer: Observer, observed: Observed, notes: list[str]) -> Observe
             _note(notes, f"Left out {count(int(dropped.sum()), 'item')}, each of which {why}: {names}.")
         return observed.take(~dropped)
 
-    observed = leave_out(np.array([not items.labels[position] for position in observed.positions]), "has no label")
     observed = leave_out(in_base_set(index, observed), "is also in the base set")
     usual = float(np.median(observed.distances[:, 0]))
     return leave_out(~first_of_groups(index, observed, usual), "repeats an earlier one, exactly or nearly")

@@ -45,8 +45,8 @@ def check_alpha(alpha: float) -> None:
 
 
 def drift_of_batch(spec: GateSpec, interpreter: Interpreter, observer: Observer, alpha: float) -> Drift:
-    observer = observer.at_most(MOST_GROUPED, range(len(observer.items)))
-    sampled = len(observer.sample or observer.items)
+    given, observer = len(observer.items), observer.at_most(MOST_GROUPED)
+    sampled = len(observer.items)
     parts = watch(spec, interpreter, observer.index, observe(spec, observer))
     readable = sum(map(len, parts))
     if not readable:
@@ -64,14 +64,14 @@ def drift_of_batch(spec: GateSpec, interpreter: Interpreter, observer: Observer,
         drifted=p_value <= alpha,
         p_value=p_value,
         alpha=alpha,
-        items=len(observer.items),
+        items=given,
         counted=len(counted),
         repeated=readable - len(counted),
         in_base_set=sampled - len(observer.problems) - readable,
         unreadable=len(observer.problems),
         gate=spec.id,
         findings=sorted(findings, key=lambda found: found.p_value),
-        unsampled=len(observer.items) - sampled,
+        unsampled=given - sampled,
         signals=signals,
         most_unfamiliar=most_unfamiliar(spec, observer, [counted]),
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import metrics
 from ..arrays import Bools, Floats, Objects
-from ..data.items import Label
+from ..data.labels import Label
 from ..errors import InputError, count, warn
 from ..metrics.intervals import interval
 from .decisions import Decisions
@@ -107,15 +107,15 @@ def on_calibration_set(spec: GateSpec) -> Evaluation:
     return _measure(spec, Outcomes(predictions, *known, spec.reference.correct))
 
 
-def evaluate(spec: GateSpec, decisions: Decisions, labels: list[Label]) -> Evaluation:
-    readable, labeled = decisions.reason != "unreadable", np.array(list(map(bool, labels)))
-    rows = np.flatnonzero(readable & labeled)
+def evaluate(spec: GateSpec, decisions: Decisions, labels: list[Label], unlabeled: int) -> Evaluation:
+    """Measure the decisions on labeled items. `unlabeled` counts the source's other items."""
+    rows = np.flatnonzero(decisions.reason != "unreadable")
     if not len(rows):
         raise InputError("No labeled item can be read, so there is nothing to evaluate. Check the files.")
     true, predictions = [labels[row] or "" for row in rows], decisions.prediction[rows].astype(str)
     correct = spec.classes.agree(predictions.tolist(), true)
     warn_of_unknown_labels(spec.classes, [label for label, right in zip(true, correct, strict=True) if not right])
-    unreadable, unlabeled = int((~readable).sum()), int((readable & ~labeled).sum())
+    unreadable = len(decisions) - len(rows)
     if unreadable or unlabeled:
         warn(f"The figures leave out {count(unreadable, 'unreadable item')} and {unlabeled:,} with no label.")
     top = decisions.top_probability[rows]

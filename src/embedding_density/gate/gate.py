@@ -21,13 +21,14 @@ from . import calibration, pinning
 from .audit import Audit, audit
 from .base_set import BaseSet
 from .choosing import Goal
+from .classifier_check import check_more_probes, with_more_probes
 from .decisions import Decisions, decide
 from .drift import check_alpha, drift_of_batch
 from .evaluation import Evaluation, evaluate, on_calibration_set
 from .interpreting import Interpreter
 from .like_calibration import check_like_calibration
 from .monitor import Monitor
-from .naming import require_known_label, require_labels, settle_classes
+from .naming import matches_by_name, require_known_label, require_labels, settle_classes
 from .observing import Observed, Observer
 from .ood import against_ood
 from .signals import Signals, joined
@@ -101,14 +102,24 @@ class Gate:
         if classifier is not None:
             model, record = load_recorded(classifier, "classifier", index.device, items.modality)
             check_reads(model, "classifier", items)
+            if model.other_task:
+                raise InputError(
+                    f"{record.title} was trained for {model.other_task}, but a gate needs one class for each item. "
+                    "If that is what it gives, set problem_type in its config.json to single_label_classification."
+                )
+            record = with_more_probes(record, model, index, items)
             form = _form_of(model, record, index, items)
-        elif given := read_outputs(items, **outputs):
+        elif given := read_outputs(items, needed=np.array(list(map(bool, items.labels or ()))), **outputs):
             form = given
         else:
             raise InputError(f"Calibration needs the classifier's predictions. {_GIVE_OUTPUTS}")
         observer = Observer(indexes, items, given, model, search=search)
         classes = settle_classes(index.classes, items, form, class_names, only_base_classes=only_base_classes)
-        gate = cls(calibration.calibrate(observer, classes, record, goal, max_neighbors, always_review), indexes)
+        by_name = matches_by_name(items, form)
+        spec = calibration.calibrate(
+            observer, classes, record, goal, max_neighbors, always_review, matched_by_name=by_name
+        )
+        gate = cls(spec, indexes)
         if model:
             gate._classifier = model
         return gate
@@ -190,15 +201,18 @@ class Gate:
         require_known_label(spec.classes, items.labels)
         if ood is None and (ood_logits is not None or ood_predictions is not None):
             raise InputError("Outputs for out-of-distribution items were given, but not the items. Pass --ood too.")
+        labeled = np.array(list(map(bool, spec.classes.without_placeholders(items.labels))))
+        observer = self.observer(items, {**outputs, "needed": labeled}).only(np.flatnonzero(labeled).tolist())
+        truth = observer.items.labels or [], int((~labeled).sum())
         if ood is None:
-            return evaluate(spec, self.predict(items, **outputs), items.labels)
+            return evaluate(spec, decide(spec, self.interpreter, observer, 0), *truth)
         outside = self.observer(ood, {"logits": ood_logits, "predictions": ood_predictions}, optional=True)
         parts: list[Signals] = []
 
         def keep(observed: Observed) -> None:
             parts.append(read_signals(spec, self.interpreter, observed))
 
-        result = evaluate(spec, decide(spec, self.interpreter, self.observer(items, outputs), 0, keep), items.labels)
+        result = evaluate(spec, decide(spec, self.interpreter, observer, 0, keep), *truth)
         foreign = joined(*(read_signals(spec, self.interpreter, part) for part in observe(spec, outside)))
         return replace(result, ood=against_ood(spec.reference.signals, joined(*parts), foreign))
 
@@ -234,7 +248,14 @@ class Gate:
             raise InputError(f"The gate needs the classifier's predictions for {items.name}. {_GIVE_OUTPUTS}")
         if given or model:
             check_like_calibration(self.spec, given)
-        return Observer(self.indexes, items, given, model, expected, self.spec.search)
+        return Observer(self.indexes, items, given, model, expected, self.spec.search, self._output_names(model))
+
+    def _output_names(self, model: Model | None) -> list[str] | None:
+        """A classifier that stands in for a table of outputs may list the same classes in another order."""
+        classes, names = self.spec.classes, model and model.class_names
+        if self.spec.classifier or not names or classes.named_by_user:
+            return None
+        return names if set(classes.header_codes(names).tolist()) >= set(range(len(classes))) else None
 
     @cached_property
     def _classifier(self) -> Model:
@@ -242,7 +263,9 @@ class Gate:
             return load_recorded(
                 self._given_classifier, "classifier", self.index.device, self.index.modality or "image"
             )[0]
-        return load_again(self.spec.classifier, self._given_classifier, "classifier", self.index.device)[0]
+        model = load_again(self.spec.classifier, self._given_classifier, "classifier", self.index.device).model
+        check_more_probes(self.spec.classifier, model, self.index)
+        return model
 
 
 def _labeled(index: Index, source: Any, labels: Any) -> Items:
@@ -255,7 +278,7 @@ def _form_of(model: Model, record: ModelRecord, index: Index, items: Items) -> O
     """Outputs of the right width, to match the labels with before the long run."""
     sample = np.array([record.probe])
     if not record.probe:
-        first = Observer([index], replace(items, ids=items.ids[:16]), None, model).whole(1).outputs
+        first = Observer([index], items.take(range(min(16, len(items)))), None, model).whole(1).outputs
         assert first
         sample = np.asarray(first.scores)[:1]
     outputs = from_scores(sample, "logits", ["the probe"])

@@ -133,7 +133,7 @@ class Monitor:
         }
 
     def reset(self) -> None:
-        """Clear the alarm and the evidence. Items that were seen still count as repeats."""
+        """Clear the alarm and the evidence, and begin a new stream."""
         with self._changing() as state:
             state.clear()
 

@@ -39,6 +39,9 @@ class MonitorState(BaseModel):
 
     def clear(self) -> None:
         self.counted, self.alarm, self.bettors, self.recent_signals = 0, None, {}, {}
+        # Or a run that is repeated with its reset would count nothing, and hide its own alarm.
+        self.seen, self.vectors, self.radii = self.seen[:0], self.vectors[:0], self.radii[:0]
+        self.repeated_lately = 0.0
 
 
 def write_state(state: MonitorState, path: Path) -> None:

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..data.classes import Classes, read_class_names
-from ..data.items import Items, Label
+from ..data.classes import Classes, is_number, read_class_names
+from ..data.items import Items
+from ..data.labels import Label
 from ..data.outputs import Outputs
 from ..errors import InputError, count, some, warn
 
@@ -20,17 +21,19 @@ def settle_classes(
     assert items.labels is not None
     labels = sorted(filter(None, set(items.labels)))
     given = None if class_names is None else read_class_names(class_names)
-    predictions = [] if outputs.predictions is None else sorted(set(outputs.predictions))
+    predictions = [] if outputs.predictions is None else sorted(set(outputs.predictions) - {""})
     if outputs.scores is not None:
         width = outputs.scores.shape[1]
         if given and len(given) != width:
             raise InputError(f"There are {len(given):,} class names for {width:,} outputs. Give one name for each.")
-        names = given or outputs.class_names
+        names = given or outputs.class_names or _numbering(items, width)
         classes = Classes.of_outputs(width, names, [*labels, *base_labels], named_by_user=bool(given))
         predictable = set(range(width))
     else:
         if given:
             classes = Classes.of_outputs(len(given), given, [*labels, *base_labels], named_by_user=True)
+        elif all(map(is_number, predictions)) and (numbering := _numbering(items, len(items.class_names or ()))):
+            classes = Classes.of_outputs(len(numbering), numbering, [*labels, *base_labels], named_by_user=False)
         else:
             classes = Classes.of_predictions(predictions, labels, base_labels)
         predictable = set(classes.predicted_codes(predictions).tolist()) - {-1}
@@ -39,6 +42,8 @@ def settle_classes(
             f"None of the labels ({some(labels)}) matches a class of the classifier "
             f"({some(predictions or classes.names)}). {_REMEDY}"
         )
+    if (missing := classes.placeholders(labels)) and len(labels) - len(missing) == 1:
+        raise InputError(f"The labels are {some(labels)}, and no class of the classifier is {some(missing)}. {_REMEDY}")
     _warn_of_merged_labels(classes, labels)
     base_codes = classes.codes(base_labels)
     if only_base_classes:
@@ -46,6 +51,19 @@ def settle_classes(
     elif base_labels and (base_codes < 0).all():
         warn(f"No label of the base set ({some(base_labels)}) matches a class, so its items cannot vote. {_REMEDY}")
     return classes.spelled_as(labels, base_labels, integer=items.integer_labels)
+
+
+def _numbering(items: Items, width: int) -> list[str] | None:
+    """A data set's own class names, which name the outputs of a classifier that was trained on it."""
+    names = items.class_names or []
+    return names if len(names) == width and not any(map(is_number, names)) else None
+
+
+def matches_by_name(items: Items, outputs: Outputs) -> bool:
+    """Whether the labels meet the outputs by their names, with no numbering in between."""
+    predictions = () if outputs.predictions is None else outputs.predictions
+    is_borrowed = items.class_names and outputs.scores is not None and not outputs.class_names
+    return not is_borrowed and not any(map(is_number, filter(None, {*(items.labels or ()), *predictions})))
 
 
 def _restricted(classes: Classes, kept: list[int], outputs: Outputs) -> Classes:
@@ -63,7 +81,7 @@ def require_labels(items: Items) -> None:
     if not items.labels or not any(items.labels):
         raise InputError(
             f"{items.name} has no labels. Give a folder with one subfolder for each class, "
-            "a table with a label column, or labels with the embeddings."
+            f"a table with a label column, or labels with the embeddings.{items.label_hint}"
         )
 
 

@@ -12,7 +12,7 @@ from ..data.images import digest_of
 from ..data.items import Items
 from ..data.outputs import Kind, Outputs, from_scores
 from ..errors import InputError
-from ..index.chunks import View, in_chunks
+from ..index.chunks import Chunk, View, in_chunks
 from ..index.index import Index
 from ..models.model import Model
 
@@ -51,7 +51,7 @@ class Observed:
 
 @dataclass
 class Observer:
-    """The outputs come from `given`, or else from `classifier`, if either. `sample` limits it to those positions."""
+    """The outputs come from `given`, or else from `classifier`, if either."""
 
     indexes: Sequence[Index]
     items: Items
@@ -59,7 +59,8 @@ class Observer:
     classifier: Model | None
     expected: Kind | None = None
     search: str = "exact"
-    sample: list[int] | None = None
+    # The classifier's names for its outputs, if they are to be matched by those.
+    output_names: list[str] | None = None
 
     def __post_init__(self) -> None:
         self.problems: dict[int, str] = {}
@@ -92,16 +93,22 @@ class Observer:
             items.more_embeddings = tuple(more)
         return replace(observers[0], items=items, given=Outputs.joined([observer.given for observer in observers]))
 
-    def at_most(self, size: int, among: Sequence[int]) -> Observer:
-        """Itself or, of more than `size` positions, an observer of up to that many distinct items, drawn at random."""
-        if len(among) <= size:
+    def only(self, positions: Sequence[int]) -> Observer:
+        """An observer of the items at these ascending positions."""
+        return replace(
+            self, items=self.items.take(positions), given=self.given and self.given.take(np.array(positions))
+        )
+
+    def at_most(self, size: int) -> Observer:
+        """Itself or, of more than `size` items, an observer of up to that many distinct ones, drawn at random."""
+        if len(self.items) <= size:
             return self
         drawn: dict[bytes | int, int] = {}
-        for position in np.random.default_rng(0).permutation(among).tolist():
+        for position in np.random.default_rng(0).permutation(len(self.items)).tolist():
             drawn.setdefault(self.items.digest_at(position) or position, position)
             if len(drawn) == size:
                 break
-        return replace(self, sample=sorted(drawn.values()))
+        return self.only(sorted(drawn.values()))
 
     def _views(self) -> list[View]:
         items, views = self.items, []
@@ -120,29 +127,34 @@ class Observer:
         return views
 
     def chunks(self, neighbors: int) -> Iterator[Observed]:
-        for chunk in in_chunks(self.items, self._views(), self.classifier, self.sample):
+        for chunk in in_chunks(self.items, self._views(), self.classifier):
+            outputs = self._usable_outputs(chunk) if len(chunk.positions) else None
             self.problems |= chunk.problems
             if not len(chunk.positions):
                 continue
-            outputs = self.given and self.given.take(chunk.positions)
-            if chunk.logits is not None:
-                ids = [self.items.ids[at] for at in chunk.positions]
-                outputs = from_scores(chunk.logits, "logits", ids, self.expected)
-                self.expected = outputs.kind
             seen = []
             for index, vectors in zip(self.indexes, chunk.vectors, strict=True):
                 found = index.search_prepared(vectors, min(neighbors, len(index)), self.search)
                 seen.append(Observed(chunk.positions, vectors, None, found.rows, found.distances, None))
             yield replace(seen[0], digests=chunk.digests, outputs=outputs, others=tuple(seen[1:]))
 
+    def _usable_outputs(self, chunk: Chunk) -> Outputs | None:
+        """The chunk's outputs. Items whose outputs are broken leave the chunk."""
+        outputs = self.given and self.given.take(chunk.positions)
+        if "classifier" in chunk.outputs:
+            ids = [self.items.ids[at] for at in chunk.positions]
+            outputs = from_scores(chunk.outputs["classifier"], "logits", ids, self.expected)
+            outputs, self.expected = replace(outputs, class_names=self.output_names), outputs.kind
+        if outputs is None or outputs.problems is None:
+            return outputs
+        chunk.leave_out({row: problem for row, problem in enumerate(outputs.problems) if problem})
+        return replace(outputs.take(np.flatnonzero(~outputs.problems.astype(bool))), problems=None)
+
     def check_any_read(self) -> None:
         """After a pass."""
-        if len(self.problems) == len(self.sample or self.items):
+        if len(self.problems) == len(self.items):
             position, problem = next(iter(self.problems.items()))
-            raise InputError(
-                f"No {self.items.modality} in {self.items.name} can be read. The first, "
-                f"{self.items.ids[position]!r}: {problem}."
-            )
+            raise self.items.none_readable(self.items.ids[position], problem)
 
     def whole(self, neighbors: int) -> Observed:
         parts = list(self.chunks(neighbors))

@@ -9,6 +9,7 @@ from ..data.files import relative_to
 from ..data.places import is_url, locate
 from ..errors import InputError, count
 from ..index.index import Index
+from .snapshots import note_gate
 from .spec import IndexPin
 
 
@@ -40,4 +41,5 @@ def seen_from(gate_file: Path, pin: IndexPin, index: Index) -> IndexPin:
     if home is None:
         home = folder / f"{gate_file.stem}-{index.fingerprint[:8]}.index"
         index.store_at(home)
+    note_gate(home, pin.fingerprint, gate_file)
     return pin.model_copy(update={"path": relative_to(home, folder) if isinstance(home, Path) else str(home)})

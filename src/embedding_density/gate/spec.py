@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, PlainSerializer, PlainValidator, ValidationError
+from pydantic import BaseModel, Field, PlainSerializer, PlainValidator, ValidationError
 
 from ..data.classes import Classes
 from ..data.files import begins_with, check_output, replacing
@@ -16,8 +16,8 @@ from ..data.outputs import Kind
 from ..errors import InputError
 from ..models.records import ModelRecord
 
-FORMAT = 1
-_KIND = "embedding-density gate"
+FORMAT = 2
+KIND = "embedding-density gate"
 _LONGEST_LIST = 16
 
 
@@ -36,6 +36,11 @@ def _unpack(value: Any) -> Any:
 
 
 Array = Annotated[Any, PlainValidator(_unpack), PlainSerializer(_pack)]
+
+
+def added(default: Any) -> Any:
+    """A field that format 1 lacks. It is written only when set, so that a stored gate keeps its id."""
+    return Field(default, exclude_if=lambda value: type(value) is type(default) and value == default)
 
 
 class Record(BaseModel, frozen=True, extra="forbid"):
@@ -72,6 +77,8 @@ class BaseSummary(Record, frozen=True):
     gaussians: dict[str, Array]
     probe: Array | None = None
     probe_codes: Array | None = None
+    # Base labels, such as NA, that stand for no label.
+    unlabeled: list[str] = added([])
 
 
 class Certificate(Record, frozen=True):
@@ -160,7 +167,7 @@ class GateSpec(Record, frozen=True):
 
 
 def check_gate_output(path: Path) -> None:
-    check_output(path, "a gate", lambda existing: begins_with(existing, _KIND.encode(), 100))
+    check_output(path, "a gate", lambda existing: begins_with(existing, KIND.encode(), 100))
 
 
 def write_spec(spec: GateSpec, path: Path) -> None:
@@ -174,7 +181,7 @@ def read_spec(path: Path) -> GateSpec:
         raise InputError(f"{path} {'is not a gate file' if path.exists() else 'does not exist'}. {remedy}")
     try:
         recorded = json.loads(path.read_bytes())
-        if recorded["kind"] == _KIND and recorded["format"] > FORMAT:
+        if recorded["kind"] == KIND and recorded["format"] > FORMAT:
             raise InputError(
                 f"{path} has gate format {recorded['format']}, and this version reads up to {FORMAT}. "
                 "Upgrade embedding-density."

@@ -85,7 +85,7 @@ def observe(spec: GateSpec, observer: Observer) -> Iterator[Observed]:
     observer.check_any_read()
     if observer.problems:
         names = some(observer.items.ids[position] for position in observer.problems)
-        warn(f"The test leaves out {count(len(observer.problems), f'unreadable {observer.items.modality}')}: {names}.")
+        warn(f"The test leaves out {count(len(observer.problems), f'unreadable {observer.items.noun}')}: {names}.")
 
 
 def watch(spec: GateSpec, interpreter: Interpreter, index: Index, parts: Iterable[Observed]) -> list[Watched]:

@@ -12,18 +12,21 @@ import pyarrow.compute as pc
 
 from .. import spreading
 from ..arrays import Floats
-from ..data.contents import Content, Text, content_digest, content_stamp, to_address
+from ..data.bit_depth import Range, shared_ranges
+from ..data.contents import Content, Text, content_digest, content_range, content_stamp, take, to_address
 from ..data.items import Items, check_unique
 from ..data.places import Place
 from ..errors import InputError, count, some, warn
 from ..models.records import DEFAULT_EMBEDDERS, Loaded, ModelRecord, check_reads, load_again, load_recorded
 from ..search.vectors import check_metric, to_stored
 from . import staging, store
-from .manifest import Manifest
+from .manifest import FORMAT, Manifest
 from .origins import place_source
 from .writing import Staged, Writer, writing
 
 _COMPARED_AT_ONCE = 8192
+_FRAMES_SAMPLED = 32
+_ALWAYS_8_BITS = (".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".heic")
 # Many workers finish more often than it pays to commit.
 _SECONDS_BETWEEN_COMMITS = 2.0
 
@@ -50,6 +53,7 @@ class Options:
     prune: bool = False
     # What made the source's embeddings, if it is an index.
     made_by: ModelRecord | None = None
+    pixel_ranges: dict[str, Range] = field(default_factory=dict)
 
 
 def update(path: Place, items: Items, options: Options) -> tuple[Changes, Loaded | None]:
@@ -59,12 +63,20 @@ def update(path: Place, items: Items, options: Options) -> tuple[Changes, Loaded
     with writing(path) as writer:
         work = _Update(path, writer, items, options)
         changes = work.run()
-    if changes.unreadable:
-        name, problem = next(iter(changes.unreadable.items()))
-        warn(f"{count(len(changes.unreadable), items.modality)} could not be read, such as {name!r}: {problem}.")
+    if not items.labels and items.other_columns:
+        warn(f"{items.name} has no labels, so its items cannot vote on a prediction.{items.label_hint}")
     if changes.gone and not changes.pruned:
         warn(f"The index keeps {count(changes.gone, 'item')} that {items.name} no longer has. --prune removes them.")
     return changes, work.loaded
+
+
+def report_unreadable(items: Items, problems: dict[str, str]) -> None:
+    """Warn of the items that are left out, or refuse if that is all of them."""
+    if len(problems) == len(items):
+        raise items.none_readable(*next(iter(problems.items())))
+    if problems:
+        name, problem = next(iter(problems.items()))
+        warn(f"{count(len(problems), items.noun)} could not be read, such as {name!r}: {problem}.")
 
 
 class _Update:
@@ -77,10 +89,10 @@ class _Update:
         self._manifest = self._checked(before.manifest) if before else self._new_manifest()
         if self._manifest.embedder and items.embeddings is None:
             check_reads(self._manifest.embedder, "embedder", items)
-        sources, self._number = place_source(items, self._manifest.sources, self._stored, path, add=options.add)
+        sources, self._number = place_source(items, before, self._stored, path, add=options.add, prune=options.prune)
         embedder = self._manifest.embedder
         self._manifest = self._manifest.model_copy(
-            update={"sources": sources, "embedder": embedder and embedder.seen_from(path)}
+            update={"format": FORMAT, "sources": sources, "embedder": embedder and embedder.seen_from(path)}
         )
         self._root = os.path.join(sources[self._number].root(path), "")
         self._ids = pa.array([sources[self._number].id_prefix + name for name in items.ids], pa.string())
@@ -101,7 +113,8 @@ class _Update:
             self.loaded = load_recorded(embedder, "embedder", options.device, items.modality)
         record = self.loaded.record if self.loaded else record
         dimensions = len(record.probe) if record else np.asarray(items.embeddings).shape[1]
-        return Manifest(metric=metric, dimensions=dimensions, embedder=record, integer_labels=items.integer_labels)
+        manifest = Manifest(metric=metric, dimensions=dimensions, embedder=record, integer_labels=items.integer_labels)
+        return manifest.model_copy(update={"pixel_ranges": options.pixel_ranges})
 
     def _checked(self, manifest: Manifest) -> Manifest:
         items, options, record = self._items, self._options, manifest.embedder
@@ -136,23 +149,16 @@ class _Update:
             self._embed(self._stale_contents())
         else:
             self._copy(self._items.embeddings)
-        if not self._writer.before and not changes.added:
-            name, problem = next(iter(changes.unreadable.items()))
-            raise InputError(
-                f"No {self._items.modality} in {self._items.name} can be read. The first, {name!r}: {problem}."
-            )
+        report_unreadable(self._items, changes.unreadable)
         absent = self._stored["source"].to_numpy() == self._number
         absent[self._rows[self._rows >= 0]] = False
         gone = self._stored["id"].filter(absent).to_pylist() + self._listed_but_gone()
         changes.gone = len(gone)
         if gone and self._options.prune:
-            if not (changes.added or changes.updated or changes.unchanged):
-                raise InputError(
-                    f"No {self._items.modality} in {self._items.name} can be read, so nothing was "
-                    "pruned. Check the files."
-                )
             self._writer.delete(gone, self._manifest)
-        self._writer.finish(self._manifest)
+        sources = list(self._manifest.sources)
+        sources[self._number] = sources[self._number].model_copy(update={"has_robust_scaling": True})
+        self._writer.finish(self._manifest.model_copy(update={"sources": tuple(sources)}))
         return changes
 
     def _listed_but_gone(self) -> list[str]:
@@ -178,15 +184,17 @@ class _Update:
                 f"{self._items.name} has {embeddings.shape[1]} dimensions, but the index needs "
                 f"{self._manifest.dimensions}. Use embeddings of the same model."
             )
-        vectors = to_stored(embeddings, self._manifest.metric, self._items.ids)
-        stale = self._rows < 0
+        vectors, problems = to_stored(embeddings, self._manifest.metric)
+        self._changes.unreadable = {self._ids[position].as_py(): problem for position, problem in problems.items()}
+        usable = np.delete(np.arange(len(embeddings)), list(problems))
+        stale = self._rows[usable] < 0
         known = np.flatnonzero(~stale).tolist()
         for start in range(0, len(known), _COMPARED_AT_ONCE):
             assert self._writer.before
             part = known[start : start + _COMPARED_AT_ONCE]
-            stored = self._writer.before.vectors_at(self._rows[part])
-            stale[part] = (stored != vectors[part]).any(axis=1) | self._relabeled(part)
-        positions = np.flatnonzero(stale).tolist()
+            stored = self._writer.before.vectors_at(self._rows[usable[part]])
+            stale[part] = (stored != vectors[part]).any(axis=1) | self._relabeled(usable[part].tolist())
+        positions = usable[stale].tolist()
         self._changes.unchanged = len(stale) - len(positions)
         digests = self._items.digests and [self._items.digests[at] for at in positions]
         self._store(positions, vectors if stale.all() else vectors[stale], digests)
@@ -195,6 +203,7 @@ class _Update:
         """What needs the embedder. Items with only a new label or time stamp keep their vectors."""
         known = np.flatnonzero(self._rows >= 0).tolist()
         stale = np.flatnonzero(self._rows < 0).tolist()
+        is_outdated = not self._manifest.sources[self._number].has_robust_scaling
         for start in range(0, len(known), _COMPARED_AT_ONCE):
             assert self._writer.before
             part, touched = known[start : start + _COMPARED_AT_ONCE], {}
@@ -202,7 +211,8 @@ class _Update:
             for at, row, relabeled in zip(part, stored, self._relabeled(part), strict=True):
                 content = self._content(at)
                 restamped = content_stamp(content) != row["stamp"]
-                if (restamped or not row["stamp"]) and content_digest(content) != row["digest"]:
+                has_changed = (restamped or not row["stamp"]) and content_digest(content) != row["digest"]
+                if has_changed or (is_outdated and self._range_at(at)):
                     stale.append(at)
                 elif restamped or relabeled:
                     touched[at] = row["digest"]
@@ -221,11 +231,13 @@ class _Update:
         assert self._manifest.embedder
         assert self._items.contents is not None
         self.loaded = self.loaded or load_again(self._manifest.embedder, None, "embedder", self._options.device)
+        self._settle_pixel_ranges(positions)
         staged: list[Staged] = []
         covered: list[int] = []
         later: list[int] = []
         patience, last_commit = _SECONDS_BETWEEN_COMMITS if spreading.current() else 0, time.monotonic()
-        for batch in run_models({"embedder": self.loaded.model}, self._items.contents, positions, self._staging):
+        models, ranges = {"embedder": self.loaded.model}, self._manifest.pixel_ranges
+        for batch in run_models(models, self._items.contents, positions, self._staging, ranges):
             for position, problem in zip(batch.positions, batch.problems, strict=True):
                 if problem:
                     self._changes.unreadable[self._ids[position].as_py()] = problem
@@ -237,6 +249,17 @@ class _Update:
                 self._commit(covered, staged)
                 staged, covered, last_commit = [], [], time.monotonic()
         self._commit(covered, staged)
+
+    def _range_at(self, position: int) -> tuple[str, Range] | None:
+        if self._items.modality != "image" or self._items.ids[position].lower().endswith(_ALWAYS_8_BITS):
+            return None
+        return content_range(take(self._items.contents, position))
+
+    def _settle_pixel_ranges(self, positions: list[int]) -> None:
+        """Fix one range for each camera of more than 8 bits, from a sample of its frames. It never changes later."""
+        sample = np.unique(np.linspace(0, len(positions) - 1, _FRAMES_SAMPLED).astype(int))
+        found = shared_ranges(filter(None, (self._range_at(positions[at]) for at in sample)))
+        self._manifest = self._manifest.model_copy(update={"pixel_ranges": found | self._manifest.pixel_ranges})
 
     def _staging(self, positions: Sequence[int]) -> staging.Staging:
         return staging.Staging(self._table(positions, None), self._writer.stage, self._manifest.metric)

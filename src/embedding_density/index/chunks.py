@@ -8,11 +8,13 @@ import numpy as np
 
 from .. import progress
 from ..arrays import Floats, Ints
+from ..data.bit_depth import PixelRanges
+from ..data.contents import CHANGED
 from ..data.items import Items
 from ..models.model import Model
 from ..models.records import check_reads
 from ..scores.density import Metric
-from ..search.vectors import prepare
+from ..search.vectors import prepare_each
 
 CHUNK = 8192
 
@@ -23,52 +25,60 @@ class View:
 
     metric: Metric
     source: Floats | Model
+    pixel_ranges: PixelRanges
 
 
 @dataclass
 class Chunk:
-    """The readable items at `positions`, with one matrix for each view. The others are in `problems`."""
+    """The usable items at `positions`, with one matrix for each view. The others are in `problems`."""
 
     positions: Ints
     vectors: list[Floats]
-    logits: Floats | None
+    outputs: dict[str, Floats]
     digests: list[bytes] | None
     problems: dict[int, str]
 
+    def leave_out(self, problems: dict[int, str]) -> None:
+        """Move these rows of the chunk to its `problems`."""
+        if not problems:
+            return
+        self.problems |= {int(self.positions[row]): problem for row, problem in problems.items()}
+        kept = np.delete(np.arange(len(self.positions)), list(problems))
+        self.positions, self.vectors = self.positions[kept], [matrix[kept] for matrix in self.vectors]
+        self.outputs = {name: matrix[kept] for name, matrix in self.outputs.items()}
+        self.digests = self.digests and [self.digests[row] for row in kept]
 
-def in_chunks(
-    items: Items, views: Sequence[View], classifier: Model | None = None, only: Sequence[int] | None = None
-) -> Iterator[Chunk]:
-    """Of all items, or `only` of those at these positions."""
-    wanted = range(len(items)) if only is None else only
+
+def in_chunks(items: Items, views: Sequence[View], classifier: Model | None = None) -> Iterator[Chunk]:
+    """A chunk's `outputs` hold the classifier's under the name "classifier"."""
     names = [f"embedder {number}" if number > 1 else "embedder" for number in range(1, len(views) + 1)]
     models = {name: view.source for name, view in zip(names, views, strict=True) if isinstance(view.source, Model)}
     models |= {"classifier": classifier} if classifier else {}
-    for chunk, outputs in _from_contents(items, wanted, models) if models else _from_embeddings(items, wanted):
-        ids = [items.ids[position] for position in chunk.positions.tolist()]
-        for name, view in zip(names, views, strict=True) if ids else ():
-            embeddings = outputs[name] if isinstance(view.source, Model) else view.source[chunk.positions]
-            chunk.vectors.append(prepare(embeddings, view.metric, ids))
+    for chunk in _from_contents(items, models, views[0].pixel_ranges) if models else _from_embeddings(items):
+        for name, view in zip(names, views, strict=True):
+            if len(chunk.positions):
+                embeddings = chunk.outputs.pop(name) if isinstance(view.source, Model) else view.source[chunk.positions]
+                vectors, problems = prepare_each(embeddings, view.metric)
+                chunk.leave_out(problems)
+                chunk.vectors.append(vectors)
         yield chunk
 
 
-def _from_embeddings(items: Items, wanted: Sequence[int]) -> Iterator[tuple[Chunk, dict[str, Floats]]]:
-    with progress.track("Searching", len(wanted)) as advance:
-        for start in range(0, len(wanted), CHUNK):
-            part = wanted[start : start + CHUNK]
-            yield Chunk(np.array(part), [], None, items.digests and [items.digests[at] for at in part], {}), {}
-            advance(len(part))
+def _from_embeddings(items: Items) -> Iterator[Chunk]:
+    with progress.track("Searching", len(items)) as advance:
+        for start in range(0, len(items), CHUNK):
+            positions = np.arange(start, min(start + CHUNK, len(items)))
+            yield Chunk(positions, [], {}, items.digests and items.digests[start : start + CHUNK], {})
+            advance(len(positions))
 
 
-def _from_contents(
-    items: Items, wanted: Sequence[int], models: dict[str, Model]
-) -> Iterator[tuple[Chunk, dict[str, Floats]]]:
+def _from_contents(items: Items, models: dict[str, Model], pixel_ranges: PixelRanges) -> Iterator[Chunk]:
     from ..models.running import run_models
 
     assert items.contents is not None
     for name, model in models.items():
         check_reads(model, name, items)
-    stream = run_models(models, items.contents, wanted)
+    stream = run_models(models, items.contents, range(len(items)), pixel_ranges=pixel_ranges)
     for _, together in groupby(stream, lambda batch: batch.positions[0] // CHUNK):
         batches = list(together)
         outcomes = [pair for batch in batches for pair in zip(batch.positions, batch.problems, strict=True)]
@@ -77,4 +87,9 @@ def _from_contents(
         read = [batch for batch in batches if batch.digests]
         outputs = {name: np.concatenate([batch.outputs[name] for batch in read]) for name in models if read}
         digests = [digest for batch in read for digest in batch.digests]
-        yield Chunk(positions, [], outputs.get("classifier"), digests, problems), outputs
+        chunk = Chunk(positions, [], outputs, digests, problems)
+        if items.digests:  # an index as the source: its vectors are of the files as they were then
+            chunk.leave_out(
+                {row: CHANGED for row, at in enumerate(positions.tolist()) if digests[row] != items.digests[at]}
+            )
+        yield chunk

@@ -83,6 +83,7 @@ class Index(StoredItems):
         place, options = locate(path), build.Options(embedder, metric, device, add, prune)
         if other := _as_index(source):
             options.made_by, options.metric = other.manifest.embedder, metric or other.metric
+            options.pixel_ranges = other.manifest.pixel_ranges
             other._check_usable_as(check_metric(options.metric))
             if other.path and other.path.resolve() == place.resolve():
                 raise InputError(f"{path} cannot be its own source. Name the folder that it was built from.")
@@ -125,7 +126,10 @@ class Index(StoredItems):
         dimensions = items.embeddings.shape[1]
         manifest = Manifest(metric=check_metric(metric), dimensions=dimensions, integer_labels=items.integer_labels)
         index = cls(manifest, None, None, device)
-        index.vectors = to_stored(items.embeddings, manifest.metric, items.ids)
+        index.vectors, problems = to_stored(items.embeddings, manifest.metric)
+        if problems:
+            build.report_unreadable(items, {items.ids[row]: problem for row, problem in problems.items()})
+            items = items.take([row for row in range(len(items)) if row not in problems])
         table = store.item_table(len(items), id=items.ids, label=items.labels).combine_chunks()
         index._columns = {name: table[name].chunk(0) for name in table.column_names}
         return index
@@ -201,7 +205,7 @@ class Index(StoredItems):
         nearest, problems = self.blank_nearest(len(items)), np.full(len(items), None, object)
         for chunk in in_chunks(items, [self.view(items.embeddings)]):
             problems[list(chunk.problems)] = list(chunk.problems.values())
-            if not chunk.vectors:
+            if not len(chunk.positions):
                 continue
             found = self.search_prepared(chunk.vectors[0], max(neighbors, listed))
             at = chunk.positions
@@ -245,7 +249,7 @@ class Index(StoredItems):
 
     def view(self, embeddings: Floats | None) -> View:
         """How this index sees some items: by their `embeddings` or, with none, through its embedder."""
-        return View(self.metric, self._embedder if embeddings is None else embeddings)
+        return View(self.metric, self._embedder if embeddings is None else embeddings, self.manifest.pixel_ranges)
 
     @cached_property
     def _embedder(self) -> Model:

@@ -8,7 +8,7 @@ from ..data.places import Place, locate
 from ..models.records import ModelRecord
 from ..scores.density import Metric
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Source(BaseModel, frozen=True):
@@ -19,6 +19,8 @@ class Source(BaseModel, frozen=True):
     is_file: bool = False
     location: str | None = None
     relative_location: str | None = None
+    # Format 1 scaled pictures of more than 8 bits by their brightest pixel. Those are embedded again.
+    has_robust_scaling: bool = False
 
     def find(self, index: Place | None) -> Place | None:
         """Where it is now: beside the index if the two moved together, or else where it was."""
@@ -32,6 +34,13 @@ class Source(BaseModel, frozen=True):
         return str(found.parent if self.is_file else found) if found else ""
 
 
+class Prefix(BaseModel, frozen=True):
+    """An earlier snapshot that is the first `items` rows of this one, and so takes no space of its own."""
+
+    fingerprint: str
+    items: int
+
+
 class Manifest(BaseModel, frozen=True):
     """`fingerprint` is that of the last whole state. While `complete` is false, the rows differ from it."""
 
@@ -43,3 +52,5 @@ class Manifest(BaseModel, frozen=True):
     sources: tuple[Source, ...] = ()
     complete: bool = False
     fingerprint: str | None = None
+    prefixes: tuple[Prefix, ...] = ()
+    pixel_ranges: dict[str, tuple[float, float]] = {}

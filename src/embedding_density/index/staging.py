@@ -30,19 +30,26 @@ class Staging:
     def __call__(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         """The same batches without their vectors. Now and then one carries all rows since the last, as `staged`."""
         self.stage.check()
-        ids, seen, since = self.rows["id"].to_pylist(), 0, time.monotonic()
+        seen, since = 0, time.monotonic()
         readable: list[int] = []
         vectors: list[Floats] = []
         digests: list[bytes] = []
         for batch in batches:
             new = [seen + offset for offset, problem in enumerate(batch.problems) if not problem]
-            seen += len(batch.positions)
-            if new:
-                vectors.append(to_stored(batch.outputs["embedder"], self.metric, [ids[row] for row in new]))
-                readable += new
-            digests += batch.digests
             result = Batch(batch.positions, batch.problems)
-            is_due = len(readable) >= COMMIT_ROWS or time.monotonic() - since >= COMMIT_SECONDS or seen == len(ids)
+            if new:
+                stored, problems = to_stored(batch.outputs["embedder"], self.metric)
+                vectors.append(stored)
+                for at, (row, digest) in enumerate(zip(new, batch.digests, strict=True)):
+                    if at in problems:
+                        result.problems[row - seen] = problems[at]
+                    else:
+                        readable.append(row)
+                        digests.append(digest)
+            seen += len(batch.positions)
+            is_due = (
+                len(readable) >= COMMIT_ROWS or time.monotonic() - since >= COMMIT_SECONDS or seen == len(self.rows)
+            )
             if readable and is_due:
                 rows, column = self.rows.take(readable), self.rows.schema.get_field_index("digest")
                 rows = rows.set_column(column, rows.field(column), pa.array(digests, pa.binary()))

@@ -1,10 +1,13 @@
 """Reading an index's rows from Lance. Every whole state is tagged with its fingerprint and kept."""
 
+import copy
 import hashlib
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import chain
 from operator import methodcaller
 from typing import Any
 
@@ -18,10 +21,11 @@ from ..data.s3 import Url
 from ..errors import InputError, first_line, warn
 from ..search.vectors import STORED_TYPES
 from .locking import LOCK
-from .manifest import FORMAT, Manifest
+from .manifest import FORMAT, Manifest, Prefix
 
 MANIFEST_KEY = "embedding-density"
 SCAN_ROWS = 8192
+FINGERPRINT_DIGITS = 32
 _READ_AHEAD = 32 << 20
 
 ITEM_FIELDS = pa.schema([
@@ -51,8 +55,8 @@ def _matrix(column: pa.FixedSizeListArray) -> Floats:
     return column.flatten().to_numpy().reshape(len(column), column.type.list_size)
 
 
-def fingerprint(manifest: Manifest, items: pa.Table, vector_blocks: Iterable[Floats]) -> str:
-    """Of all that decisions depend on: the metric, and the ids, labels and vectors in their order."""
+def start_fingerprint(manifest: Manifest, items: pa.Table) -> Any:
+    """A hash of the metric, the ids and the labels, to which the vectors are added in their order."""
     # Of the JSON text [metric, dimensions, ids, labels], which is never held whole.
     digest = hashlib.sha256(json.dumps([manifest.metric, manifest.dimensions])[:-1].encode())
     for column in (items["id"], items["label"]):
@@ -61,9 +65,15 @@ def fingerprint(manifest: Manifest, items: pa.Table, vector_blocks: Iterable[Flo
             digest.update(f"{', ' if start else ', ['}{listed}".encode())
         digest.update(b"]")
     digest.update(b"]")
+    return digest
+
+
+def fingerprint(manifest: Manifest, items: pa.Table, vector_blocks: Iterable[Floats]) -> str:
+    """Of all that decisions depend on: the metric, and the ids, labels and vectors in their order."""
+    digest = start_fingerprint(manifest, items)
     for block in vector_blocks:
         digest.update(block.data)
-    return digest.hexdigest()[:32]
+    return str(digest.hexdigest()[:FINGERPRINT_DIGITS])
 
 
 def is_index(path: Place) -> bool:
@@ -72,8 +82,18 @@ def is_index(path: Place) -> bool:
     return os.path.isdir(path / "_versions") or os.path.exists(path / LOCK)
 
 
-def lance_options(path: Place) -> dict[str, Any]:
-    return {"storage_options": path.lance_options()} if isinstance(path, Url) else {}
+def lance_uri(path: Place) -> str:
+    """Absolute, since Lance takes a relative name with a colon for a URL."""
+    return str(path.absolute())
+
+
+def lance_options(path: Place, *, uploading: bool = False) -> dict[str, Any]:
+    return {"storage_options": path.lance_options(uploading=uploading)} if isinstance(path, Url) else {}
+
+
+def patiently[Result](path: Place, work: Callable[[], Result]) -> Result:
+    """Run one of Lance's transfers, however slow the link, unless the store stops answering."""
+    return path.while_answering(work) if isinstance(path, Url) else work()
 
 
 class Snapshot:
@@ -82,7 +102,7 @@ class Snapshot:
     def __init__(self, path: Place, version: str | None = None) -> None:
         self.path = path
         with _reading(path):
-            self.dataset = lance.dataset(str(path), version=version, **lance_options(path))
+            self.dataset = patiently(path, partial(lance.dataset, lance_uri(path), version, **lance_options(path)))
             self._rows = int(self.dataset.count_rows())
             recorded = json.loads((self.dataset.schema.metadata or {})[MANIFEST_KEY.encode()])
         if recorded["format"] > FORMAT:
@@ -95,22 +115,36 @@ class Snapshot:
     def __len__(self) -> int:
         return self._rows
 
+    def first(self, prefix: Prefix) -> Snapshot:
+        """The earlier snapshot that its first rows are."""
+        earlier = copy.copy(self)
+        earlier._rows = prefix.items
+        earlier.manifest = self.manifest.model_copy(update={"fingerprint": prefix.fingerprint, "prefixes": ()})
+        return earlier
+
+    def computed_fingerprint(self) -> str:
+        return fingerprint(self.manifest, self.items(["id", "label"]), self.vector_blocks())
+
+    def check_fingerprint(self, computed: str) -> None:
+        if computed != self.manifest.fingerprint:
+            raise _damaged(self.path, "its vectors, ids or labels are not those that were written")
+
     def __bool__(self) -> bool:
         return True  # also with no rows, between a deletion and the rows that take their place
 
     def _read(self, read: Callable[[Any], pa.Table]) -> pa.Table:
         with _reading(self.path):
             try:
-                return read(self.dataset)
-            except OSError, ValueError:
-                if not self.manifest.complete:
+                return patiently(self.path, partial(read, self.dataset))
+            except (OSError, ValueError) as error:
+                if isinstance(error, InputError) or not self.manifest.complete:
                     raise
-                # A writer has stored the same state anew, and cleared away the files of this copy.
-                self.dataset = self.dataset.checkout_version(self.manifest.fingerprint)
-                return read(self.dataset)
+                # A writer has stored the same rows anew, and cleared away the files of this copy.
+                self.dataset = open_whole(self.path, self.manifest.fingerprint).dataset
+                return patiently(self.path, partial(read, self.dataset))
 
     def items(self, columns: list[str] = ITEM_FIELDS.names) -> pa.Table:
-        options = {"batch_readahead": 2, "io_buffer_size": _READ_AHEAD}
+        options = {"limit": len(self), "batch_readahead": 2, "io_buffer_size": _READ_AHEAD}
         return self._read(lambda dataset: dataset.to_table(columns=columns, **options)).combine_chunks()
 
     def items_at(self, rows: Ints, columns: list[str]) -> pa.Table:
@@ -144,10 +178,14 @@ def _reading(path: Place) -> Iterator[None]:
     except (OSError, ValueError, KeyError) as error:
         if isinstance(path, Url) and not isinstance(error, KeyError):
             raise path.failure(error) from None
-        raise InputError(
-            f"Cannot read the index {path}: it is damaged, or was not made by embedding-density "
-            f"({first_line(error)}). Restore it, or build a new one."
-        ) from error
+        raise _damaged(path, first_line(error)) from error
+
+
+def _damaged(path: Place, cause: str) -> InputError:
+    return InputError(
+        f"Cannot read the index {path}: it is damaged, or was not made by embedding-density ({cause}). "
+        "Restore it, or build a new one."
+    )
 
 
 def has_commit(path: Place) -> bool:
@@ -167,12 +205,27 @@ def open_whole(path: Place, wanted: str | None = None) -> Snapshot:
         return latest
     if wanted is None:
         warn(f"An update of {path} is running or was interrupted, so its last whole state is used.")
-    tag = wanted or latest.manifest.fingerprint
+    wanted = wanted or latest.manifest.fingerprint
+    # Twice, since a writer may move a snapshot to a newer version between the listing and the reading.
+    for snapshot in chain(whole_snapshots(path), whole_snapshots(path)):
+        if snapshot.manifest.fingerprint == wanted:
+            return snapshot
+    raise InputError(
+        f"{path} does not hold the vectors that this gate was calibrated on: it was rebuilt, its old snapshots were "
+        "dropped, or it is another index. Point --index at the original, or calibrate again."
+    )
+
+
+def whole_snapshots(path: Place) -> Iterator[Snapshot]:
+    """Every snapshot that the index keeps, newest first. One that is stored in two ways comes twice."""
     with _reading(path):
-        tags = latest.dataset.tags.list()
-    if tag not in tags:
-        raise InputError(
-            f"{path} does not hold the vectors that this gate was calibrated on: it was rebuilt, or is another "
-            "index. Point --index at the original, or calibrate again."
-        )
-    return Snapshot(path, tag)
+        tags = Snapshot(path).dataset.tags.list()
+    for tag in sorted(tags, key=lambda tag: -tags[tag]["version"]):
+        try:
+            snapshot = Snapshot(path, tag)
+        except InputError:
+            if tag in Snapshot(path).dataset.tags.list():
+                raise
+            continue
+        yield snapshot
+        yield from map(snapshot.first, reversed(snapshot.manifest.prefixes))

@@ -7,12 +7,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..arrays import Bools, Floats, Ints, Objects
-from ..data.contents import Content, Modality, Text, from_address
+from ..data.contents import Content, Modality, Text, from_address, verified
 from ..data.items import Items
 from ..data.rows import LISTED_NEIGHBORS, NearestItems
 from ..scores.density import Metric
 from . import store
 from .manifest import Manifest
+from .verified import VerifiedVectors
 
 
 class StoredItems:
@@ -22,6 +23,7 @@ class StoredItems:
         self.manifest, self._snapshot = manifest, snapshot
         self.path = snapshot.path if snapshot else None
         self._columns: dict[str, pa.Array] = {}
+        self._stored_vectors = VerifiedVectors(snapshot) if snapshot else None
 
     def __len__(self) -> int:
         return len(self._snapshot or self.column("id"))
@@ -46,14 +48,14 @@ class StoredItems:
     @cached_property
     def vectors(self) -> Floats:
         """As stored: for cosine, of unit length in float16."""
-        assert self._snapshot is not None
-        return self._snapshot.vectors_at(slice(None))
+        assert self._stored_vectors is not None
+        return self._stored_vectors.scan(slice(None))
 
     def vectors_at(self, rows: Ints | slice) -> Floats:
-        """Without reading the others into memory."""
-        if self._snapshot is None or "vectors" in vars(self):
+        """Without holding the others in memory. Slices are checked only once the last row has been read."""
+        if self._stored_vectors is None or "vectors" in vars(self):
             return self.vectors[rows]
-        return self._snapshot.vectors_at(rows)
+        return self._stored_vectors.scan(rows) if isinstance(rows, slice) else self._stored_vectors.at(rows)
 
     @property
     def _items(self) -> pa.Table:
@@ -109,6 +111,13 @@ class StoredItems:
         roots = [source.root(self.path) for source in self.manifest.sources]
         found = self._snapshot.items_at(rows, ["source", "path"]).to_pylist()
         return [row["path"] and from_address(row["path"], roots[row["source"]]) for row in found]
+
+    def verified_contents(self, rows: Ints) -> list[Content | None]:
+        """As `contents`, read now. A file that has changed since it was indexed is not the item any more."""
+        digests = (
+            self._snapshot.items_at(rows, ["digest"])["digest"].to_pylist() if self._snapshot else [None] * len(rows)
+        )
+        return list(map(verified, self.contents(rows), digests, strict=True))
 
     def blank_nearest(self, items: int) -> NearestItems:
         shape = (items, min(LISTED_NEIGHBORS, len(self)))

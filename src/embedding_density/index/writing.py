@@ -1,23 +1,36 @@
 """Changing a stored index. Rows are staged as files by whoever made them, and committed by the one writer."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import lance
+import numpy as np
 import pyarrow as pa
-from lance.fragment import LanceFragment
+from lance.fragment import LanceFragment, write_fragments
 from lance.optimize import Compaction
 
 from .. import spreading
 from ..data.places import Place
 from ..data.s3 import Url
-from ..errors import InputError, first_line
+from ..errors import InputError, first_line, kind_of_write_error
 from .locking import LOCK, locked
-from .manifest import Manifest
-from .store import ITEM_FIELDS, MANIFEST_KEY, SCAN_ROWS, Snapshot, fingerprint, has_commit, is_index, lance_options
+from .manifest import FORMAT, Manifest, Prefix
+from .store import (
+    ITEM_FIELDS,
+    MANIFEST_KEY,
+    SCAN_ROWS,
+    Snapshot,
+    has_commit,
+    is_index,
+    lance_options,
+    lance_uri,
+    open_whole,
+    patiently,
+)
 
 _SMALL_FRAGMENTS_KEPT = 16
 
@@ -42,11 +55,9 @@ class Stage:
             raise _not_shared(self.path)
 
     def put(self, rows: pa.Table) -> Staged:
-        with _blaming_the_store(self.path):
-            # In this mode Lance does not look at the data set, which may not exist yet.
-            fragment = LanceFragment.create(
-                str(self.path), rows, mode="create", data_storage_version=self.file_format, **lance_options(self.path)
-            )
+        # In this mode Lance does not look at the data set, which may not exist yet.
+        options = {"mode": "create", "data_storage_version": self.file_format}
+        fragment = _upload(self.path, partial(LanceFragment.create, lance_uri(self.path), rows, **options))
         return Staged(fragment, rows.schema)
 
 
@@ -80,7 +91,7 @@ class Writer:
             self._stored = manifest.model_copy(update={"complete": False})
             schema = parts[0].schema.with_metadata({MANIFEST_KEY: self._stored.model_dump_json()})
             first = lance.LanceOperation.Overwrite(schema, fragments)
-            self._dataset = lance.LanceDataset.commit(str(self._path), first, **lance_options(self._path))
+            self._dataset = lance.LanceDataset.commit(lance_uri(self._path), first, **lance_options(self._path))
             return
         self._record(manifest, complete=False)
         more = lance.LanceOperation.Append(fragments)
@@ -95,14 +106,64 @@ class Writer:
         self._committed.merge_insert("id").when_matched_delete().execute(keys)
 
     def finish(self, manifest: Manifest) -> None:
+        """Make the rows a whole snapshot. If they only add to the last one, that is kept as their prefix."""
         assert self._stored
-        content = self._stored.fingerprint
         if not self._stored.complete:
             self._merge_small_fragments()
             written = Snapshot(self._path)
-            content = fingerprint(manifest, written.items(["id", "label"]), written.vector_blocks())
-        self._record(manifest.model_copy(update={"fingerprint": content}), complete=True)
-        # Untagged versions are the steps in between. Whole states stay, for gates and for readers.
+            content = written.computed_fingerprint()
+            prefixes = self._prefixes_of(written)
+            if content in self._committed.tags.list():  # an earlier snapshot is back, and its tag will move here
+                prefixes = tuple(dict.fromkeys((*Snapshot(self._path, content).manifest.prefixes, *prefixes)))
+            manifest = manifest.model_copy(update={"fingerprint": content, "prefixes": prefixes})
+        else:
+            manifest = manifest.model_copy(update=self._stored.model_dump(include={"fingerprint"}))
+        self._record(manifest, complete=True)
+        self._clean_up({prefix.fingerprint for prefix in manifest.prefixes})
+
+    def _prefixes_of(self, written: Snapshot) -> tuple[Prefix, ...]:
+        if written.manifest.fingerprint is None:
+            return ()
+        last = open_whole(self._path, written.manifest.fingerprint)
+        prefix = Prefix(fingerprint=written.manifest.fingerprint, items=len(last))
+        if len(last) <= len(written) and written.first(prefix).computed_fingerprint() == prefix.fingerprint:
+            return (*last.manifest.prefixes, prefix) if len(last) < len(written) else last.manifest.prefixes
+        # Damaged rows that were carried over would otherwise get a new, valid fingerprint.
+        last.check_fingerprint(last.computed_fingerprint())
+        return ()
+
+    def drop_snapshots(self, kept: Collection[str]) -> None:
+        """Drop all but the newest and the `kept` ones, and clear from the disk the rows that no other one has."""
+        assert self.before
+        current, tags = self.before.manifest, self._committed.tags
+        if any(fragment.metadata.deletion_file for fragment in self._committed.get_fragments()):
+            self._rewrite_all(self.before)
+        prefixes = tuple(prefix for prefix in current.prefixes if prefix.fingerprint in kept)
+        self._record(current.model_copy(update={"prefixes": prefixes, "format": FORMAT}), complete=True)
+        needed = {current.fingerprint}
+        missing = set(kept) - {current.fingerprint, *(prefix.fingerprint for prefix in prefixes)}
+        for tag in tags.list():
+            held = {tag, *(prefix.fingerprint for prefix in Snapshot(self._path, tag).manifest.prefixes)}
+            needed |= {tag} if held & missing else set()
+        self._clean_up(set(tags.list()) - needed)
+
+    def _rewrite_all(self, snapshot: Snapshot) -> None:
+        """Lance only marks a deleted row, and its own compaction may change the order of the others."""
+        batches = snapshot.dataset.to_batches(batch_size=SCAN_ROWS, batch_readahead=2, scan_in_order=True)
+        options = {"mode": "append", "schema": snapshot.dataset.schema}
+        fragments = _upload(self._path, partial(write_fragments, batches, lance_uri(self._path), **options))
+        self._check_lock()
+        anew = lance.LanceOperation.Overwrite(snapshot.dataset.schema, fragments)
+        self._dataset = lance.LanceDataset.commit(
+            self._dataset, anew, self._committed.version, **lance_options(self._path)
+        )
+        snapshot.check_fingerprint(Snapshot(self._path).computed_fingerprint())
+
+    def _clean_up(self, needless_tags: Collection[str]) -> None:
+        """Untagged versions are the steps in between. Tagged ones stay, for gates and for readers."""
+        for tag in self._committed.tags.list():
+            if tag in needless_tags:
+                self._committed.tags.delete(tag)
         self._committed.cleanup_old_versions(timedelta(0), delete_unverified=True, error_if_tagged_old_versions=False)
 
     @property
@@ -126,11 +187,15 @@ class Writer:
             set_tag(self._stored.fingerprint, self._committed.version)
 
     def _merge_small_fragments(self) -> None:
-        """Only those that no whole state uses: rewriting the others would store them twice."""
-        dataset, last_whole = self._committed, self._stored and self._stored.fingerprint
-        kept = dataset.checkout_version(last_whole).get_fragments() if last_whole else []
-        if len(dataset.get_fragments()) - len(kept) > _SMALL_FRAGMENTS_KEPT:
-            options = {"batch_size": SCAN_ROWS, "excluded_fragment_ids": [fragment.fragment_id for fragment in kept]}
+        """Merge the last fragments, back to one that outweighs them all. A row is then rewritten only a few times."""
+        dataset = self._committed
+        fragments = dataset.get_fragments()
+        sizes = np.array([fragment.metadata.num_rows for fragment in fragments])
+        outweighed = np.flatnonzero(sizes <= sizes.sum() - np.cumsum(sizes))
+        first = int(outweighed[0]) if len(outweighed) else len(fragments)
+        if len(fragments) - first > _SMALL_FRAGMENTS_KEPT:
+            kept = [fragment.fragment_id for fragment in fragments[:first]]
+            options = {"batch_size": SCAN_ROWS, "excluded_fragment_ids": kept}
             tasks = [(self.stage.path, dataset.version, task) for task in Compaction.plan(dataset, options).tasks]
             rewrites = list(spreading.spread(_rewrite, tasks))
             self._check_lock()
@@ -139,8 +204,13 @@ class Writer:
 
 def _rewrite(piece: tuple[Place, int, Any]) -> Any:
     path, version, task = piece
+    return _upload(path, lambda **options: task.execute(lance.dataset(lance_uri(path), version, **options)))
+
+
+def _upload(path: Place, write: Callable[..., Any]) -> Any:
+    """Call `write` with Lance's options for sending rows, which may take any time on a slow link."""
     with _blaming_the_store(path):
-        return task.execute(lance.dataset(str(path), version, **lance_options(path)))
+        return patiently(path, partial(write, **lance_options(path, uploading=True)))
 
 
 @contextmanager
@@ -155,7 +225,7 @@ def _blaming_the_store(path: Place) -> Iterator[None]:
             raise path.failure(error) from None
         if not isinstance(error, OSError):
             raise
-        raise InputError(
+        raise kind_of_write_error(error)(
             f"Cannot write the index {path}: {first_line(error)}. What was committed is kept, "
             "and the same command will finish it."
         ) from error

@@ -1,11 +1,21 @@
 """Choosing the device, and the precision that is fastest on it."""
 
 import os
+import threading
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
-from ..errors import InputError, first_line
+from ..errors import InputError, UnavailableError, first_line, is_out_of_memory
 from .memory import spare_main_memory
+
+# Apple's GPUs end the process if two threads use them at once. For CUDA it keeps the memory of two jobs from adding up.
+_LOCKS = {"cuda": threading.RLock(), "mps": threading.RLock()}
+
+
+def device_lock(device: torch.device) -> AbstractContextManager[object]:
+    """Held for all work on a GPU, by every model and by the search."""
+    return _LOCKS.get(device.type, nullcontext())
 
 
 def pick_device(name: str | None) -> torch.device:
@@ -13,8 +23,11 @@ def pick_device(name: str | None) -> torch.device:
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     try:
         device = torch.device(str(name))
-        torch.zeros(1, device=device).cpu()
+        with device_lock(device):
+            torch.zeros(1, device=device).cpu()
     except Exception as error:  # the type depends on how torch was built
+        if is_out_of_memory(error):
+            raise UnavailableError(f"The device {name!r} is out of memory. Free some, or use --device cpu.") from error
         others = " or ".join(kind for kind in ("cpu", "cuda", "mps") if kind != name)
         raise InputError(f"Cannot use the device {name!r}: {first_line(error)}. Try {others}.") from error
     return device

@@ -9,7 +9,7 @@ import numpy as np
 from ..arrays import Floats
 from ..errors import InputError, needing_extra
 from .from_transformers import load_processor
-from .hub import names_in_config, read_json
+from .hub import names_in_config, other_task_in_config, read_json
 from .model import Model
 
 _INPUT_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
@@ -46,5 +46,6 @@ def load(file: Path, on_cuda: bool) -> Model:
         return np.concatenate([session.run([output], {pixels.name: part})[0] for part in padded])[: len(batch)]
 
     config = file.with_name("config.json")
-    names = names_in_config(read_json(config)) if config.exists() else None
-    return Model(lambda image: transform(image).numpy(), run, preprocessing, class_names=names)
+    settings = read_json(config) if config.exists() else {}
+    names, task = names_in_config(settings), other_task_in_config(settings)
+    return Model(lambda image: transform(image).numpy(), run, preprocessing, class_names=names, other_task=task)

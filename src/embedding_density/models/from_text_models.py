@@ -11,7 +11,7 @@ import transformers
 from ..arrays import Floats
 from ..errors import InputError, needing_extra
 from .from_transformers import LOCAL, load_trained, quiet
-from .hub import names_in_config, read_json
+from .hub import names_in_config, other_task_in_config, read_json
 from .model import Network, Role
 from .placing import place
 from .probe import PROBE_TEXT, differs
@@ -31,6 +31,10 @@ def _embedder(folder: Path) -> Network:
 
     with quiet():
         module = SentenceTransformer(str(folder), device="cpu", model_kwargs={"dtype": torch.float32}, **LOCAL)
+    for part in module:
+        # sentence-transformers keeps quiet about weights that it had to make up.
+        if isinstance(inner := getattr(part, "auto_model", None), transformers.PreTrainedModel):
+            load_trained(type(inner), Path(inner.name_or_path), "embedder", config=inner.config)
     prompt = module.prompts.get(module.default_prompt_name) or ""
     windows = Windows(module.tokenizer, module.max_seq_length, WINDOW, STRIDE, prompt)
     pad = module.tokenizer.pad_token_id or 0
@@ -60,9 +64,15 @@ def _classifier(folder: Path) -> Network:
     def forward(module: Any, tokens: torch.Tensor) -> torch.Tensor:
         return module(**as_inputs(tokens, pad)).logits
 
-    names = names_in_config(read_json(folder / "config.json"))
+    config = read_json(folder / "config.json")
     network = Network(
-        module, windows, windows.description, forward, class_names=names, combine=lambda rows: rows.mean(axis=0)
+        module,
+        windows,
+        windows.description,
+        forward,
+        class_names=names_in_config(config),
+        other_task=other_task_in_config(config),
+        combine=lambda rows: rows.mean(axis=0),
     )
     return _checked(network, lambda text: module(**tokenizer(text, return_tensors="pt")).logits.float().numpy())
 

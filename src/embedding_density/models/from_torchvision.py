@@ -14,6 +14,10 @@ from ..errors import InputError, some
 from .internals import head_name
 from .model import Network, Role
 
+# Built from the published weights, and so when fine-tuned, these rescale their input. Built anew they do not.
+_RESCALING = ("googlenet", "inception_v3")
+_FROM_SCRATCH = "NONE"
+
 
 def load(name: str, role: Role) -> Network:
     named, _, file = name.removeprefix("torchvision/").partition(":")
@@ -21,11 +25,15 @@ def load(name: str, role: Role) -> Network:
     if architecture not in models.list_models(models):
         raise InputError(f"torchvision has no classifier {architecture!r}; see torchvision.models.list_models()")
     published = models.get_model_weights(architecture)
-    if variant and variant not in published.__members__:
+    if variant and variant not in published.__members__ and not (variant == _FROM_SCRATCH and file):
         raise InputError(f"{architecture} has the weights {some(published.__members__)}, not {variant!r}")
     if file:
-        weights = published[variant] if variant else _weights_like(Path(file), published, architecture)
-        module, class_names = _from_file(architecture, Path(file)), None
+        weights = published.__members__.get(variant) or _weights_like(Path(file), published, architecture)
+        is_published = weights.url.endswith("/" + Path(file).name)
+        module, class_names = (
+            _from_file(architecture, Path(file), variant or (weights.name if is_published else "")),
+            None,
+        )
     else:
         weights = published[variant or "DEFAULT"]
         with redirect_stdout(io.StringIO()):  # torch announces a download there, among a command's results
@@ -33,6 +41,8 @@ def load(name: str, role: Role) -> Network:
         class_names = weights.meta["categories"]
     transform = weights.transforms()
     preprocessing = " ".join(repr(transform).split())
+    if architecture in _RESCALING:
+        preprocessing += f" transform_input={module.transform_input}"
     if role == "classifier":
         return Network(module, transform, preprocessing, class_names=class_names)
     module.set_submodule(head_name(module), torch.nn.Identity())
@@ -48,17 +58,33 @@ def _weights_like(file: Path, published: Any, architecture: str) -> Any:
     return candidates[0]
 
 
-def _from_file(architecture: str, file: Path) -> torch.nn.Module:
+def _from_file(architecture: str, file: Path, variant: str) -> torch.nn.Module:
     if file.suffix == ".safetensors":
         state = load_file(file)
     else:
         state = torch.load(file, map_location="cpu", weights_only=True)
-    # These two rescale their input when built from the published weights, and so when fine-tuned.
-    options = {"transform_input": True, "init_weights": False} if architecture in ("googlenet", "inception_v3") else {}
+    options = _rescaling_options(architecture, file, variant, state) if architecture in _RESCALING else {}
     with torch.device("meta"):
         head = head_name(models.get_model(architecture, **options))
     if f"{head}.weight" not in state:
         raise InputError(f"{file} is not the state_dict of a {architecture}: it has no {head}.weight")
     module = models.get_model(architecture, num_classes=len(state[f"{head}.weight"]), **options)
-    module.load_state_dict(state)
+    # The side heads serve only in training.
+    module.load_state_dict({key: value for key, value in state.items() if not (options and _is_side_head(key))})
     return module
+
+
+def _is_side_head(key: str) -> bool:
+    return key.lower().startswith("aux")
+
+
+def _rescaling_options(architecture: str, file: Path, variant: str, state: Any) -> dict[str, bool]:
+    has_side_heads = any(map(_is_side_head, state))
+    # torchvision drops GoogLeNet's side heads when it loads the published weights.
+    if not variant and not (architecture == "googlenet" and has_side_heads):
+        raise InputError(
+            f"it reads its input differently if it was fine-tuned, so say how it was trained: "
+            f"torchvision/{architecture}.IMAGENET1K_V1:{file} from the published weights, or "
+            f"torchvision/{architecture}.{_FROM_SCRATCH}:{file} from scratch"
+        )
+    return {"transform_input": variant not in ("", _FROM_SCRATCH), "aux_logits": False, "init_weights": False}

@@ -10,7 +10,7 @@ import transformers
 from PIL import Image
 
 from ..errors import InputError, some
-from .hub import names_in_config, read_json
+from .hub import names_in_config, other_task_in_config, read_json
 from .model import Network, Role
 
 LOCAL = {"local_files_only": True, "trust_remote_code": False}
@@ -21,17 +21,20 @@ def load(folder: Path, role: Role) -> Network:
     module, missing = load_trained(kind, folder, role)
     transform, preprocessing, side = load_processor(folder)
     if role == "classifier":
-        names = names_in_config(read_json(folder / "config.json"))
-        return Network(module, transform, preprocessing, _logits, class_names=names)
+        config = read_json(folder / "config.json")
+        names, task = names_in_config(config), other_task_in_config(config)
+        return Network(module, transform, preprocessing, _logits, class_names=names, other_task=task)
+    if getattr(module.config, "mask_ratio", 0):  # ViT-MAE would hide most of each image, at random
+        module.config.mask_ratio = 0.0
     pooling, forward = _pooling(module, has_pooler=not missing)
     return Network(module, transform, preprocessing, forward, pooling, side)
 
 
-def load_trained(kind: Any, folder: Path, role: Role) -> tuple[Any, list[str]]:
+def load_trained(kind: Any, folder: Path, role: Role, **options: Any) -> tuple[Any, list[str]]:
     """The module, and the harmless weights that it lacks."""
     with quiet():
         dtype = torch.float32 if role == "embedder" else "auto"
-        module, report = kind.from_pretrained(folder, dtype=dtype, output_loading_info=True, **LOCAL)
+        module, report = kind.from_pretrained(folder, dtype=dtype, output_loading_info=True, **LOCAL, **options)
     # transformers fills missing weights with random numbers and goes on.
     missing = sorted(name for name in report["missing_keys"] if "mask_token" not in name)
     untrained = [name for name in missing if role == "classifier" or not name.startswith("pooler.")]

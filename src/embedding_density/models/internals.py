@@ -50,23 +50,27 @@ def odin(classifier: Model, settings: Sequence[tuple[float, float]], columns: Se
     is measured in the model's own input, that is, after normalization, as the paper's formula has it.
     """
     network = _network_of(classifier)
-    weights = next(network.module.requires_grad_(False).parameters())
+    device = next(network.module.requires_grad_(False).parameters()).device
 
-    def logits_of(pixels: torch.Tensor) -> torch.Tensor:
-        return network.forward(network.module, pixels).float()[:, list(columns)]
+    def forward(module: Any, pixels: torch.Tensor) -> torch.Tensor:
+        def logits_of(pixels: torch.Tensor) -> torch.Tensor:
+            return network.forward(module, pixels).float()[:, list(columns)]
 
-    def run(inputs: Sequence[Any]) -> Floats:
-        pixels = torch.stack(list(inputs)).to(weights.device, weights.dtype).requires_grad_()
         with torch.enable_grad():
-            logits = logits_of(pixels)
+            logits = logits_of(pixels := pixels.detach().requires_grad_())
             steps = {
                 temperature: _step(pixels, logits / temperature)
                 for temperature in {temperature for temperature, epsilon in settings if epsilon}
             }
         with torch.no_grad():
             moved = [logits_of(pixels - epsilon * steps[heat]) if epsilon else logits for heat, epsilon in settings]
-        scaled = [each.detach().cpu().numpy() / heat for each, (heat, _) in zip(moved, settings, strict=True)]
-        return np.column_stack([log_odds(each, each.argmax(axis=1)) for each in scaled])
+            return torch.hstack([each / heat for each, (heat, _) in zip(moved, settings, strict=True)])
+
+    scaled_logits = place(replace(network, forward=forward, needs_gradients=True), device).run
+
+    def run(inputs: Sequence[Any]) -> Floats:
+        each_setting = np.split(scaled_logits(inputs), len(settings), axis=1)
+        return np.column_stack([log_odds(each, each.argmax(axis=1)) for each in each_setting])
 
     return replace(classifier, run=run)
 

@@ -12,12 +12,13 @@ import torch
 
 from ..arrays import Floats, as_floats
 from ..data.contents import Modality
-from ..errors import InputError, first_line
+from ..data.frames import named_columns
+from ..errors import InputError, first_line, reporting_exhaustion
 from . import faster, hub
-from .device import fastest_dtype, pick_device
+from .device import device_lock, fastest_dtype, pick_device
 from .model import OUTPUTS_OF, Model, Network, Role
 from .placing import in_larger_batches, place
-from .probe import differs, probe_for
+from .probe import comparable, differs, probe_for
 
 # A cosine of 0.998 between two unit vectors.
 _REDUCED_PRECISION_TOLERANCE = 0.063
@@ -31,18 +32,21 @@ def load_model(model: Any, role: Role, device: str | None, modality: Modality = 
     A named model says itself what it reads; the others are taken to read `modality`.
     """
     where = pick_device(device)
-    with _blaming(model, role):
+    with _blaming(model, role), reporting_exhaustion():
         if isinstance(model, str) and not model.lower().endswith(".onnx"):
             network = _load_network(model, role)
             loaded = place(network, where)
             probe = _probe(loaded)
             sped_up = _sped_up(network, where, probe) if role == "embedder" else None
+            if sped_up is None and differs(probe, _probe(loaded)):
+                raise InputError("it gives other outputs each time that it runs on the same input")
             return in_larger_batches(sped_up or loaded), probe
         loaded = _load_other(model, role, where, modality)
         if role == "classifier" and not isinstance(model, str):
             # The caller's code may take only images like the caller's own. If it is broken, those will show it.
             with suppress(Exception):
-                return in_larger_batches(loaded), _probe(loaded)
+                if not np.isnan(probe := _probe(loaded)).any():
+                    return in_larger_batches(loaded), probe
             return loaded, np.empty(0)
         return in_larger_batches(loaded), _probe(loaded)
 
@@ -63,7 +67,7 @@ def _probe(model: Model) -> Floats:
     output = model.run([model.prepare(probe_for(model.modality))])
     if len(output) != 1:
         raise InputError(f"it must give one row for each {model.modality}, but gave shape {output.shape} for one")
-    return output.reshape(-1)
+    return comparable(output)
 
 
 def _load_network(name: str, role: Role) -> Network:
@@ -73,7 +77,7 @@ def _load_network(name: str, role: Role) -> Network:
         from . import from_torchvision
 
         return from_torchvision.load(name, role)
-    folder = hub.model_folder(name)
+    folder = hub.model_folder(name, role)
     if hub.is_text_folder(folder):
         from . import from_text_models
 
@@ -94,21 +98,31 @@ def _load_other(model: Any, role: Role, device: torch.device, modality: Modality
         return from_onnx.load(Path(model), on_cuda=device.type == "cuda")
     if isinstance(model, tuple) and len(model) == 2:
         # A copy, so that the caller's module keeps its device and its training mode.
-        network = Network(copy.deepcopy(model[0]), model[1], "the caller's transform")
+        with device_lock(device):
+            network = Network(copy.deepcopy(model[0]), model[1], "the caller's transform")
         return replace(place(network, device), streams=False, modality=modality)
     if isinstance(model, torch.nn.Module):
         raise InputError(f"a torch module needs its own preprocessing: pass {role}=(module, transform)")
     if not callable(model):
         raise InputError("it must be a name, a (module, transform) pair, or a function of a list of items")
-    return Model(lambda item: item, _batched(model), "the caller's function", modality=modality)
+    return _from_function(model, device, modality)
 
 
-def _batched(function: Callable[[list[Any]], Any]) -> Callable[[Sequence[Any]], Floats]:
-    def run(images: Sequence[Any]) -> Floats:
-        with torch.no_grad():
-            return np.atleast_1d(as_floats(function(list(images)), "The function's result"))
+def _from_function(function: Callable[[list[Any]], Any], device: torch.device, modality: Modality) -> Model:
+    def run(items: Sequence[Any]) -> Floats:
+        with device_lock(device), torch.no_grad():
+            result = function(list(items))
+            if columns := named_columns(result):
+                model.class_names = model.class_names or list(columns)
+                if set(columns) != set(model.class_names):
+                    raise InputError("The function's result has other columns than it had before. Give the same ones.")
+                result = np.column_stack(
+                    [as_floats(columns[name], f"Its column {name!r}") for name in model.class_names]
+                )
+            return np.atleast_1d(as_floats(result, "The function's result"))
 
-    return run
+    model = Model(lambda item: item, run, "the caller's function", modality=modality)
+    return model
 
 
 def _sped_up(network: Network, device: torch.device, probe: Floats) -> Model | None:
@@ -119,7 +133,8 @@ def _sped_up(network: Network, device: torch.device, probe: Floats) -> Model | N
     """
     for dtype, changes in faster.variants(network.module, device, fastest_dtype(device)):
         with suppress(Exception):
-            module = copy.deepcopy(network.module).to(dtype)
+            with device_lock(device):
+                module = copy.deepcopy(network.module).to(dtype)
             for change in changes:
                 change(module)
             model = place(replace(network, module=module), device)

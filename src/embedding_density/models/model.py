@@ -28,6 +28,8 @@ class Model:
     # For a torch model: the way to its features and gradients.
     network: Network | None = None
     modality: Modality = "image"
+    # What its head was trained for, if that is not to pick one class.
+    other_task: str | None = None
     # Loads the same model on a device of another machine. It can be pickled.
     load_on: Callable[[str], Model] | None = None
 
@@ -43,6 +45,8 @@ class Network:
     pooling: str | None = None
     resizes_to: int | None = None
     class_names: list[str] | None = None
+    other_task: str | None = None
+    needs_gradients: bool = False
     # Only a network that reads text has one: it makes one row of the outputs for a text's windows.
     combine: Callable[[Floats], Floats] | None = None
 

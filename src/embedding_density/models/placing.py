@@ -1,9 +1,7 @@
 """A network on a device, with batches that suit it."""
 
 import math
-import threading
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,8 +10,8 @@ import numpy as np
 import torch
 
 from ..arrays import Floats
-from ..errors import InputError
-from .device import spare_memory
+from ..errors import UnavailableError, is_out_of_memory
+from .device import device_lock, spare_memory
 from .model import Model, Network
 from .probe import probe_image
 from .windows import run_windows
@@ -46,6 +44,7 @@ def place(network: Network, device: torch.device) -> Model:
         batch_size=_TEXTS_AT_ONCE if combine else size,
         network=network,
         modality="text" if combine else "image",
+        other_task=network.other_task,
     )
 
 
@@ -71,10 +70,11 @@ class _Forward:
     """
 
     def __init__(self, network: Network, device: torch.device) -> None:
-        self._module, self._forward, self._device = network.module.eval().to(device), network.forward, device
+        self._forward, self._device, self._needs_gradients = network.forward, device, network.needs_gradients
+        with device_lock(device):
+            self._module = network.module.eval().to(device)
         weights = self._module.parameters()
         self.dtype = next((weight.dtype for weight in weights if weight.is_floating_point()), torch.float32)
-        self._turn = nullcontext() if device.type == "cpu" else threading.Lock()
         self._most_values = 1 << 62
 
     def __call__(self, batch: torch.Tensor) -> Floats:
@@ -84,12 +84,13 @@ class _Forward:
             size = max(1, min(len(batch), self._most_values // values_each))
             try:
                 return np.concatenate([self._run(part) for part in batch.split(size)])
-            except RuntimeError as error:
-                # Apple's GPUs have no error type for this.
-                if "out of memory" not in str(error):
+            except (MemoryError, RuntimeError) as error:
+                if not is_out_of_memory(error):
                     raise
             if size == 1:
-                raise InputError(f"One item does not fit the memory of {self._device}. Free some, or use --device cpu.")
+                raise UnavailableError(
+                    f"One item does not fit the memory of {self._device}. Free some, or use --device cpu."
+                )
             self._most_values = size // 2 * values_each
 
     def _run(self, batch: torch.Tensor) -> Floats:
@@ -97,6 +98,7 @@ class _Forward:
             with torch.cuda.stream(transfer := torch.cuda.Stream(self._device)):
                 batch = batch.pin_memory().to(self._device, non_blocking=True)
             transfer.synchronize()
-        with self._turn, torch.inference_mode():
+        with device_lock(self._device), torch.inference_mode(not self._needs_gradients):
             output = self._forward(self._module, batch.to(self._device))
-            return getattr(output, "logits", output).float().reshape(len(batch), -1).cpu().numpy()
+            output = getattr(output, "logits", output).float().reshape(len(batch), -1).cpu()
+        return output.numpy()

@@ -1,11 +1,12 @@
 """What an index or a gate remembers of a model, and finding that model again."""
 
 import os
+import re
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from .. import lifetime
 from ..data.contents import Modality
@@ -15,9 +16,17 @@ from ..data.places import Place
 from ..errors import InputError
 from . import hub
 from .model import OUTPUTS_OF, Model, Role
-from .probe import differs
+from .probe import outputs_differ
 
 DEFAULT_EMBEDDERS = {"image": "facebook/dinov2-base", "text": "sentence-transformers/all-MiniLM-L6-v2"}
+_RESCALING_FILE = re.compile(r"^((?:outputs:)?torchvision/(?:googlenet|inception_v3)):")
+
+
+class MoreProbes(BaseModel, frozen=True):
+    """A classifier's outputs for further inputs, by their names. The made-up images have this `size`."""
+
+    size: tuple[int, int]
+    outputs: dict[str, list[float]]
 
 
 class ModelRecord(BaseModel, frozen=True):
@@ -29,6 +38,16 @@ class ModelRecord(BaseModel, frozen=True):
     pooling: str | None = None
     probe: list[float]
     modality: Modality = "image"
+    more_probes: MoreProbes | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, fields: Any) -> Any:
+        """Format 1 took every GoogLeNet and Inception file to follow the published weights, without saying so."""
+        if not isinstance(fields, dict) or "transform_input" in fields.get("preprocessing", ""):
+            return fields
+        names = {key: fields[key] for key in ("name", "relative_name") if fields.get(key)}
+        return fields | {key: _RESCALING_FILE.sub(r"\1.IMAGENET1K_V1:", name) for key, name in names.items()}
 
     @property
     def title(self) -> str:
@@ -47,7 +66,7 @@ class ModelRecord(BaseModel, frozen=True):
         return self
 
     def is_same_model(self, other: ModelRecord) -> bool:
-        return not differs(self.probe, other.probe)
+        return not outputs_differ(self.probe, other.probe)
 
 
 class Loaded(NamedTuple):

@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from .. import progress, spreading
+from ..data.bit_depth import PixelRanges
 from ..data.contents import Content, readable_file, take
 from ..errors import InputError
 from .model import Batch, Model
@@ -25,6 +26,7 @@ class _Share(NamedTuple):
     contents: Any
     positions: Sequence[int]
     finish: Finish
+    pixel_ranges: PixelRanges
 
 
 def run_models(
@@ -32,21 +34,22 @@ def run_models(
     contents: Sequence[Content | None],
     positions: Sequence[int],
     finishing: Callable[[Sequence[int]], Finish] = lambda positions: iter,
+    pixel_ranges: PixelRanges | None = None,
 ) -> Iterator[Batch]:
     """Batches in order, with the outputs under the names of their models.
 
     `finishing` gives, for some of the positions, a last step that is taken where the models run.
     """
-    cluster = spreading.current()
+    cluster, ranges = spreading.current(), pixel_ranges or {}
     size = _share_size(cluster, models, len(positions)) if cluster else _LOCAL_SHARE
     parts = (positions[start : start + size] for start in range(0, len(positions), size))
     batches: Iterator[Batch]
     if cluster:
-        shares = (_Share({at: take(contents, at) for at in part}, part, finishing(part)) for part in parts)
+        shares = (_Share({at: take(contents, at) for at in part}, part, finishing(part), ranges) for part in parts)
         set_up = partial(_load_all, {name: model.load_on for name, model in models.items()})
         batches = map(partial(_seen_by_workers, contents), chain.from_iterable(cluster.map(_all_of, shares, set_up)))
     else:
-        batches = chain.from_iterable(_work(models, _Share(contents, part, finishing(part))) for part in parts)
+        batches = chain.from_iterable(_work(models, _Share(contents, part, finishing(part), ranges)) for part in parts)
     with progress.track(f"Running the {' and the '.join(models)}", len(positions)) as advance:
         for batch in batches:
             advance(len(batch.positions))
@@ -54,7 +57,7 @@ def run_models(
 
 
 def _work(models: dict[str, Model], share: _Share) -> Iterator[Batch]:
-    return share.finish(run_here(models, share.contents, share.positions))
+    return share.finish(run_here(models, share.contents, share.positions, share.pixel_ranges))
 
 
 def _all_of(models: dict[str, Model], share: _Share) -> list[Batch]:

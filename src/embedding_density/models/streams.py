@@ -10,8 +10,9 @@ import torch
 from PIL import Image
 
 from ..arrays import Floats
+from ..data.bit_depth import PixelRanges
 from ..data.contents import content_digest, fetch, take, unpack
-from ..data.images import Unreadable, exact_reduction, problem_of, strict_decoding
+from ..data.images import Unreadable, exact_reduction, problem_of
 from ..data.packed import Packed
 from ..data.s3 import StoreError, Url
 from ..errors import InputError
@@ -23,20 +24,19 @@ _DOWNLOADS_AT_ONCE = 16
 _OVERSAMPLING = 4
 
 
-def run_here(models: dict[str, Model], contents: Any, positions: Sequence[int]) -> Iterator[Batch]:
+def run_here(models: dict[str, Model], contents: Any, positions: Sequence[int], ranges: PixelRanges) -> Iterator[Batch]:
     """`contents` is indexed by position. Batches come in order, and memory stays bounded."""
     size = min(model.batch_size for model in models.values())
     if all(model.streams for model in models.values()):
         size = min(size, -(-len(positions) // torch.get_num_threads()))
     parts = (positions[start : start + size] for start in range(0, len(positions), size))
-    reader = _Reader(models, contents)
+    reader = _Reader(models, contents, ranges)
     try:
-        with strict_decoding():
-            for batch in (map if len(positions) <= size else on_every_core)(reader.read, map(reader.ask_ahead, parts)):
-                for name, inputs in batch.waiting.items():
-                    batch.outputs[name] = _run(models[name], name, inputs)
-                batch.waiting.clear()
-                yield batch
+        for batch in (map if len(positions) <= size else on_every_core)(reader.read, map(reader.ask_ahead, parts)):
+            for name, inputs in batch.waiting.items():
+                batch.outputs[name] = _run(models[name], name, inputs)
+            batch.waiting.clear()
+            yield batch
     finally:
         reader.downloads.shutdown(wait=False, cancel_futures=True)
 
@@ -59,8 +59,8 @@ def _shrunk(item: Image.Image | str, model: Model) -> Image.Image | str:
 
 
 class _Reader:
-    def __init__(self, models: dict[str, Model], contents: Any) -> None:
-        self._models, self._contents = models, contents
+    def __init__(self, models: dict[str, Model], contents: Any, ranges: PixelRanges) -> None:
+        self._models, self._contents, self._ranges = models, contents, ranges
         # A caller's Dataset, and an image that PIL has not read yet, are not safe across threads.
         self._taking = threading.Lock()
         sides = [model.resizes_to for model in models.values()]
@@ -107,7 +107,7 @@ class _Reader:
             content = take(self._contents, position)
         coming = self._coming.pop(position, None)
         content = coming.result() if coming else fetch(content)
-        item = unpack(content, self._shortest_side)
+        item = unpack(content, self._shortest_side, self._ranges)
         # Resizing the short side of a sliver would take gigabytes.
         if isinstance(item, Image.Image) and max(item.size) > 1000 * min(item.size):
             raise Unreadable(f"{item.width:,} x {item.height:,} pixels; the limit is a ratio of 1,000")

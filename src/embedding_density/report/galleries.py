@@ -8,7 +8,7 @@ import numpy as np
 from ..arrays import Bools, Floats, Ints
 from ..data.contents import Content, Text, fetch
 from ..data.images import Unreadable, thumbnail
-from ..data.items import Label
+from ..data.labels import Label
 from ..data.rows import NearestItems
 from ..errors import InputError
 from ..gate.decisions import Decisions
@@ -69,7 +69,7 @@ def _neighbor_tiles(index: Index, nearest: NearestItems, item: int) -> list[Tile
     return [
         tile_of(name, f"{distance:.3f}" if label is None else f"{label} \N{MIDDLE DOT} {distance:.3f}", file)
         for name, label, distance, file in zip(
-            names, labels, nearest.distances[item], index.contents(rows), strict=False
+            names, labels, nearest.distances[item], index.verified_contents(rows), strict=False
         )
     ]
 

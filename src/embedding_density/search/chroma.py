@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import progress
 from ..arrays import Floats, Ints
-from ..errors import InputError, first_line, needing_extra, needs_older_python
+from ..errors import InputError, UnavailableError, first_line, needing_extra, needs_older_python
 from . import by_size
 from .backends import Searchable
 from .vectors import prepare
@@ -59,7 +59,7 @@ class ChromaSearch:
         except InputError:
             raise
         except Exception as error:  # from Chroma, its HTTP library or its storage
-            raise InputError(f"{self._where} does not answer: {first_line(error)}.{self._remedy}") from error
+            raise UnavailableError(f"{self._where} does not answer: {first_line(error)}.{self._remedy}") from error
 
     def _vectors(self, rows: Any) -> Floats:
         return prepare(self._base.vectors_at(np.asarray(rows, np.int64)), self._base.metric, [])

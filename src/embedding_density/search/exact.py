@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ..arrays import Floats, Ints
 from ..models.cores import on_every_core
-from ..models.device import pick_device
+from ..models.device import device_lock, pick_device
 from ..scores.density import Metric
 from . import rescoring
 from .candidates import Candidates
@@ -27,7 +27,8 @@ _QUERIES_A_STREAM = 128
 class ExactSearch:
     def __init__(self, stored: Floats, metric: Metric, device: str | None = None) -> None:
         self._stored, self._metric, self._device = stored, metric, pick_device(device)
-        self._base = Base(torch.from_numpy(stored).to(self._device), metric == "cosine")
+        with device_lock(self._device):
+            self._base = Base(torch.from_numpy(stored).to(self._device), metric == "cosine")
 
     def search(self, queries: Floats, k: int) -> tuple[Floats, Ints]:
         return as_distances(self.nearest(queries, k), self._metric)
@@ -42,7 +43,9 @@ class ExactSearch:
             part = slice(start, start + size)
             known = earlier and earlier.squared_distances[part]
             for dtype in list(precisions):
-                if found := self._scan(queries[part], k, known, dtype, may_give_up=dtype != precisions[-1]):
+                with device_lock(self._device):
+                    found = self._scan(queries[part], k, known, dtype, may_give_up=dtype != precisions[-1])
+                if found:
                     break
                 with suppress(ValueError):  # another stream may have given up on it too
                     precisions.remove(dtype)

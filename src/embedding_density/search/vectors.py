@@ -27,33 +27,45 @@ def row_bytes(metric: Metric, dimensions: int) -> int:
     return dimensions * np.dtype(STORED_TYPES[metric]).itemsize
 
 
-def prepare(embeddings: Floats, metric: Metric, ids: Sequence[str]) -> Floats:
-    """In float32, and of unit length for cosine. `ids` names the rows in messages."""
+def prepare_each(embeddings: Floats, metric: Metric) -> tuple[Floats, dict[int, str]]:
+    """Give the usable rows in float32, of unit length for cosine, and by row number what is wrong with the others."""
     vectors = np.empty(embeddings.shape, np.float32)
     with np.errstate(over="ignore"):
         _convert(embeddings, vectors)
     exact = embeddings if embeddings.itemsize > 4 else vectors
     lengths = np.sqrt(np.einsum("ij,ij->i", exact, exact, dtype=np.float64))
-    faults = {"hold NaN or infinite values": ~(lengths < _LONGEST)}
+    faults = {"the embedding holds NaN or infinite values": ~(lengths < _LONGEST)}
     if metric == "cosine":
-        faults["are all zeros, which has no cosine distance"] = lengths < 1 / _LONGEST
-    for fault, rows in faults.items():
-        if rows.any():
-            names = some(ids[row] for row in np.flatnonzero(rows).tolist())
-            raise InputError(f"The embeddings of {names} {fault}. Remove those items, or embed them again.")
+        faults["the embedding is all zeros, which has no cosine distance"] = lengths < 1 / _LONGEST
+    problems = {row: fault for fault, rows in faults.items() for row in np.flatnonzero(rows).tolist()}
+    if problems:
+        vectors, lengths = (np.delete(array, list(problems), axis=0) for array in (vectors, lengths))
     if metric == "cosine":
         vectors /= lengths.astype(np.float32)[:, None]
+    return vectors, problems
+
+
+def prepare(embeddings: Floats, metric: Metric, ids: Sequence[str]) -> Floats:
+    """As `prepare_each`, for a caller that needs every row. `ids` names the rows in messages."""
+    vectors, problems = prepare_each(embeddings, metric)
+    if problems:
+        names, problem = some(ids[row] for row in problems), next(iter(problems.values()))
+        raise InputError(f"For {names}, {problem}. Remove those items, or embed them again.")
     return vectors
 
 
-def to_stored(embeddings: Floats, metric: Metric, ids: Sequence[str]) -> Floats:
+def to_stored(embeddings: Floats, metric: Metric) -> tuple[Floats, dict[int, str]]:
+    """As `prepare_each`, in the type that an index stores."""
     if embeddings.size > _VALUES_THAT_REPAY_TORCH:
         import_module("torch")
     stored: Floats = np.empty(embeddings.shape, dtype=STORED_TYPES[metric])
+    filled, problems = 0, dict[int, str]()
     for start in range(0, len(stored), BLOCK):
-        block = slice(start, start + BLOCK)
-        _convert(prepare(embeddings[block], metric, ids[block]), stored[block])
-    return stored
+        vectors, faults = prepare_each(embeddings[start : start + BLOCK], metric)
+        _convert(vectors, stored[filled : filled + len(vectors)])
+        filled += len(vectors)
+        problems |= {start + row: fault for row, fault in faults.items()}
+    return stored[:filled], problems
 
 
 def _convert(values: Floats, into: Floats) -> None:

@@ -18,8 +18,8 @@ from ..errors import InputError, first_line, some
 from .bodies import Part, too_many_items
 from .settings import Settings
 
-# Without fail_fast, each wrong cell would get a report of its own.
-Row = Annotated[list[float], Field(fail_fast=True)]
+# Without fail_fast, each wrong cell would get a report of its own. JavaScript writes NaN as null.
+Row = Annotated[list[float | None], Field(fail_fast=True)]
 Matrix = Annotated[list[Row], Field(fail_fast=True)]
 # Parsed, a value takes over ten times its shortest spelling.
 _MOST_VALUES = 5_000_000
@@ -41,8 +41,8 @@ class Fields(BaseModel, extra="forbid"):
     ids: list[Name | StrictInt] | None = Field(None, description="By default, file names or positions.")
     logits: Matrix | Row | None = Field(None, union_mode="left_to_right")
     probabilities: Matrix | Row | None = Field(None, union_mode="left_to_right")
-    predictions: list[Name | StrictInt | bool] | None = None
-    confidence: list[float] | None = None
+    predictions: list[Name | StrictInt | bool | None] | None = None
+    confidence: list[float | None] | None = None
 
 
 class Question(NamedTuple):

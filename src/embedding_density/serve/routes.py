@@ -3,6 +3,8 @@
 import asyncio
 import secrets
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,8 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic_core import to_json
 
 from .. import __version__
-from ..errors import InputError
+from ..data.s3 import StoreError
+from ..errors import InputError, UnavailableError, reporting_exhaustion
 from ..gate.observing import Observer
 from ..report.galleries import tile_of
 from ..report.html import templates
@@ -33,7 +36,7 @@ _REFUSALS = {
     413: "Too many bytes or items.",
     415: "Neither multipart nor JSON.",
     422: "The fields do not suit the gate.",
-    503: "Not ready, or overloaded. See Retry-After.",
+    503: "Not ready, overloaded, out of memory, or a store is down. See Retry-After.",
 }
 
 
@@ -81,7 +84,7 @@ class Routes:
         try:
             service = self._ready()
             service.batcher.check_room()
-            with self._intake.receiving(request) as chunks:
+            with self._intake.receiving(request) as chunks, _unless_unavailable():
                 observer = service.gate.observer(*await self._question(request, chunks))
                 response = _json(await _unless_hung_up(request, service, observer))
             status = 200
@@ -113,7 +116,8 @@ class Routes:
 
     def reset_drift(self) -> Response:
         """Clear the monitor's alarm and its evidence."""
-        return _json(self._ready().watcher.status(reset=True))
+        with _unless_unavailable():
+            return _json(self._ready().watcher.status(reset=True))
 
     def metrics(self) -> Response:
         """In Prometheus's text format."""
@@ -125,7 +129,8 @@ class Routes:
         """A base item by its id: a small JPEG, or the start of its text."""
         index = self._ready().gate.index
         row = pc.index(index.column("id"), id).as_py()
-        tile = tile_of(id, "", index.contents(np.array([row]))[0]) if row >= 0 else None
+        with _unless_unavailable():
+            tile = tile_of(id, "", index.verified_contents(np.array([row]))[0]) if row >= 0 else None
         if not tile or not (tile.jpeg or tile.text):
             raise HTTPException(404, "The base set has no picture or text by that id.")
         return Response(tile.jpeg or tile.text, headers=HEADERS, media_type="image/jpeg" if tile.jpeg else "text/plain")
@@ -151,6 +156,16 @@ class Routes:
             )
         )
         return HTMLResponse(page, headers=HEADERS | {"Content-Security-Policy": policy})
+
+
+@contextmanager
+def _unless_unavailable() -> Iterator[None]:
+    """A caller names no store, so a store's refusal is not the caller's fault either."""
+    try:
+        with reporting_exhaustion():
+            yield
+    except (UnavailableError, StoreError) as error:
+        raise overloaded(str(error)) from error
 
 
 async def _unless_hung_up(request: Request, service: Service, observer: Observer) -> Rows:

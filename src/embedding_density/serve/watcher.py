@@ -3,7 +3,7 @@
 import threading
 from typing import Any
 
-from ..errors import InputError, warn
+from ..errors import InputError, first_line, warn
 from ..gate.monitor import Monitor
 from ..gate.observing import Observed
 
@@ -34,10 +34,13 @@ class Watcher:
                 if parts:
                     self._monitor.add(parts)
                     self._problem = None
-            except InputError as error:  # a full disk is no reason to stop deciding
+            except Exception as error:  # whatever it is, it is no reason to stop deciding, or to stop watching
+                problem = (
+                    str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {first_line(error)}."
+                )
                 if not self._problem:
-                    warn(f"The drift monitor is missing items. {error}")
-                self._problem = str(error)
+                    warn(f"The drift monitor is missing items. {problem}")
+                self._problem = problem
             if reset:
                 self._monitor.reset()
             return self._monitor.status() | {"problem": self._problem}

@@ -117,7 +117,7 @@ def _trial(study: Study, metric: Metric, name: str, embedder: str, evidence: dic
     assert tuning.predicted is not None
     if len(tuning) >= _FEWEST_TO_CHECK_ORDER:
         true = classifier.classes.codes(study.sets["internal"].labels)
-        check_class_order(classifier.classes, tuning.predicted, true[is_tuning])
+        check_class_order(classifier.classes, tuning.predicted, true[is_tuning], by_name=False)
     choice = choose(_GOAL, tuning, correct, np.ones(len(tuning), bool), max_neighbors(study))
     # As a certified gate is fitted, not on all of the labels.
     fitted = METHODS[choice.method].prepare(tuning, correct, spared_rows(len(tuning)), max_neighbors(study))[0]

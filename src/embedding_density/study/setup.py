@@ -44,7 +44,7 @@ class Classifier:
     classes: Classes
 
     def outputs(self, rows: Floats, data: DataSet) -> Outputs:
-        return from_scores(rows[:, : self.width], "logits", data.items.ids)
+        return from_scores(rows[:, : self.width], "logits", data.items.ids).checked(data.items.ids)
 
 
 @dataclass
