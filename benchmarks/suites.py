@@ -13,7 +13,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image, ImageEnhance, ImageFilter
+from PIL import Image, ImageEnhance, ImageFilter, ImageOps
+from torchvision.transforms import v2
 
 from embedding_density import Index
 from embedding_density.data.sources import read_source
@@ -24,7 +25,7 @@ EMBEDDER = "facebook/dinov2-small"
 CLASSIFIER = "timm/resnet50.a1_in1k"
 CACHE = Path(os.environ.get("EMBEDDING_DENSITY_CACHE", Path.home() / ".cache" / "embedding-density-benchmarks"))
 FASHION = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
-FRAMES = 10
+FRAMES, CROPS = 10, 5
 
 
 def data_folder():
@@ -47,7 +48,7 @@ class Split:
 
 
 def split(suite, name):
-    """base, val or test of tiny, dogs or fashion; also textures, and tiny's unseen, blurred and bursts."""
+    """base, val or test of tiny, dogs or fashion; also the extras that are listed at the end of this file."""
     file = CACHE / suite / f"{name}.npz"
     if not file.exists():
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -75,8 +76,10 @@ def _imagenet(suite, name):
     from timm.data import ImageNetInfo
 
     classes = sorted(os.listdir(data_folder() / suite / "base"))
-    if name in ("blurred", "bursts"):
-        pictures, labels = _altered(name, read_source(data_folder() / suite / "test"))
+    kind, _, part = name.partition("-")
+    if kind in ("blurred", "bursts", "crops", "sketches"):
+        items = read_source(data_folder() / suite / (part or "test"))
+        pictures, labels = _altered(kind, items) if kind in ("blurred", "bursts") else _redrawn(kind, items)
         embeddings = outputs(EMBEDDER, "embedder", pictures)
     else:
         folder = data_folder() / name if name == "textures" else data_folder() / suite / name
@@ -104,6 +107,17 @@ def _altered(kind, items):
     images = [Image.open(items.contents[row]).convert("RGB") for row in rows]
     altered = [image.filter(ImageFilter.GaussianBlur(1)) if kind == "blurred" else frame(image) for image in images]
     return altered, [items.labels[row] for row in rows]
+
+
+def _redrawn(kind, items):
+    """Every image as five random crops of 50% to 100% of its area, half of them mirrored; or as a pencil sketch."""
+    torch.manual_seed(0)
+    crop = v2.Compose([v2.RandomResizedCrop(224, (0.5, 1)), v2.RandomHorizontalFlip()])
+    images = [Image.open(file).convert("RGB") for file in items.contents]
+    if kind == "crops":
+        return [crop(image) for image in images for _ in range(CROPS)], np.repeat(items.labels, CROPS).tolist()
+    blurred = (image.convert("L").resize((224, 224)).filter(ImageFilter.GaussianBlur(1)) for image in images)
+    return [ImageOps.autocontrast(image.filter(ImageFilter.CONTOUR), 2) for image in blurred], items.labels
 
 
 def fashion_images(name):
@@ -152,7 +166,11 @@ def _fashion_classifier():
 
 
 if __name__ == "__main__":
-    extras = {"dogs": ["textures"], "tiny": ["textures", "unseen", "blurred", "bursts"], "fashion": []}
+    extras = {
+        "dogs": ["textures", "crops-val", "crops-test", "sketches"],
+        "tiny": ["textures", "unseen", "blurred", "bursts"],
+        "fashion": [],
+    }
     for part in sys.argv[1:] or [
         f"{suite}/{name}" for suite in extras for name in ("base", "val", "test", *extras[suite])
     ]:

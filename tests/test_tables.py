@@ -20,6 +20,7 @@ AS_SAVED = {
     "Windows": "\ufeffid,prediction,confidence\r\na\\1.png,007,0.25\r\nb\\2.png,NA,1\r\n",
     "typed": ' ID , Prediction, Confidence\n a/1.png , "007", 25% \n\n  \nb/2.png,NA,1,\n',
     "title and empty rows": "Run of 3 May\n,,\nid,prediction,confidence\nb/2.png,NA,1\n,,\na/1.png,007,0.25\n",
+    "Markdown": "```csv\nid,prediction,confidence\na/1.png,007,0.25\nb/2.png,NA,1\n```\n",
     "pandas": ",path,prediction,confidence\n0,./a/1.png,007,0.25\n1,./b/2.png,NA,1.0\n",
 }
 
@@ -61,7 +62,7 @@ def test_bad_tables(tmp_path, text, cause):
 
 
 @pytest.mark.parametrize(
-    "text", ["id,prediction\na/1.png,\nb/2.png,x\n", "id,logit_x,logit_y\na/1.png,3,\nb/2.png,0,2\n"]
+    "text", ["id,prediction\na/1.png,\nb/2.png,x\n", "id,logit_x,logit_y\na/1.png,3,NA\nb/2.png,0,2\n"]
 )
 def test_an_empty_cell_is_its_rows_problem(tmp_path, text):
     first, second = outputs_of(tmp_path, text).problems

@@ -17,6 +17,7 @@ from .places import Place
 # Text that a spreadsheet would run as a formula. Our CSV files put an apostrophe before it.
 FORMULA = r"'*[=+\-@\t\r]"
 _LINES_ABOVE_HEADER = 30
+_FENCE = "```"
 
 
 def find_header(text: str, key: tuple[str, ...]) -> tuple[list[str], str, int] | None:
@@ -37,6 +38,8 @@ def parse_delimited(text: str, path: Place, key: tuple[str, ...]) -> pa.Table:
     if len(names) == 1:
         delimiter = "\t" if path.suffix.lower() == ".tsv" else delimiter
     body = text[start:]
+    if text.lstrip().startswith(_FENCE):  # pasted from Markdown
+        body = body.rstrip().removesuffix(_FENCE)
     numbered = [str(position) for position in range(len(names))]
     if "text" in key and "text" in (name.strip().lower() for name in names):
         return _parse_texts(text[:start], body, delimiter, names, path)

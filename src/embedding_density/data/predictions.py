@@ -152,7 +152,7 @@ def _absolute(root: Path, key: str) -> str:
 
 
 def _tidy(key: str) -> str:
-    return unicodedata.normalize("NFC", key.strip().replace("\\", "/").removeprefix("./"))
+    return unicodedata.normalize("NFC", key.strip().replace("\\", "/").removeprefix("./").removesuffix(".0"))
 
 
 def _is_readable(items: Items, position: int) -> bool:

@@ -19,6 +19,7 @@ from .places import Place, size_of
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
 MAX_TABLE_BYTES = 4 * 1024**3
+_NO_NUMBER = ("NA", "N/A", "n/a", "#N/A", "<NA>", "None", "null", "NULL")
 
 
 class Table:
@@ -96,7 +97,7 @@ class Table:
 
     def _number(self, cell: Label, row: int, name: str) -> float:
         # Scores have no thousands, so a comma is a decimal comma.
-        written = (cell or "nan").replace(",", ".").replace("\N{MINUS SIGN}", "-")
+        written = ("nan" if not cell or cell in _NO_NUMBER else cell).replace(",", ".").replace("\N{MINUS SIGN}", "-")
         try:
             return float(written[:-1]) / 100 if written.endswith("%") else float(written)
         except ValueError:
