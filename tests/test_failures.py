@@ -96,7 +96,7 @@ def test_the_servers_monitor_outlives_any_error(monkeypatch):
     monitor, observed = gate.monitor(), gate.observer(new.x, {"logits": new.z}).whole(30)
     watcher = Watcher(monitor)
     with monkeypatch.context() as broken:
-        broken.setattr(monitor, "add", lambda parts: 1 / 0)
+        broken.setattr(monitor, "add", lambda *given: 1 / 0)
         watcher.hold([observed])
         with pytest.warns(InputWarning, match="missing items"):
             assert "ZeroDivisionError" in watcher.status()["problem"]

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .allocators import reserve_little_if_limited
-from .errors import InputError, InputWarning, UnavailableError
+from .errors import InputError, InputWarning, NotCertified, UnavailableError
 
 if TYPE_CHECKING:
     from . import metrics
@@ -23,6 +23,7 @@ __all__ = [
     "Index",
     "InputError",
     "InputWarning",
+    "NotCertified",
     "Text",
     "UnavailableError",
     "drop_snapshots",

@@ -18,6 +18,10 @@ class InputError(ValueError):
     """Bad input. The message gives the cause and the remedy."""
 
 
+class NotCertified(InputError):
+    """The labeled items are too few, or too often wrong, to certify the error that was asked for."""
+
+
 class UnavailableError(InputError):
     """The input is fine, but something that the work needs has failed: a store, a server, the disk or the memory."""
 

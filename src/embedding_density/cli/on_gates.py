@@ -11,6 +11,7 @@ from .options import (
     AuditRate,
     Device,
     GatePath,
+    Groups,
     IndexPath,
     Json,
     MovedClassifier,
@@ -29,8 +30,12 @@ def calibrate(
     output: Annotated[Path, Option("--output", "-o", metavar="GATE", help="The JSON file to write.")],
     classifier: Annotated[str | None, Option(metavar="MODEL", help="The classifier to run.")] = None,
     predictions: Predictions = None,
+    groups: Groups = None,
     max_error: Annotated[
         float | None, Option(metavar="E", help="The error to certify among accepted items.  [default: 0.05]")
+    ] = None,
+    mistake_cost: Annotated[
+        float | None, Option(metavar="K", help="How many reviews an accepted mistake costs.  [default: 2]")
     ] = None,
     coverage: Annotated[float | None, Option(metavar="C", help="Accept this share instead, with no guarantee.")] = None,
     confidence_level: Annotated[float, Option(metavar="P", help="How sure the certificate is.")] = 0.95,
@@ -68,8 +73,10 @@ def calibrate(
         steps.read(base, source),
         classifier=classifier,
         predictions=predictions,
+        groups=groups,
         method=method,
         max_error=max_error,
+        mistake_cost=mistake_cost,
         coverage=coverage,
         confidence_level=confidence_level,
         always_review=always_review or (),
@@ -80,9 +87,11 @@ def calibrate(
         search=search,
     )
     gate.save(output)
+    result = gate.calibration
+    steps.say_bad_news(gate, result)
     say_table(words.methods(gate.spec))
-    steps.say_classes(gate, gate.calibration, "predict --report lists them all")
-    for sentence in (words.outcome(gate.calibration, "calibration items"), *words.rule(gate.spec)):
+    steps.say_classes(result, "predict --report lists them all")
+    for sentence in (words.outcome(result, "calibration items"), words.groups_of(result), *words.rule(gate.spec)):
         say(sentence)
     say(f"Wrote {output} (gate {gate.id}).")
 
@@ -92,6 +101,7 @@ def predict(
     source: Source,
     output: TableOutput,
     predictions: Predictions = None,
+    groups: Groups = None,
     audit_rate: AuditRate = 0.0,
     ray: Ray = None,
     report: Report = None,
@@ -107,7 +117,8 @@ def predict(
     steps.check_distinct(output, source, predictions, report)
     loaded = steps.load_gate(gate, index, classifier, device, report)
     with steps.spreading(ray, device):
-        decisions = loaded.predict(steps.read(loaded.index, source), predictions=predictions, audit_rate=audit_rate)
+        items = steps.read(loaded.index, source)
+        decisions = loaded.predict(items, predictions=predictions, groups=groups, audit_rate=audit_rate)
     decisions.save(output)
     steps.warn_of_unread(decisions, loaded.index)
     say(words.decisions(decisions))
@@ -119,6 +130,7 @@ def evaluate(
     gate: GatePath,
     source: Source,
     predictions: Predictions = None,
+    groups: Groups = None,
     ood: Annotated[str | None, Option(metavar="SOURCE", help="Out-of-distribution items to tell from these.")] = None,
     ood_predictions: Annotated[
         str | None, Option(metavar="TABLE", help="The classifier's outputs for the --ood items.")
@@ -133,18 +145,19 @@ def evaluate(
     from ..report import words
 
     loaded = steps.load_gate(gate, index, classifier, device, report)
+    items = steps.read(loaded.index, source)
     evaluation = loaded.evaluate(
-        steps.read(loaded.index, source), predictions=predictions, ood=ood, ood_predictions=ood_predictions
+        items, predictions=predictions, groups=groups, ood=ood, ood_predictions=ood_predictions
     )
     steps.report_if_asked(loaded, evaluation, report)
     if as_json:
         return say_json(evaluation.to_dict())
+    steps.say_bad_news(loaded, evaluation)
     say_table(words.baselines(loaded.spec, evaluation))
-    steps.say_classes(loaded, evaluation, "--json and --report list them all")
+    steps.say_classes(evaluation, "--json and --report list them all")
     if evaluation.ood:
         sentence, figures = words.ood(evaluation.ood)
         say_table(figures)
         say(f"\n{sentence}")
-    say(words.outcome(evaluation))
-    if loaded.certificate:
-        say(f"The certificate: {loaded.certificate.statement}")
+    for sentence in (words.groups_of(evaluation), words.outcome(evaluation), words.verdict(evaluation)):
+        say(sentence)

@@ -32,3 +32,6 @@ Ray = Annotated[
 Alpha = Annotated[float, Option(metavar="A", help="The chance of a false alarm.")]
 AuditRate = Annotated[float, Option(metavar="R", help="Mark this share of the accepted rows for audit.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Groups = Annotated[
+    str | None, Option(metavar="REGEX", help="Items whose ids have the same match, such as a patient, form a group.")
+]

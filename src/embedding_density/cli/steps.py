@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ..gate.gate import Gate
     from ..index.index import Index
 
-_LISTED_CLASSES = 20
+_LISTED_CLASSES = 12
 
 
 def load_gate(
@@ -71,13 +71,19 @@ def warn_of_unread(rows: Rows, index: Index) -> None:
         )
 
 
-def say_classes(gate: Gate, evaluation: Evaluation, where_the_rest_is: str) -> None:
+def say_bad_news(gate: Gate, evaluation: Evaluation) -> None:
     from ..report import words
 
+    for sentence in words.bad_news(gate.spec, evaluation):
+        say(f"{sentence}\n")
+
+
+def say_classes(evaluation: Evaluation, where_the_rest_is: str) -> None:
+    from ..report import words
+
+    for header, *rows in (words.true_classes(evaluation.true_classes), words.classes(evaluation.classes)):
+        say()
+        say_table([header, *rows[:_LISTED_CLASSES]])
+        if len(rows) > _LISTED_CLASSES:
+            say(f"  The {_LISTED_CLASSES} most doubtful of {len(rows):,} classes; {where_the_rest_is}.")
     say()
-    say_table(words.classes(evaluation.classes[:_LISTED_CLASSES]))
-    if len(evaluation.classes) > _LISTED_CLASSES:
-        say(f"  The {_LISTED_CLASSES} most doubtful of {len(evaluation.classes):,} classes; {where_the_rest_is}.")
-    say()
-    if doubtful := words.doubtful_classes(gate.spec, evaluation.classes):
-        say(doubtful)

@@ -13,6 +13,7 @@ from .options import (
     Alpha,
     Device,
     GatePath,
+    Groups,
     Json,
     MovedClassifier,
     MovedIndex,
@@ -28,6 +29,7 @@ def drift(
     gate: GatePath,
     source: Source,
     predictions: Predictions = None,
+    groups: Groups = None,
     alpha: Alpha = 0.01,
     state: Annotated[
         Path | None, Option(metavar="FILE", help="Watch a stream: add these items to the earlier ones.")
@@ -46,7 +48,7 @@ def drift(
         raise InputError("--reset clears a stream's state. Name its file with --state.")
     steps.check_distinct(state, report)
     loaded = steps.load_gate(gate, index, classifier, device, report)
-    items = steps.read(loaded.index, source)
+    items = steps.read(loaded.index, source).given(None, groups=groups)
     if state is None:
         result = loaded.drift(items, predictions=predictions, alpha=alpha)
     else:
@@ -58,6 +60,7 @@ def drift(
 def audit(
     gate: GatePath,
     table: Annotated[Path, Argument(metavar="TABLE", help="From predict --audit-rate, with a label column added.")],
+    groups: Groups = None,
     as_json: Json = False,
     index: MovedIndex = None,
     classifier: MovedClassifier = None,
@@ -67,7 +70,7 @@ def audit(
     from ..gate.spec import read_spec
     from ..report import words
 
-    result = audit(read_spec(gate), table, None)
+    result = audit(read_spec(gate), table, None, groups)
     _conclude(result.to_dict() if as_json else words.audit(result), alarm=result.verdict == "violated")
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from ..arrays import Floats, as_floats
 from ..errors import InputError, some
 from .contents import Content, Modality, content_digest
+from .group_names import read_groups
 from .images import digest_of
 from .labels import Label, as_text, one_each, read_labels
 from .places import Place
@@ -38,6 +39,8 @@ class Items:
     class_names: list[str] | None = None
     # Of a source with no labels, the columns that were not read.
     other_columns: Sequence[str] = ()
+    # The name of each item's group, if the user gave any.
+    groups: list[Label] | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -70,12 +73,14 @@ class Items:
         if self.origin is None and len(self.more_embeddings) >= indexes:
             raise InputError(f"The input is a list of {1 + len(self.more_embeddings)} matrices. {_JOIN_BATCHES}")
 
-    def given(self, labels: Any, ids: Any = None) -> Self:
-        """With the labels and ids that a caller passed beside the source, if any."""
+    def given(self, labels: Any, ids: Any = None, groups: Any = None) -> Self:
+        """With the labels, ids and groups that a caller passed beside the source, if any."""
         if ids is not None:
             self.set_ids(ids)
         if labels is not None:
             self.set_labels(labels)
+        if groups is not None:
+            self.groups = read_groups(groups, self.ids)
         return self
 
     def set_labels(self, labels: Any) -> None:
@@ -102,7 +107,7 @@ class Items:
             contents=LazyContents(len(positions), lambda at: contents[positions[at]]) if is_lazy else taken(contents),  # type: ignore[index]
             more_embeddings=tuple(map(taken, self.more_embeddings)),
             logits=None,
-            **{name: taken(getattr(self, name)) for name in ("ids", "labels", "embeddings", "digests")},
+            **{name: taken(getattr(self, name)) for name in ("ids", "labels", "groups", "embeddings", "digests")},
         )
 
 

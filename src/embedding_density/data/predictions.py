@@ -36,7 +36,8 @@ def read_outputs(
 ) -> Outputs | None:
     """What the caller gave for these items, or else what came with them; None if nothing did.
 
-    Whatever has names is matched by them. A table must cover the items that are `needed`.
+    Whatever has names is matched by them. A table must cover the items that are `needed`, and its group column names
+    their groups unless they have some.
     """
     frame = named_columns(predictions) if not isinstance(predictions, list | Mapping) else None
     is_table = is_place(predictions) or any(name.lower().startswith(_OUTPUT_COLUMNS) for name in frame or ())
@@ -63,6 +64,9 @@ def _as_table(frame: Any, prefix: str, items: Items) -> Table:
         scores = as_floats(frame, "The scores")
         columns = {"1": scores} if scores.ndim == 1 else {str(number): each for number, each in enumerate(scores.T)}
     keys = {name: as_column(list(columns.pop(name))) for name in list(columns) if name.lower() in ("id", "path")}
+    groups = {
+        name: as_column(list(columns.pop(name))) for name in list(columns) if name.lower() == "group" and not prefix
+    }
     if prefix and not any(name.lower().startswith(_OUTPUT_COLUMNS[:2]) for name in columns):
         columns = {prefix + name: column for name, column in columns.items()}
     arrays = {
@@ -72,7 +76,7 @@ def _as_table(frame: Any, prefix: str, items: Items) -> Table:
         for name, column in columns.items()
         if name.lower().startswith(_OUTPUT_COLUMNS) or name.lower() == "confidence"
     }
-    arrays |= keys or {"id": row_names(frame, items.ids) or items.ids}
+    arrays |= groups | (keys or {"id": row_names(frame, items.ids) or items.ids})
     if len(lengths := set(map(len, arrays.values()))) > 1:
         rows = max(lengths - {len(items)})
         raise InputError(
@@ -101,6 +105,8 @@ def _from_table(table: Table, items: Items, expected: Kind | None, needed: Bools
             f"but has only {some(table.headers, 8)}."
         )
     predictions = None if predictions is None else predictions[rows]
+    if "group" in table and items.groups is None:
+        items.given(None, groups=np.array(table.text("group"), object)[rows])
     outputs = combine(items.ids, logits, probabilities, predictions, confidence, expected)
     assert outputs
     names = [header.partition("_")[2] for header in score_columns]

@@ -46,6 +46,8 @@ class Rows:
     """Each column is a NumPy attribute. A missing number is NaN, and a missing text is None."""
 
     COLUMNS: ClassVar[tuple[str, ...]]
+    # Last columns that a table has only if their attribute is not None.
+    OPTIONAL_COLUMNS: ClassVar[tuple[str, ...]] = ()
 
     id: Objects
     problem: Objects
@@ -60,6 +62,10 @@ class Rows:
         """For each item, a list of `{id, label, distance}`."""
         return np.fromiter(self.nearest_items.to_arrow().to_pylist(), dtype=object, count=len(self))
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (*self.COLUMNS, *(name for name in self.OPTIONAL_COLUMNS if getattr(self, name) is not None))
+
     def __len__(self) -> int:
         return len(self.id)
 
@@ -68,16 +74,16 @@ class Rows:
             yield from batch.to_pylist()
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({len(self):,} rows: {', '.join(self.COLUMNS)})"
+        return f"{type(self).__name__}({len(self):,} rows: {', '.join(self.columns)})"
 
     def to_arrow(self) -> pa.Table:
-        stored = {field.name for field in fields(self)} & set(self.COLUMNS)
+        stored = {field.name for field in fields(self)} & set(self.columns)
         columns = {name: pa.array(getattr(self, name), from_pandas=True) for name in stored}
         columns |= {"nearest": self.nearest_items.nearest(), "neighbors": self.nearest_items.to_arrow()}
         # A column with no values still has its type, so that tables of several runs can be joined.
         return pa.table({
             name: columns[name].cast(pa.string()) if pa.types.is_null(columns[name].type) else columns[name]
-            for name in self.COLUMNS
+            for name in self.columns
         })  # fmt: skip
 
     def save(self, path: PathLike) -> None:
@@ -91,7 +97,8 @@ class Rows:
         if path.suffix.lower() not in TABLE_SUFFIXES:
             raise InputError(f"Cannot tell what kind of table {path} is. End it in {', '.join(TABLE_SUFFIXES)}.")
         kind = f"a table of {cls.__name__.lower()}"
-        check_output(path, kind, lambda existing: _has_only(cls.COLUMNS, existing))
+        layouts = {cls.COLUMNS, cls.COLUMNS + cls.OPTIONAL_COLUMNS}
+        check_output(path, kind, lambda existing: any(_has_only(columns, existing) for columns in layouts))
 
 
 def _has_only(columns: tuple[str, ...], path: Path) -> bool:

@@ -56,9 +56,11 @@ def read_shards(folder: Place, names: list[str], origin: Place) -> Items:
         raise InputError(f"{origin} holds no images. Check the path.")
     check_unique(ids, str(origin))
     labels = [label for part in parts for label in part.labels or [None] * len(part)]
+    groups = [name for part in parts for name in part.groups or [None] * len(part)]
     return Items(
         ids=ids,
         labels=labels if any(labels) else None,
+        groups=groups if any(groups) else None,
         contents=[content for part in parts for content in part.contents or ()],
         modality=parts[0].modality,
         origin=origin,

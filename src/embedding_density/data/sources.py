@@ -114,7 +114,7 @@ def _read_arrays(path: Place) -> Items:
             arrays: dict[str, Any] = {"embeddings": loaded}
         else:
             with loaded:
-                wanted = ("embeddings", "labels", "ids", "logits")
+                wanted = ("embeddings", "labels", "ids", "groups", "logits")
                 arrays = {name: loaded[name] if name.partition("_")[0] in wanted else None for name in loaded.files}
     except InputError:
         raise
@@ -126,7 +126,7 @@ def _read_arrays(path: Place) -> Items:
         raise InputError(f"{path} has no array named 'embeddings', only {sorted(arrays)}. Save one by that name.")
     further = takewhile(arrays.__contains__, (f"embeddings_{number}" for number in count(2)))
     items = from_several_embeddings([arrays[name] for name in ("embeddings", *further)], path)
-    items.given(arrays.get("labels"), arrays.get("ids")).logits = arrays.get("logits")
+    items.given(arrays.get("labels"), arrays.get("ids"), arrays.get("groups")).logits = arrays.get("logits")
     items.other_columns = [name for name, array in arrays.items() if array is None]
     return items
 

@@ -19,6 +19,7 @@ from .places import Place, size_of
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
 MAX_TABLE_BYTES = 4 * 1024**3
+_OTHER_ROLES = ("id", "path", "text", "group")
 _NO_NUMBER = ("NA", "N/A", "n/a", "#N/A", "<NA>", "None", "null", "NULL")
 
 
@@ -65,7 +66,7 @@ class Table:
 
     def as_items(self, ids: list[str], **fields: Any) -> Items:
         """Its rows as items with their labels. A Hugging Face data set stores numbers, with their names beside them."""
-        items = Items(ids, **fields)
+        items = Items(ids, **fields).given(None, groups=self.text("group") if "group" in self else None)
         class_names = self._class_names()
         column = label_column(self.headers, [header for header in self.headers if header in class_names])
         if column:
@@ -78,7 +79,7 @@ class Table:
                 labels = list(map(names.get, labels))
             items.labels = labels if any(labels) else None
         else:
-            items.other_columns = [header for header in self.headers if header.lower() not in ("id", "path", "text")]
+            items.other_columns = [header for header in self.headers if header.lower() not in _OTHER_ROLES]
         return items
 
     def _class_names(self) -> dict[str, list[str]]:

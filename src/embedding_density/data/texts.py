@@ -34,9 +34,9 @@ def from_columns(columns: Any) -> Items:
         raise InputError(f"The input has no 'text' column, only {some(columns)}. Pass the column of texts or images.")
     texts = columns["text"]
     names = list(getattr(columns, "columns", columns))
-    labels, ids = (list(columns[name]) if name in names else None for name in (label_column(names), "id"))
-    items = from_texts([texts] if isinstance(texts, str) else list(texts)).given(labels, ids)
-    items.other_columns = [str(name) for name in names if name not in ("id", "text")]
+    beside = (list(columns[name]) if name in names else None for name in (label_column(names), "id", "group"))
+    items = from_texts([texts] if isinstance(texts, str) else list(texts)).given(*beside)
+    items.other_columns = [str(name) for name in names if name not in ("id", "text", "group")]
     return items
 
 

@@ -36,6 +36,12 @@ def _tilts() -> Floats:
 _TILTS = _tilts()
 
 
+def log_payouts(times: Floats) -> Floats:
+    """The part of the starting wealth that is put to work between each time and the next."""
+    unspent = _log_unspent(times)
+    return np.asarray(unspent[:-1] + np.log(-np.expm1(np.diff(unspent))))
+
+
 def _log_unspent(time: Floats) -> Floats:
     """The part of the starting wealth that is still kept back. It lasts for billions of items."""
     return -0.3 * np.log1p(time / 1000)
@@ -88,12 +94,12 @@ class Bettor(BaseModel):
         gains = np.log(np.column_stack([_TILTS[bins] / (odds @ _TILTS), adaptive]))
 
         # wealth = (wealth + payout) * gain, solved for all turns at once.
-        unspent = _log_unspent(self.time + np.arange(len(bins) + 1.0))
-        payouts = unspent[:-1] + np.log(-np.expm1(np.diff(unspent))) - np.log(gains.shape[1])
+        times = self.time + np.arange(len(bins) + 1.0)
+        payouts = log_payouts(times) - np.log(gains.shape[1])
         gained = np.cumsum(gains, axis=0)
         stakes = np.vstack([self.log_wealth, payouts[:, None] - (gained - gains)])
         wealth = np.logaddexp.accumulate(stakes, axis=0)[1:] + gained
 
         self.time += len(bins)
         self.counts, self.recent, self.log_wealth = (each[-1].copy() for each in (counts, recent, wealth))
-        return np.asarray(np.logaddexp(np.logaddexp.reduce(wealth, axis=1), unspent[1:]))
+        return np.asarray(np.logaddexp(np.logaddexp.reduce(wealth, axis=1), _log_unspent(times[1:])))

@@ -2,14 +2,20 @@
 
 import numpy as np
 
+from ..arrays import Bools
 from ..data.classes import Classes
 from ..index.index import Index
 from ..scores import linear_probe
+from ..scores.base_copies import copies_of_base, largest_groups
+from ..scores.density import squared
 from ..scores.evidence import Evidence
 from ..scores.mahalanobis import Gaussians, fit_gaussians
 from ..scores.vote import VOTERS
 from .observing import Observed
 from .spec import BaseSummary
+
+# Beyond float16 rounding of a stored unit vector, as a squared distance.
+_ROUNDING = 4e-7
 
 
 class BaseSet:
@@ -51,3 +57,17 @@ class BaseSet:
             probe=probe,
             mahalanobis=Gaussians(**base.gaussians).distance(observed.vectors),
         )
+
+
+def in_base_set(index: Index, observed: Observed) -> Bools:
+    """Tell which items are base items, by their content or as re-saved copies."""
+    # Every use of a gate searches at least this deep, so all of them leave out the same items.
+    distances = squared(observed.distances[:, :VOTERS], index.metric)
+    found = copies_of_base(
+        distances, observed.vectors, largest_groups(index.class_sizes(observed.rows[:, 0]), len(index))
+    )
+    # Directions in a plane lie too densely for rounding to tell a copy from a neighbor.
+    found |= distances[:, 0] <= (_ROUNDING if index.metric == "cosine" and index.dimensions > 2 else 0)
+    if observed.digests:
+        found |= index.holds(observed.digests)
+    return found

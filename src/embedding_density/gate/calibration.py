@@ -8,22 +8,24 @@ import numpy as np
 from ..arrays import Bools, Floats, Ints
 from ..data.classes import Classes
 from ..data.labels import as_text
-from ..errors import InputError, count, some, warn
+from ..errors import InputError, NotCertified, count, some, warn
 from ..index.index import Index
+from ..metrics.groups import Groups
 from ..models.records import ModelRecord
 from ..scores.density import DEFAULT_NEIGHBORS
 from ..scores.paper_rule import ncg_by_neighbors
 from ..scores.support import support, support_scales
 from ..scores.vote import VOTERS
-from .base_set import BaseSet
-from .choosing import Choice, Goal, NotCertified, choose
+from .base_set import BaseSet, in_base_set
+from .choosing import Choice, choose
 from .class_order import check_base_order, check_class_order
-from .grouping import MOST_GROUPED, first_of_groups, in_base_set
+from .goal import Goal
+from .grouping import MOST_GROUPED, Groupable
 from .interpreting import Interpreter
 from .naming import warn_of_unknown_labels
 from .observing import Observed, Observer
 from .signals import signals_of
-from .spec import Certificate, GateSpec, IndexPin, Reference, Rule
+from .spec import Certificate, GateSpec, IndexPin, Inputs, Reference, Rule
 
 UNFAMILIAR_BELOW = 0.01
 # With room for this many, the certificate gives away only about 5% of the error that it may certify.
@@ -45,8 +47,13 @@ def calibrate(
     observer = _not_too_many(_labeled(observer, classes, notes), goal, notes)
     index, items = observer.index, observer.items
     assert items.labels is not None
-    observed = _usable(observer, observer.whole(max(max_neighbors, VOTERS)), notes)
-    goal.check_enough(len(observed))
+    observed = observer.whole(max(max_neighbors, VOTERS))
+    is_new = _held_out(observer, observed, notes)
+    groupable = Groupable.of(index, observed)
+    usual_distance = groupable.take(is_new).usual_distance(index)
+    all_groups = groupable.groups(index, usual_distance)
+    observed, groups = observed.take(is_new), all_groups.take(is_new)
+    goal.check_enough(groups)
     bases = [BaseSet(each, classes) for each in observer.indexes]
     evidence = Interpreter(bases, classes).evidence(observed)
     assert evidence.predicted is not None
@@ -71,16 +78,21 @@ def calibrate(
     if lowest_support is not None:
         allowed &= supports >= lowest_support
     try:
-        choice = choose(goal, evidence, correct, allowed, max_neighbors)
+        choice = choose(goal, evidence, correct, allowed, groups, max_neighbors)
     except NotCertified as error:
-        raise InputError(f"{error}{_of_absent_classes(classes, index, evidence.predicted, true)}") from None
+        raise NotCertified(f"{error}{_of_absent_classes(classes, index, evidence.predicted, true)}") from None
     neighbors = _distance_neighbors(choice, index, max_neighbors, notes)
     accepted = allowed & (choice.confidence >= choice.threshold)
     certificate = None
     if goal.max_error is not None:
         certificate = Certificate(
-            max_error=goal.max_error, confidence_level=goal.confidence_level, items=choice.certifying_items
+            max_error=goal.max_error,
+            confidence_level=goal.confidence_level,
+            items=choice.certifying_items,
+            groups=groups.count,
+            mistake_cost=goal.mistake_cost,
         )
+    are_grouped = groups.count < len(observed)
     return GateSpec(
         indexes=list(map(_pin, observer.indexes)),
         search=observer.search,
@@ -104,7 +116,17 @@ def calibrate(
         reference=Reference(
             signals=signals_of(evidence, scales, observed.outputs.kind, choice.confidence, accepted),
             correct=correct,
-            usual_distance=float(np.median(observed.distances[:, 0])),
+            usual_distance=usual_distance,
+            true_codes=true.astype(np.int32),
+            group_codes=groups.codes.astype(np.int32) if are_grouped else None,
+            group_weights=groups.weights.astype(np.float32) if are_grouped else None,
+        ),
+        inputs=Inputs(
+            hashes=np.unique(observed.hashes),
+            groups_named=items.groups is not None,
+            unreadable=len(observer.problems),
+            largest_group=np.bincount(all_groups.codes, all_groups.weights).max(),
+            largest_share=all_groups.sizes.max() / len(is_new),
         ),
     )
 
@@ -153,33 +175,29 @@ def _labeled(observer: Observer, classes: Classes, notes: list[str]) -> Observer
 
 def _not_too_many(observer: Observer, goal: Goal, notes: list[str]) -> Observer:
     labeled = len(observer.items)
-    goal.check_enough(labeled)
+    goal.check_enough(Groups.independent(labeled))
     most = max(MOST_GROUPED, 0 if goal.max_error is None else math.ceil(_ALLOWED_MISTAKES / goal.max_error))
     observer = observer.at_most(most)
     if (used := len(observer.items)) < labeled:
-        _note(notes, f"{labeled:,} items have a label, and {used:,} distinct ones are used; more would change little.")
+        _note(notes, f"{labeled:,} items have a label, and a random {used:,} are used; more would change little.")
     return observer
 
 
-def _usable(observer: Observer, observed: Observed, notes: list[str]) -> Observed:
+def _held_out(observer: Observer, observed: Observed, notes: list[str]) -> Bools:
     index, items = observer.index, observer.items
     if observer.problems:
         names = some(items.ids[position] for position in observer.problems)
         _note(notes, f"Left out {count(len(observer.problems), f'unreadable {items.noun}')}: {names}.")
-
-    def leave_out(dropped: Bools, why: str) -> Observed:
-        if dropped.all():
-            raise InputError(
-                f"Every item of {items.name} {why}. Calibrate on labeled items that the classifier was not trained on."
-            )
-        if dropped.any():
-            names = some((items.ids[position] for position in observed.positions[dropped]), 3)
-            _note(notes, f"Left out {count(int(dropped.sum()), 'item')}, each of which {why}: {names}.")
-        return observed.take(~dropped)
-
-    observed = leave_out(in_base_set(index, observed), "is also in the base set")
-    usual = float(np.median(observed.distances[:, 0]))
-    return leave_out(~first_of_groups(index, observed, usual), "repeats an earlier one, exactly or nearly")
+    known = in_base_set(index, observed)
+    if known.all():
+        raise InputError(
+            f"Every item of {items.name} is also in the base set. "
+            "Calibrate on labeled items that the classifier was not trained on."
+        )
+    if known.any():
+        names = some((items.ids[position] for position in observed.positions[known]), 3)
+        _note(notes, f"Left out {count(int(known.sum()), 'item')}, each of which is also in the base set: {names}.")
+    return ~known
 
 
 def _lowest_familiar(supports: Floats, notes: list[str]) -> float:

@@ -1,76 +1,25 @@
 """Choosing the method and its threshold, from evidence and labels alone."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..arrays import Bools, Floats, Ints
-from ..errors import InputError, check_share, count, warn
+from ..errors import InputError, NotCertified, count, warn
+from ..metrics.groups import Groups
 from ..metrics.selective import aurc, ncg
 from ..scores.evidence import Evidence, Parameters
 from ..scores.methods import METHODS
 from ..scores.ranks import items_below
-from .guarantee import certify, fewest_items
+from .goal import OTHERWISE, Goal, percent
+from .guarantee import certified_thresholds, fewest_items
 from .spec import MethodResult
+from .splitting import fit_rows
 
-DEFAULT_MAX_ERROR = 0.05
-# Below this many items, every label is worth more to the certificate than to a fit.
-_FEWEST_TO_SPLIT = 1000
-_FIT_SHARE = 0.2
-_MOST_TO_FIT = 5000
 # What `auto` keeps back from the risk, so that the labels may overrule its first choice.
 _RISK_FOR_OTHERS = 0.1
 _CLEARLY = 2.0
-_OTHERWISE = "or ask for --coverage, which carries no guarantee"
-
-
-class NotCertified(InputError):
-    """There were enough items, and too many mistakes."""
-
-
-@dataclass(frozen=True)
-class Goal:
-    """Either a coverage, or an error to certify."""
-
-    method: str
-    max_error: float | None
-    coverage: float | None
-    confidence_level: float
-
-    @classmethod
-    def checked(cls, method: str, max_error: float | None, coverage: float | None, confidence_level: float) -> Goal:
-        if method != "auto" and method not in METHODS:
-            raise InputError(f"The method must be auto, {', '.join(METHODS)}; not {method!r}.")
-        check_share("The confidence level", confidence_level)
-        if coverage is None:
-            max_error = DEFAULT_MAX_ERROR if max_error is None else max_error
-            check_share("The maximum error", max_error)
-        elif max_error is not None:
-            raise InputError("Give either --max-error or --coverage, not both: each settles the other.")
-        else:
-            check_share("The coverage", coverage, one=True)
-        return cls(method, max_error, coverage, confidence_level)
-
-    @property
-    def risk(self) -> float:
-        return 1 - self.confidence_level
-
-    def check_enough(self, items: int) -> None:
-        if self.max_error is not None and items < fewest_items(self.max_error, self.risk):
-            raise InputError(
-                f"{count(items, 'labeled item')} cannot certify an error of {_percent(self.max_error)}: that takes at "
-                f"least {self.items_needed():,}, all correct. Add items, raise --max-error, {_OTHERWISE}."
-            )
-
-    def items_needed(self) -> int:
-        """Allowing for those that are unfamiliar, and those that a fit takes."""
-        assert self.max_error is not None
-        certifying = fewest_items(self.max_error, self.risk)
-        total = certifying
-        while total - _fit_size(total) - max(0, total // 100 - 1) < certifying:
-            total += 1 + total // 2000
-        return total
 
 
 @dataclass(frozen=True)
@@ -83,52 +32,44 @@ class Choice:
     comparison: list[MethodResult]
 
 
-def _percent(share: float) -> str:
-    return f"{share * 100:.3g}%"
-
-
-def _fit_size(items: int) -> int:
-    return 0 if items < _FEWEST_TO_SPLIT else min(int(items * _FIT_SHARE), _MOST_TO_FIT)
-
-
-def choose(goal: Goal, evidence: Evidence, correct: Bools, allowed: Bools, max_neighbors: int) -> Choice:
+def choose(
+    goal: Goal, evidence: Evidence, correct: Bools, allowed: Bools, groups: Groups, max_neighbors: int
+) -> Choice:
     """`allowed` marks the items that the gate's other rules leave open to acceptance."""
     names = [name for name, method in METHODS.items() if method.lacks(evidence) is None]
     if goal.method not in ("auto", *names):
         raise InputError(
             f"The method {goal.method} needs {METHODS[goal.method].lacks(evidence)}. Give that, or use --method auto."
         )
-    fitting, judging = _split(goal, len(evidence))
+    fitting, judging = _split(goal, groups)
     parameters, scores = {}, {}
     for name in names:
         parameters[name], scores[name] = METHODS[name].prepare(evidence, correct, fitting, max_neighbors)
-    contest = _Contest(
-        goal, {name: values[judging] for name, values in scores.items()}, correct[judging], allowed[judging]
-    )
+    lowest = {name: METHODS[name].lowest_confidence(scores[name], correct, goal.lowest_chance) for name in names}
+    judged = {name: values[judging] for name, values in scores.items()}
+    contest = _Contest(goal, judged, lowest, correct[judging], allowed[judging], groups.take(judging))
     chosen, threshold = contest.for_coverage() if goal.max_error is None else contest.for_error(goal.max_error)
     return Choice(chosen, parameters, scores[chosen], threshold, len(judging), contest.comparison())
 
 
-def _split(goal: Goal, items: int) -> tuple[Ints, Ints]:
+def _split(goal: Goal, groups: Groups) -> tuple[Ints, Ints]:
     """The rows that may be fitted on, and those that judge. A certificate needs them apart."""
+    rows = np.arange(len(groups.codes))
     if goal.max_error is None:
-        return np.arange(items), np.arange(items)
-    fits = goal.method == "auto" or METHODS[goal.method].fit is not None
-    fitting = spared_rows(items) if fits else np.arange(0)
-    return fitting, np.delete(np.arange(items), fitting)
-
-
-def spared_rows(items: int) -> Ints:
-    """The rows whose labels a certified gate spends on a fit."""
-    return np.sort(np.random.default_rng(0).permutation(items)[: _fit_size(items)])
+        return rows, rows
+    fitting = fit_rows(groups) if goal.method == "auto" or METHODS[goal.method].fit else rows[:0]
+    return fitting, np.delete(rows, fitting)
 
 
 @dataclass(frozen=True)
 class _Contest:
     goal: Goal
     scores: dict[str, Floats]
+    # For each method, the confidence under which a review is cheaper than the risk of a mistake.
+    lowest: dict[str, float]
     correct: Bools
     allowed: Bools
+    groups: Groups
 
     def _preferred(self) -> list[str]:
         """Methods in the order to try them: those clearly better than the first, then it, then the rest."""
@@ -149,7 +90,7 @@ class _Contest:
             raise InputError("Every prediction is of a class that is always reviewed. Review fewer classes.")
         if wanted > len(ranked):
             warn(
-                f"The coverage reaches only {_percent(len(ranked) / len(self.allowed))}: "
+                f"The coverage reaches only {percent(len(ranked) / len(self.allowed))}: "
                 "the other items are unfamiliar, or always reviewed."
             )
         return name, float(ranked[:wanted][-1])
@@ -159,7 +100,7 @@ class _Contest:
         risk = self.goal.risk
         share = risk * _RISK_FOR_OTHERS / max(len(others), 1)
         # A share too small to certify anything with is not worth keeping back.
-        if not others or self.allowed.sum() < 2 * fewest_items(max_error, share):
+        if not others or self.groups.effective_size(self.allowed) < 2 * fewest_items(max_error, share):
             share = 0.0
         for name in self._preferred():
             own = risk - share * len(others) if name == first else share
@@ -168,24 +109,35 @@ class _Contest:
         return None
 
     def _certify(self, name: str, max_error: float, risk: float) -> float | None:
-        return certify(self.scores[name][self.allowed], self.correct[self.allowed], max_error, risk)
+        """Take the widest certified threshold that the cost of mistakes allows. A threshold is never moved."""
+        rows = self.allowed
+        thresholds = certified_thresholds(
+            self.scores[name][rows], self.correct[rows], self.groups.take(rows), max_error, risk
+        )
+        return min(thresholds[thresholds >= self.lowest[name]].tolist(), default=None)
 
     def for_error(self, max_error: float) -> tuple[str, float]:
         if found := self._certified(max_error):
             return found
-        mistakes = int((~self.correct).sum())
+        rows, mistakes = len(self.correct), int((~self.correct).sum())
+        grouped = f" in {count(self.groups.count, 'group')}" if self.groups.count < rows else ""
         cause = (
-            f"An error of {_percent(max_error)} cannot be certified from {count(len(self.correct), 'item')} "
+            f"An error of {percent(max_error)} cannot be certified from {count(rows, 'item')}{grouped} "
             f"with {count(mistakes, 'mistake')}"
         )
         if self.allowed.sum() < fewest_items(max_error, self.goal.risk):
             cause += f", of which {self.allowed.sum():,} may be accepted: that takes {self.goal.items_needed():,}"
+        elif replace(self, lowest=dict.fromkeys(self.lowest, -math.inf))._certified(max_error):
+            raise NotCertified(
+                f"{cause}: too few predictions are right with the chance of {percent(self.goal.lowest_chance)} that "
+                f"a mistake cost of {self.goal.mistake_cost:g} asks for. Lower --mistake-cost, or add items."
+            )
         else:
             cause += ": even the most confident predictions are too few, or too often wrong"
         laxer = (float(f"{max_error * 1.12**step:.2g}") for step in range(1, 100))
         supported = next((error for error in laxer if error < 1 and self._certified(error)), None)
         remedy = f"These items support --max-error {supported}. Use that, add items" if supported else "Add items"
-        raise NotCertified(f"{cause}. {remedy}, {_OTHERWISE}.")
+        raise NotCertified(f"{cause}. {remedy}, {OTHERWISE}.")
 
     def comparison(self) -> list[MethodResult]:
         results = []

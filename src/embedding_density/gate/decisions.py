@@ -31,6 +31,8 @@ class Decisions(Rows):
         *("suggested_label", "nearest", "neighbors", "audit", "gate", "problem"),
     )
 
+    OPTIONAL_COLUMNS = ("group",)
+
     prediction: Objects
     accepted: Bools
     reason: Objects
@@ -41,6 +43,7 @@ class Decisions(Rows):
     suggested_label: Objects
     audit: Bools
     gate: Objects
+    group: Objects | None
     # Not columns. Reports rank by the first, and `evaluate` takes its baseline from the second.
     support: Floats
     top_probability: Floats
@@ -107,6 +110,7 @@ def decide(
         nearest_items=nearest,
         accepted=columns["reason"] == "accepted",
         gate=np.full(size, spec.id, object),
+        group=None if items.groups is None else np.array(items.groups, object),
         contents=items.contents,
         **columns,
     )

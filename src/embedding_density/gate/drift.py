@@ -1,41 +1,29 @@
 """One test of a batch against the calibration set."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..arrays import Floats, Ints
 from ..errors import InputError, check_share, count, warn
+from ..metrics.groups import Groups
+from ..scores.grouping import BURST_SIZE
 from ..scores.ranks import ranks
 from .findings import finding
-from .grouping import MOST_GROUPED, first_of_groups
+from .grouping import MOST_GROUPED
+from .input_faults import UnreadableTest, stuck_input
 from .interpreting import Interpreter
 from .observing import Observer
 from .permutation import Statistic, adjusted_p_values, smallest_p_value
-from .signals import Signals, joined, rows_of, typicality
+from .signals import Signals, joined, rows_of
 from .spec import GateSpec
-from .watching import Drift, Watched, far_out, foreign, most_unfamiliar, observe, warn_of_far_repeats, watch
+from .watched_signals import WATCHED, by_finding, watched_values
+from .watching import Drift, Watched, observe, summarize, watch
 
 SMALLEST_ALPHA = 1e-4
 _SMALL_BATCH = 20
 # Two samples of this size already show a shift of a fraction of a percent.
 _LARGEST_SAMPLE = 10_000
-# How the false alarms are divided. A few unseen items are the hardest thing to notice.
-_SHARES = {
-    "unseen": 0.25,
-    "unseen_with_logits": 0.35,
-    "familiarity": 0.05,
-    "top_probability": 0.1,
-    "logit_spread": 0.05,
-    "confidence": 0.05,
-    "acceptance": 0.05,
-    "class_mix": 0.1,
-}
-_RANKED = {
-    "familiarity": "support",
-    "top_probability": "top_probability",
-    "logit_spread": "logit_spread",
-    "confidence": "confidence",
-    "acceptance": "accepted",
-}
 
 
 def check_alpha(alpha: float) -> None:
@@ -46,99 +34,88 @@ def check_alpha(alpha: float) -> None:
 
 def drift_of_batch(spec: GateSpec, interpreter: Interpreter, observer: Observer, alpha: float) -> Drift:
     given, observer = len(observer.items), observer.at_most(MOST_GROUPED)
-    sampled = len(observer.items)
     parts = watch(spec, interpreter, observer.index, observe(spec, observer))
-    readable = sum(map(len, parts))
-    if not readable:
-        raise InputError(f"Every item of {observer.items.name} is in the base set. Test new items for drift.")
-    new = Watched.joined(parts)
-    counted = new.take(first_of_groups(observer.index, new.observed, spec.reference.usual_distance, foreign(spec, new)))
-    signals, reference = counted.signals, spec.reference.signals
-    _check_size(len(counted), readable, len(spec.reference.correct), alpha)
-    p_values = compare(reference, signals, alpha)
-    findings = [finding(name, p, alpha, reference, signals, spec.classes.spelled) for name, p in p_values.items()]
-    p_value = min(p_values.values())
-    if p_value > alpha:
-        warn_of_far_repeats(far_out(spec, parts) - far_out(spec, [counted]), readable)
-    return Drift(
-        drifted=p_value <= alpha,
-        p_value=p_value,
-        alpha=alpha,
-        items=given,
-        counted=len(counted),
-        repeated=readable - len(counted),
-        in_base_set=sampled - len(observer.problems) - readable,
-        unreadable=len(observer.problems),
-        gate=spec.id,
-        findings=sorted(findings, key=lambda found: found.p_value),
-        unsampled=given - sampled,
-        signals=signals,
-        most_unfamiliar=most_unfamiliar(spec, observer, [counted]),
-    )
+    findings = [UnreadableTest().update(spec, len(observer.problems), len(observer.items), alpha, is_last=True)]
+    if not findings[0].moved:
+        observer.check_any_read()
+    counted, signals, reference = [], {}, spec.reference
+    if parts:
+        parts = [batch := Watched.joined(parts)]
+        groups = batch.groupable.groups(observer.index, reference.usual_distance)
+        findings.append(stuck_input(spec, groups.codes, batch.ids, len(batch)))
+        signals, groups = rows_of(batch.signals, batch.is_new), groups.take(batch.is_new)
+        counted = [batch.take(np.flatnonzero(batch.is_new)[groups.first_rows])]
+        if not (refusal := _refusal(observer.items.name, groups, reference.groups.count, alpha)):
+            p_values = compare((reference.signals, signals), (reference.groups, groups), alpha)
+            classes = spec.classes.spelled
+            findings[:0] = [
+                finding(name, p, alpha, reference.signals, signals, classes) for name, p in p_values.items()
+            ]
+        elif not any(found.moved for found in findings):
+            raise InputError(refusal)
+    findings.sort(key=lambda found: found.p_value)
+    p_value = findings[0].p_value
+    verdict = {"drifted": p_value <= alpha, "p_value": p_value, "alpha": alpha, "findings": findings}
+    result = summarize(spec, observer, parts, counted, signals=signals if any(counted) else {}, **verdict)
+    return replace(result, items=given, unsampled=given - result.items)
 
 
-def _check_size(counted: int, readable: int, reference: int, alpha: float) -> None:
+def _refusal(source: str, groups: Groups, reference: int, alpha: float) -> str | None:
+    """Say why a batch cannot be compared with `reference` calibration groups, if so."""
+
     # Several signals share alpha, so the most extreme batch must be able to reach a fraction of it.
     def can_reach(size: int) -> bool:
         return size > 1 and smallest_p_value(reference + size, size) <= alpha / 10
 
-    batch = f"A batch of {count(counted, 'distinct item')}"
-    batch += f" (and {count(readable - counted, 'near-duplicate')})" if readable > counted else ""
-    if not can_reach(counted):
+    rows = len(groups.codes)
+    if not rows:
+        return f"Every item of {source} is in the base set. Test new items for drift."
+    batch = f"A batch of {count(rows, 'item')}" + (f" in {count(groups.count, 'group')}" if groups.count < rows else "")
+    if not can_reach(groups.count):
         needed = next((size for size in range(1, 1000) if can_reach(size)), None)
-        remedy = f"Give at least {needed}" if needed else "Calibrate on more items"
-        raise InputError(
-            f"{batch} is too small to reach alpha {alpha} against {count(reference, 'calibration item')}. "
+        remedy = f"Give at least {needed} independent ones" if needed else "Calibrate on more items"
+        return (
+            f"{batch} is too small to reach alpha {alpha} against {count(reference, 'independent calibration item')}. "
             f"{remedy}, or collect batches with --state."
         )
-    if counted < _SMALL_BATCH:
+    if groups.count < _SMALL_BATCH:
         warn(f"{batch} is too small to show any but gross drift. Give more, or collect batches with --state.")
+    return None
 
 
-def compare(reference: Signals, batch: Signals, alpha: float) -> dict[str, float]:
-    """Each watched signal's p-value, adjusted so that all of them together keep to any alpha."""
+def compare(signals: tuple[Signals, Signals], groups: tuple[Groups, Groups], alpha: float) -> dict[str, float]:
+    """Test a reference and a batch, in that order, by permuting whole groups.
+
+    Gives each finding's p-value, adjusted so that all of them together keep to any alpha.
+    """
     random = np.random.default_rng(0)
-    sizes = [len(signals["support"]) for signals in (reference, batch)]
-    samples = [
-        rows_of(signals, random.choice(size, _LARGEST_SAMPLE, replace=False)) if size > _LARGEST_SAMPLE else signals
-        for signals, size in zip((reference, batch), sizes, strict=True)
-    ]
-    pooled, boundary = joined(*samples), len(samples[0]["support"])
-    total = len(pooled["support"])
+    # As many rows of every group on both sides, or a mean would vary more on one side without any drift.
+    per_group = int(min(BURST_SIZE, *(np.quantile(side.sizes, 0.25) for side in groups)))
+    drawn = [side.sample(per_group, random) for side in groups]
+    most = _LARGEST_SAMPLE // per_group
+    drawn = [random.choice(rows, most, replace=False) if len(rows) > most else rows for rows in drawn]
+    pooled = joined(*(rows_of(side, rows.ravel()) for side, rows in zip(signals, drawn, strict=True)))
+    boundary, total = len(drawn[0]), sum(map(len, drawn))
     batch_is_smaller = 2 * boundary >= total
     sample = np.arange(boundary, total) if batch_is_smaller else np.arange(boundary)
-    statistics = _statistics(pooled, sign=1 if batch_is_smaller else -1)
-    shares = np.array([_SHARES[name] for name in statistics])
-    adjusted = adjusted_p_values(list(statistics.values()), shares, sample, total, alpha)
-    p_values = dict(zip(statistics, adjusted.tolist(), strict=True))
-    p_values["familiarity"] = min(
-        p_values["familiarity"], p_values.pop("unseen"), p_values.pop("unseen_with_logits", 1.0)
-    )
-    return p_values
+    watched = watched_values(pooled, pooled)
+    sign = 1 if batch_is_smaller else -1
+    statistics = [_statistic(WATCHED[name].test, values, per_group, sign) for name, values in watched.items()]
+    shares = np.array([WATCHED[name].batch_share for name in watched])
+    adjusted = adjusted_p_values(statistics, shares, sample, total, alpha)
+    return by_finding(dict(zip(watched, adjusted.tolist(), strict=True)))
 
 
-def _statistics(pooled: Signals, sign: int) -> dict[str, Statistic]:
+def _statistic(test: str, values: Floats, per_group: int, sign: int) -> Statistic:
     """`sign` is -1 if the draws stand for the reference, so that the batch is what they leave."""
-    statistics = {"unseen": _far_tail(typicality(pooled, pooled, with_logits=False), sign)}
-    if "energy" in pooled:
-        statistics["unseen_with_logits"] = _far_tail(typicality(pooled, pooled, with_logits=True), sign)
-    statistics |= {name: _rank_shift(pooled[signal]) for name, signal in _RANKED.items() if signal in pooled}
-    if "predicted" in pooled:
-        statistics["class_mix"] = _chi_square(pooled["predicted"])
-    return statistics
-
-
-def _far_tail(values: Floats, sign: int) -> Statistic:
-    """The log of the rank stresses the lowest values, where a few unseen items show."""
-    strangeness = -np.log(ranks(values))
-    strangeness -= strangeness.mean()
-    return lambda draws: sign * strangeness[draws].sum(axis=1)
-
-
-def _rank_shift(values: Floats) -> Statistic:
-    """Mann-Whitney, in either direction."""
-    centered = ranks(values) - (len(values) + 1) / 2
-    return lambda draws: np.abs(centered[draws].sum(axis=1))
+    if test == "frequencies":
+        return _chi_square(values[::per_group].astype(int))
+    # The log of the rank stresses the lowest values, where a few unseen items show. The rank gives Mann-Whitney.
+    scores = -np.log(ranks(values)) if test == "low tail" else ranks(values)
+    means = (scores - scores.mean()).reshape(-1, per_group).mean(axis=1)
+    if test == "low tail":
+        return lambda draws: sign * means[draws].sum(axis=1)
+    return lambda draws: np.abs(means[draws].sum(axis=1))
 
 
 def _chi_square(predicted: Ints) -> Statistic:

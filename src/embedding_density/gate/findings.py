@@ -10,6 +10,8 @@ from ..scores.density import familiarity
 from .signals import Signals
 
 FAR_OUT = 0.05
+# A stream's findings are described from this many of its latest items.
+DESCRIBED_ITEMS = 200
 _SUBJECTS = {
     "confidence": "The gate's confidence",
     "top_probability": "The classifier's own top probability",
@@ -46,8 +48,11 @@ def finding(
         # Enough digits to tell the two apart, and to tell either from 1.
         digits = next((n for n in range(3, 9) if len({f"{value:.{n}g}" for value in (before, after, 1)}) == 3), 3)
         text = f"{subject} {_verb(before, after)} from a median of {before:.{digits}g} to {after:.{digits}g}."
-    direction = "up" if after > before else "down" if after < before else "level"
-    return Finding(signal, p_value <= alpha, p_value, direction, before, after, text)
+    return Finding(signal, p_value <= alpha, p_value, direction(before, after), before, after, text)
+
+
+def direction(before: float, after: float) -> str:
+    return "up" if after > before else "down" if after < before else "level"
 
 
 def _verb(before: float, after: float) -> str:

@@ -20,17 +20,18 @@ from ..scores.paper_rule import DEFAULT_MAX_NEIGHBORS
 from . import calibration, pinning
 from .audit import Audit, audit
 from .base_set import BaseSet
-from .choosing import Goal
 from .classifier_check import check_more_probes, with_more_probes
 from .decisions import Decisions, decide
 from .drift import check_alpha, drift_of_batch
 from .evaluation import Evaluation, evaluate, on_calibration_set
+from .goal import Goal
 from .interpreting import Interpreter
 from .like_calibration import check_like_calibration
 from .monitor import Monitor
 from .naming import matches_by_name, require_known_label, require_labels, settle_classes
 from .observing import Observed, Observer
 from .ood import against_ood
+from .provenance import Provenance
 from .signals import Signals, joined
 from .spec import Certificate, GateSpec, check_gate_output, read_spec, write_spec
 from .watching import Drift, observe, read_signals
@@ -65,9 +66,11 @@ class Gate:
         source: Any,
         *,
         labels: Any = None,
+        groups: Any = None,
         classifier: Any = None,
         method: str = "auto",
         max_error: float | None = None,
+        mistake_cost: float | None = None,
         coverage: float | None = None,
         confidence_level: float = 0.95,
         always_review: Sequence[object] = (),
@@ -80,10 +83,11 @@ class Gate:
     ) -> Gate:
         """Calibrate on labeled items that the classifier was not trained on.
 
-        The gate accepts as much as it can while certifying `max_error` (0.05 by default), or
-        else accepts the share `coverage`, with no guarantee.
+        The gate accepts as much as it can while certifying `max_error` (0.05 by default), but only predictions that
+        are right with a chance of 1 - 1 / `mistake_cost` (2 by default). Or else it accepts the share `coverage`, with
+        no guarantee. `groups` names the items that depend on each other; without it, they are found.
         """
-        goal = Goal.checked(method, max_error, coverage, confidence_level)
+        goal = Goal.checked(method, max_error, coverage, confidence_level, mistake_cost)
         index = index if isinstance(index, Index) else Index.open(index)
         indexes = [index]
         for other in pinning.listed(also_index):
@@ -91,7 +95,7 @@ class Gate:
         smallest = min(indexes, key=len)
         max_neighbors = min(DEFAULT_MAX_NEIGHBORS, len(smallest)) if max_neighbors is None else max_neighbors
         smallest.check_neighbors(max_neighbors)
-        items = _labeled(index, source, labels)
+        items = _labeled(index, source, labels, groups)
         if classifier is not None and any(value is not None for value in outputs.values()):
             raise InputError("Give either a classifier or its outputs, not both.")
         given, model, record = None, None, None
@@ -177,16 +181,19 @@ class Gate:
         """The gate's figures on its own calibration items."""
         return on_calibration_set(self.spec)
 
-    def predict(self, source: Any, *, audit_rate: float = 0.0, **outputs: Unpack[GivenOutputs]) -> Decisions:
+    def predict(
+        self, source: Any, *, groups: Any = None, audit_rate: float = 0.0, **outputs: Unpack[GivenOutputs]
+    ) -> Decisions:
         """One decision for each item, in input order. `audit_rate` marks that share of the accepted ones."""
         check_share("The audit rate", audit_rate, zero=True, one=True)
-        return decide(self.spec, self.interpreter, self.observer(source, outputs), audit_rate)
+        return decide(self.spec, self.interpreter, self.observer(source, outputs, groups=groups), audit_rate)
 
     def evaluate(
         self,
         source: Any,
         *,
         labels: Any = None,
+        groups: Any = None,
         ood: Any = None,
         ood_logits: Any = None,
         ood_predictions: PathLike | None = None,
@@ -196,41 +203,45 @@ class Gate:
 
         With `ood`, a source of out-of-distribution items, also how well they are told from these.
         """
-        spec, items = self.spec, _labeled(self.index, source, labels)
+        spec, items = self.spec, _labeled(self.index, source, labels, groups)
         assert items.labels is not None
         require_known_label(spec.classes, items.labels)
         if ood is None and (ood_logits is not None or ood_predictions is not None):
             raise InputError("Outputs for out-of-distribution items were given, but not the items. Pass --ood too.")
         labeled = np.array(list(map(bool, spec.classes.without_placeholders(items.labels))))
         observer = self.observer(items, {**outputs, "needed": labeled}).only(np.flatnonzero(labeled).tolist())
-        truth = observer.items.labels or [], int((~labeled).sum())
+        provenance = Provenance(spec, self.index)
+        truth = provenance, observer.items.labels or [], int((~labeled).sum())
         if ood is None:
-            return evaluate(spec, decide(spec, self.interpreter, observer, 0), *truth)
+            return evaluate(spec, decide(spec, self.interpreter, observer, 0, provenance.add), *truth)
         outside = self.observer(ood, {"logits": ood_logits, "predictions": ood_predictions}, optional=True)
         parts: list[Signals] = []
 
         def keep(observed: Observed) -> None:
+            provenance.add(observed)
             parts.append(read_signals(spec, self.interpreter, observed))
 
         result = evaluate(spec, decide(spec, self.interpreter, observer, 0, keep), *truth)
-        foreign = joined(*(read_signals(spec, self.interpreter, part) for part in observe(spec, outside)))
-        return replace(result, ood=against_ood(spec.reference.signals, joined(*parts), foreign))
+        foreign = [read_signals(spec, self.interpreter, part) for part in observe(spec, outside)]
+        outside.check_any_read()
+        return replace(result, ood=against_ood(spec.reference.signals, joined(*parts), joined(*foreign)))
 
-    def drift(self, source: Any, *, alpha: float = 0.01, **outputs: Unpack[GivenOutputs]) -> Drift:
+    def drift(self, source: Any, *, groups: Any = None, alpha: float = 0.01, **outputs: Unpack[GivenOutputs]) -> Drift:
         """Test one batch against the calibration set. It needs no labels, and the outputs are optional."""
         check_alpha(alpha)
-        return drift_of_batch(self.spec, self.interpreter, self.observer(source, outputs, optional=True), alpha)
+        observer = self.observer(source, outputs, groups=groups, optional=True)
+        return drift_of_batch(self.spec, self.interpreter, observer, alpha)
 
     def monitor(self, *, alpha: float = 0.01, state: PathLike | None = None) -> Monitor:
         """A drift test for a stream. With `state`, it is kept in that file from one run to the next."""
         return Monitor(self, alpha, state)
 
-    def audit(self, table: PathLike | Decisions, *, labels: Any = None) -> Audit:
+    def audit(self, table: PathLike | Decisions, *, labels: Any = None, groups: Any = None) -> Audit:
         """The error among accepted items, from a `predict` table in which a person labeled the marked rows.
 
         In Python, `table` may be the decisions themselves, with one entry of `labels` for each.
         """
-        return audit(self.spec, table, labels)
+        return audit(self.spec, table, labels, groups)
 
     def warm_up(self) -> None:
         """Load the models and the base set now, and not when the first item comes."""
@@ -239,9 +250,9 @@ class Gate:
         for index in self.indexes:
             index.warm_up(self.spec.search)
 
-    def observer(self, source: Any, outputs: Any, *, optional: bool = False) -> Observer:
+    def observer(self, source: Any, outputs: Any, *, groups: Any = None, optional: bool = False) -> Observer:
         """The first step of every use of the gate: the items, and where their outputs come from."""
-        items, expected = self.index.read(source), self.spec.outputs
+        items, expected = self.index.read(source).given(None, groups=groups), self.spec.outputs
         given = read_outputs(items, expected=expected, **outputs)
         model = self._classifier if given is None and self.has_classifier and items.contents is not None else None
         if given is None and model is None and not optional:
@@ -268,8 +279,8 @@ class Gate:
         return model
 
 
-def _labeled(index: Index, source: Any, labels: Any) -> Items:
-    items = index.read(source).given(labels)
+def _labeled(index: Index, source: Any, labels: Any, groups: Any) -> Items:
+    items = index.read(source).given(labels, groups=groups)
     require_labels(items)
     return items
 

@@ -1,64 +1,86 @@
-"""Leaving out the items that would be counted twice."""
+"""The groups of observed items: as the user named them, or else as their embeddings show them."""
+
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from typing import Self
 
 import numpy as np
+from pydantic import BaseModel
 
-from ..arrays import Bools, Floats
+from ..arrays import Bools, Floats, Ints
+from ..data.images import digest_of
 from ..index.index import Index
-from ..scores.density import squared
-from ..scores.duplicates import closeness_ratio, copies_of_base, group_leaders, largest_groups
+from ..metrics.groups import Groups
+from ..scores.density import squared, unsquared
+from ..scores.grouping import find_groups, usual_distance
 from ..scores.vote import VOTERS
-from .observing import Observed
+from .observing import Observed, short_hashes
+from .spec import Array
 
-# Beyond float16 rounding of a stored unit vector, as a squared distance.
-_ROUNDING = 4e-7
-_BURSTY_SHARE, _WIDENING, _RECENT_ITEMS = 0.2, 2.5, 100
-_FOREIGN_REACH = 0.1
-# Grouping compares every pair, so a larger set is sampled.
+# Finding groups compares every pair, so a larger set is sampled.
 MOST_GROUPED = 100_000
+# Where every item must be read, groups are found among this many consecutive ones at a time.
+GROUPED_AT_ONCE = 20_000
 
 
-def in_base_set(index: Index, observed: Observed) -> Bools:
-    # Every use of a gate searches at least this deep, so all of them leave out the same items.
-    distances = squared(observed.distances[:, :VOTERS], index.metric)
-    found = copies_of_base(
-        distances, observed.vectors, largest_groups(index.class_sizes(observed.rows[:, 0]), len(index))
-    )
-    # Directions in a plane lie too densely for rounding to tell a copy from a neighbor.
-    found |= distances[:, 0] <= (_ROUNDING if index.metric == "cosine" and index.dimensions > 2 else 0)
-    if observed.digests:
-        found |= index.holds(observed.digests)
-    return found
+class Groupable(BaseModel):
+    """All that decides some rows' groups. Rows of one key, a hash of the group's name or of the content, share one."""
+
+    keys: Array
+    is_named: Array
+    vectors: Array
+    # Squared. Every use of a gate searches at least this deep, so all of them find the same groups.
+    base_distances: Array
+
+    @classmethod
+    def of(cls, index: Index, observed: Observed) -> Self:
+        keys, names = observed.hashes, observed.group_names
+        if names is not None:
+            # An item with a blank name is a group by itself.
+            named = short_hashes(digest_of(f"group {name}".encode(errors="replace")) for name in names)
+            keys = np.where(names.astype(bool), named, keys)
+        return cls(
+            keys=keys,
+            is_named=np.full(len(observed), names is not None),
+            vectors=observed.vectors,
+            base_distances=squared(observed.distances[:, :VOTERS], index.metric),
+        )
+
+    @classmethod
+    def of_vectors(cls, index: Index, vectors: Floats, search: str) -> Self:
+        found = index.search_prepared(vectors, min(VOTERS, len(index)), search)
+        return cls.of(index, Observed(np.arange(len(vectors)), vectors, None, found.rows, found.distances, None))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in cls.model_fields})
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def take(self, rows: Ints | Bools) -> Self:
+        return type(self)(**{name: values[rows] for name, values in self})
+
+    def usual_distance(self, index: Index) -> float:
+        return unsquared(usual_distance(self.vectors, self.base_distances), index.metric)
+
+    def groups(self, index: Index, usual_distance: float) -> Groups:
+        """Group the rows. `usual_distance` is that of the calibration set."""
+        keys, weights = self.keys.copy(), np.ones(len(self))
+        if len(rows := np.flatnonzero(~self.is_named)):
+            unnamed = self.take(rows) if len(rows) < len(self) else self
+            usual = float(squared(np.array(usual_distance), index.metric))
+            found = find_groups(unnamed.vectors, unnamed.keys, unnamed.base_distances, len(index), usual)
+            keys[rows], weights[rows] = unnamed.keys[found.first_rows][found.codes], found.weights
+        return Groups.from_keys(keys, weights)
 
 
-def radii(index: Index, observed: Observed, usual_distance: float, compared: int, foreign: Bools | bool) -> Floats:
-    """Within what squared distance another item is a near-duplicate of each.
-
-    Unrelated items are about as far from each other as from the base set. The cap at the
-    calibration set's `usual_distance` keeps a new, tight class from passing as copies of one item.
-    An embedder sees little difference among `foreign` items, so those must be much closer still.
-    """
-    nearest = squared(np.minimum(observed.distances[:, 0], usual_distance), index.metric)
-    return (
-        closeness_ratio(index.dimensions, compared / len(index))
-        * nearest
-        * np.where(foreign, _FOREIGN_REACH, 1).astype(nearest.dtype)
-    )
-
-
-def first_of_groups(index: Index, observed: Observed, usual_distance: float, foreign: Bools | bool = False) -> Bools:
-    return leading(observed.vectors, radii(index, observed, usual_distance, len(observed), foreign))[0]
-
-
-def leading(vectors: Floats, reaches: Floats, settled: int = 0, repeated_lately: float = 0.0) -> tuple[Bools, float]:
-    """Which items are the first of their groups, and the share of recent items that are plainly repeats.
-
-    Where that share is high the data comes in bursts, and a frame that strays further belongs to one too.
-    """
-    places = np.arange(len(vectors))
-    leads = group_leaders(vectors, reaches, settled) == places
-    earlier = min(settled, _RECENT_ITEMS)
-    repeated = float(earlier * repeated_lately + (~leads).sum()) / (earlier + len(vectors) - settled)
-    if repeated >= _BURSTY_SHARE:
-        kept = np.flatnonzero(leads)
-        leads[kept] = group_leaders(vectors[kept], _WIDENING * reaches[kept], settled) == places[: len(kept)]
-    return leads, repeated
+def in_blocks[Part: Sized](parts: Iterable[Part]) -> Iterator[list[Part]]:
+    """Gather consecutive parts until they have enough rows to be grouped together."""
+    block: list[Part] = []
+    for part in parts:
+        block.append(part)
+        if sum(map(len, block)) >= GROUPED_AT_ONCE:
+            yield block
+            block = []
+    if block:
+        yield block

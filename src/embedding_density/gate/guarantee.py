@@ -5,6 +5,9 @@ test. Thresholds are tested from strict to lax, and the first failure ends the r
 several coverages, each with a share of the risk. A run that reaches the next beginning hands its
 share on (Wiens's fallback procedure), so the last threshold is usually tested with nearly all of it.
 
+The error is a share of rows, and the independent units are groups: a test counts the rows as Kish's effective sample
+size (Korn and Graubard), which for independent rows is their number.
+
 The scores must have been fixed without the labels that are passed here.
 """
 
@@ -12,9 +15,10 @@ import functools
 import math
 
 import numpy as np
-from scipy.special import bdtr
+from scipy.special import bdtr, betainc
 
 from ..arrays import Bools, Floats
+from ..metrics.groups import Groups
 from ..metrics.selective import curve
 
 # (coverage, share of the risk). Placed from the number of items alone, never from their labels.
@@ -58,21 +62,22 @@ def _best_near(wanted: int, max_error: float, risk: float) -> int:
     return int(steps[np.abs(steps - wanted).argmin()]) if len(steps) else wanted
 
 
-def certify(confidence: Floats, correct: Bools, max_error: float, risk: float) -> float | None:
-    """The lowest threshold for `confidence >= threshold` that is certified, or None."""
+def certified_thresholds(confidence: Floats, correct: Bools, groups: Groups, max_error: float, risk: float) -> Floats:
+    """Find all thresholds for `confidence >= threshold` that are certified together, so that any may be taken."""
     if len(confidence) < fewest_items(max_error, risk):
-        return None
+        return np.empty(0)
     points = curve(confidence, correct)
-    p_values = bdtr(points.wrong, points.accepted, max_error)
-    starts = _starts(len(confidence), max_error, risk)
-    firsts = np.searchsorted(points.accepted, [at for at, _ in starts]).tolist()
-    widest, available = None, 0.0
-    for first, end, (_, share) in zip(firsts, [*firsts[1:], len(p_values)], starts, strict=True):
+    sizes = groups.running_effective_sizes(np.argsort(-confidence))[points.accepted - 1]
+    wrong = points.wrong * (sizes / points.accepted)
+    # The binomial distribution function, for counts that need not be whole.
+    p_values = betainc(np.maximum(sizes - wrong, 1e-9), wrong + 1, 1 - max_error)
+    starts = _starts(round(sizes[-1]), max_error, risk)
+    firsts = np.searchsorted(np.maximum.accumulate(sizes[:-1]), [at for at, _ in starts[:-1]]).tolist()
+    firsts.append(len(sizes) - 1)
+    certified, available = np.zeros(len(sizes), bool), 0.0
+    for first, end, (_, share) in zip(firsts, [*firsts[1:], len(sizes)], starts, strict=True):
         available += share
-        failures = np.flatnonzero(p_values[first:end] > available * (1 + 1e-9))
-        passed = failures[0] if len(failures) else end - first
-        if passed:
-            widest = first + passed - 1
-        if len(failures):
-            available = 0.0
-    return None if widest is None else float(points.thresholds[widest])
+        passed = p_values[first:end] <= available * (1 + 1e-9)
+        certified[first:end] = np.logical_and.accumulate(passed)
+        available *= passed.all()
+    return points.thresholds[certified]

@@ -9,40 +9,32 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..arrays import Bools, Ints
+from ..arrays import Floats
 from ..data.files import PathLike
-from ..errors import check_share
+from ..errors import check_share, warn
 from . import observing
 from .anytime import Bettor, Ranker
-from .findings import Finding, finding
-from .grouping import leading, radii
+from .findings import DESCRIBED_ITEMS, Finding, finding
+from .grouping import Groupable, in_blocks
+from .input_faults import largest_ordinary_group, stuck_input
 from .monitor_state import Alarm, MonitorState, locked, read_state, write_state
 from .observing import Observed
-from .signals import Signals, joined, rows_of, typicality
-from .watching import Drift, Watched, far_out, foreign, most_unfamiliar, observe, warn_of_far_repeats, watch
+from .signals import Signals, joined, rows_of
+from .watched_signals import WATCHED, by_finding, watched_values
+from .watching import Drift, Watched, observe, summarize, watch
 
 if TYPE_CHECKING:
     from .gate import Gate
 
-REPEAT_WINDOW = 100_000
-NEAR_DUPLICATE_WINDOW = 1000
-_DESCRIBED_ITEMS = 200
-# Each bet's share of alpha, and the signal that it speaks for.
-_BETS = {
-    "familiarity": (0.25, "familiarity"),
-    "familiarity_with_logits": (0.25, "familiarity"),
-    "top_probability": (0.125, "top_probability"),
-    "logit_spread": (0.075, "logit_spread"),
-    "confidence": (0.1, "confidence"),
-    "accepted": (0.075, "acceptance"),
-    "predicted": (0.125, "class_mix"),
-}
+# How long a group is remembered by its name or exact content, in distinct keys; and by its embeddings, in rows.
+KEY_WINDOW = 100_000
+ROW_WINDOW = 1000
 
 
 class Monitor:
     """Made by `gate.monitor()`.
 
-    If the stream and the calibration set are independent draws from one distribution, the chance
+    If the groups of the stream and of the calibration set are independent draws from one distribution, the chance
     of ever raising an alarm, over any number of items, is at most `alpha`.
     """
 
@@ -50,13 +42,10 @@ class Monitor:
         check_share("alpha", alpha)
         self._gate, self.alpha = gate, alpha
         self._path = None if state is None else Path(state)
-        self._rankers = {name: Ranker(values) for name, values in self._watched(gate.spec.reference.signals).items()}
-        self._state = MonitorState(
-            gate=gate.id,
-            seen=np.empty(0, np.uint64),
-            vectors=np.empty((0, gate.index.dimensions), np.float32),
-            radii=np.empty(0, np.float32),
-        )
+        reference = gate.spec.reference
+        one_each = rows_of(reference.signals, reference.groups.sample(1, np.random.default_rng(0))[:, 0])
+        self._rankers = {name: Ranker(values) for name, values in self._watched(one_each).items()}
+        self._state = MonitorState(gate=gate.id)
         self._reload()
 
     @property
@@ -67,58 +56,46 @@ class Monitor:
     @property
     def p_value(self) -> float:
         """Valid whenever it is read. It never rises until `reset`."""
-        return min(self._p_values(self._state).values(), default=1.0)
+        return self._lowest_p_value(self._state)
 
     @property
     def items(self) -> int:
-        """How many have been counted since the last reset."""
+        """How many groups have been counted since the last reset."""
         return self._state.counted
 
-    def update(self, source: Any, *, reset: bool = False, **outputs: Any) -> Drift:
+    def update(self, source: Any, *, groups: Any = None, reset: bool = False, **outputs: Any) -> Drift:
         """Take more items, in any form that `gate.predict` does. The classifier's outputs are optional.
 
         With `reset`, they begin a new stream; if they cannot be read, the old one is kept.
         """
         gate = self._gate
-        observer = gate.observer(source, outputs, optional=True)
+        observer = gate.observer(source, outputs, groups=groups, optional=True)
         parts = watch(gate.spec, gate.interpreter, gate.index, observe(gate.spec, observer))
-        new, far = sum(map(len, parts)), far_out(gate.spec, parts)
-        with self._changing() as state:
-            if reset:
-                state.clear()
-            self._count(state, parts)
-        counted = sum(map(len, parts))
-        if not self.drifted:
-            warn_of_far_repeats(far - far_out(gate.spec, parts), new)
-        return Drift(
-            drifted=self.drifted,
-            p_value=self.p_value,
-            alpha=self.alpha,
-            items=len(observer.items),
-            counted=counted,
-            repeated=new - counted,
-            in_base_set=len(observer.items) - len(observer.problems) - new,
-            unreadable=len(observer.problems),
-            gate=gate.id,
-            findings=self._current_findings(),
-            stream_items=state.counted,
-            alarm_at=state.alarm.at if state.alarm else None,
-            signals=state.recent_signals,
-            most_unfamiliar=most_unfamiliar(gate.spec, observer, parts) if counted else None,
-        )
+        if reset:
+            observer.check_any_read()
+        with self._changing(reset=reset) as state:
+            counted = self._count(state, parts)
+            self._conclude(state, len(observer.problems), len(observer.items))
+        if not state.faults["unreadable"].moved:
+            observer.check_any_read()
+        verdict = self.status() | {"findings": self._current_findings(), "signals": state.recent_signals}
+        del verdict["gate"]
+        result = summarize(gate.spec, observer, parts, counted, **verdict)
+        if result.groups_named and result.repeated > 1 and not result.counted:
+            warn("The stream has met all of these groups before, so none counts. Give new groups new names.")
+        return result
 
-    def add(self, parts: Sequence[Observed]) -> None:
-        """Items that the gate has embedded and searched already, while it decided on them."""
+    def add(self, parts: Sequence[Observed], unreadable: int = 0) -> None:
+        """Take items that the gate has embedded and searched already, and the number of others that it could not."""
         by_form = defaultdict(list)
         for part in parts:
-            by_form[bool(part.digests), part.outputs and part.outputs.form].append(part)
+            by_form[bool(part.digests), part.group_names is None, part.outputs and part.outputs.form].append(part)
         gate = self._gate
-        watched = [
-            watch(gate.spec, gate.interpreter, gate.index, [observing.joined(alike)]) for alike in by_form.values()
-        ]
+        watched = watch(gate.spec, gate.interpreter, gate.index, map(observing.joined, by_form.values()))
         with self._changing() as state:
             for alike in watched:
-                self._count(state, alike)
+                self._count(state, [alike])
+            self._conclude(state, unreadable, unreadable + sum(map(len, parts)))
 
     def status(self) -> dict[str, Any]:
         alarm = self._state.alarm
@@ -134,99 +111,108 @@ class Monitor:
 
     def reset(self) -> None:
         """Clear the alarm and the evidence, and begin a new stream."""
-        with self._changing() as state:
-            state.clear()
+        with self._changing(reset=True):
+            pass
 
     def _reload(self) -> None:
         if self._path and self._path.exists():
-            self._state = read_state(self._path, self._gate.id)
+            self._state = read_state(self._path, self._gate.id, self._as_window)
+
+    def _as_window(self, vectors: Floats) -> Groupable:
+        return Groupable.of_vectors(self._gate.index, vectors, self._gate.spec.search)
 
     @contextmanager
-    def _changing(self) -> Iterator[MonitorState]:
-        """A copy of the state, which takes its place only if all goes well."""
+    def _changing(self, *, reset: bool = False) -> Iterator[MonitorState]:
+        """Give a copy of the state, which takes its place only if all goes well.
+
+        A reset forgets the items too, or a run that is repeated with its reset would count nothing.
+        """
         with locked(self._path) if self._path else nullcontext():
             self._reload()
-            bettors = {name: bettor.model_copy() for name, bettor in self._state.bettors.items()}
-            state = self._state.model_copy(update={"bettors": bettors})
+            state = MonitorState(gate=self._gate.id) if reset else self._state.model_copy()
+            state.bettors = {name: bettor.model_copy() for name, bettor in state.bettors.items()}
+            state.unreadable, state.faults = state.unreadable.model_copy(), dict(state.faults)
             yield state
             if self._path:
                 write_state(state, self._path)
             self._state = state
 
-    def _count(self, state: MonitorState, parts: list[Watched]) -> None:
-        """Leaves only the counted items in `parts`, which may be too large to copy."""
-        ends = np.cumsum([len(part) for part in parts])
-        is_new = _first_seen(state, parts)
-        for number, part in enumerate(parts):
-            unseen = np.flatnonzero(is_new[ends[number] - len(part) : ends[number]])
-            parts[number] = part.take(self._not_near_recent(state, part, unseen))
-        if any(parts):
-            self._bet(state, joined(*(part.signals for part in parts)))
+    def _count(self, state: MonitorState, parts: list[Watched]) -> list[Watched]:
+        """Bet on one row of each new group, and give those rows."""
+        counted = [self._new_groups(state, Watched.joined(block)) for block in in_blocks(parts)]
+        if any(counted):
+            self._bet(state, joined(*(part.signals for part in counted)))
+        return counted
 
-    def _not_near_recent(self, state: MonitorState, part: Watched, among: Ints) -> Bools:
-        spec, observed, kept = self._gate.spec, part.observed, np.zeros(len(part), bool)
-        usual, compared = spec.reference.usual_distance, 2 * NEAR_DUPLICATE_WINDOW
-        reach = radii(self._gate.index, observed, usual, compared, foreign(spec, part))
-        for start in range(0, len(among), NEAR_DUPLICATE_WINDOW):
-            rows, settled = among[start : start + NEAR_DUPLICATE_WINDOW], len(state.vectors)
-            vectors = np.concatenate([state.vectors, observed.vectors[rows]])
-            reaches = np.concatenate([state.radii, reach[rows]])
-            leads, state.repeated_lately = leading(vectors, reaches, settled, state.repeated_lately)
-            kept[rows] = leads[settled:]
-            state.vectors, state.radii = (array[leads][-NEAR_DUPLICATE_WINDOW:] for array in (vectors, reaches))
-        return kept
+    def _new_groups(self, state: MonitorState, block: Watched) -> Watched:
+        """Group the rows together with the latest ones, and draw one row of each group that has not been met."""
+        spec, keys = self._gate.spec, block.groupable.keys
+        rows = Groupable.joined([state.window, block.groupable]) if state.window else block.groupable
+        groups = rows.groups(self._gate.index, spec.reference.usual_distance)
+        latest = max(len(block), min(ROW_WINDOW, max(DESCRIBED_ITEMS, 2 * largest_ordinary_group(spec))))
+        _note_fault(state, stuck_input(spec, groups.codes[-latest:], block.ids, latest))
+        was_seen = np.isin(keys, state.seen)
+        met = np.concatenate([groups.codes[: -len(block)], groups.codes[-len(block) :][was_seen]])
+        candidates = np.flatnonzero(block.is_new & ~np.isin(groups.codes[-len(block) :], met))
+        first_seen = np.sort(np.unique(keys[~was_seen], return_index=True)[1])
+        state.seen = np.concatenate([state.seen, keys[~was_seen][first_seen]])[-KEY_WINDOW:]
+        state.window = rows.take(np.arange(len(rows))[-ROW_WINDOW:])
+        drawn = groups.take(candidates + len(rows) - len(block)).sample(1, _random(state))
+        return block.take(candidates[drawn[:, 0]])
 
     def _watched(self, signals: Signals) -> Signals:
-        reference = self._gate.spec.reference.signals
-        watched = {name: signals[name] for name in _BETS if name in signals and name in reference}
-        watched["familiarity"] = typicality(signals, reference, with_logits=False)
-        if "energy" in signals and "energy" in reference:
-            watched["familiarity_with_logits"] = typicality(signals, reference, with_logits=True)
-        return watched
+        watched = watched_values(signals, self._gate.spec.reference.signals)
+        return {name: values for name, values in watched.items() if WATCHED[name].stream_share}
 
     def _bet(self, state: MonitorState, signals: Signals) -> None:
-        size = len(signals["support"])
-        random = np.random.default_rng([int(state.seen[-1]), state.counted])
+        size, random = len(signals["support"]), _random(state)
         # A folder comes sorted by class or by name, and that order is not drift.
         signals = rows_of(signals, random.permutation(size))
         for name, values in self._watched(signals).items():
             if name not in state.bettors:
-                state.bettors[name] = Bettor.fresh(len(self._gate.spec.reference.correct))
+                state.bettors[name] = Bettor.fresh(self._gate.spec.reference.groups.count)
             state.bettors[name].update(self._rankers[name].bins(values, random.random(size)))
         state.counted += size
         earlier = state.recent_signals if state.recent_signals.keys() == signals.keys() else rows_of(signals, slice(0))
-        state.recent_signals = rows_of(joined(earlier, signals), slice(-_DESCRIBED_ITEMS, None))
-        if state.alarm is None and min(self._p_values(state).values()) <= self.alpha:
-            state.alarm = Alarm(at=state.counted, findings=self._findings(state))
+        state.recent_signals = rows_of(joined(earlier, signals), slice(-DESCRIBED_ITEMS, None))
+
+    def _conclude(self, state: MonitorState, unreadable: int, items: int) -> None:
+        if items:
+            _note_fault(state, state.unreadable.update(self._gate.spec, unreadable, items, self.alpha))
+        if state.alarm is None and self._lowest_p_value(state) <= self.alpha:
+            state.alarm = Alarm(at=state.counted, findings=self._signal_findings(state))
 
     def _p_values(self, state: MonitorState) -> dict[str, float]:
-        total = sum(_BETS[name][0] for name in self._rankers)
-        p_values: dict[str, float] = {}
-        for name, bettor in state.bettors.items():
-            share, signal = _BETS[name]
-            p_values[signal] = min(p_values.get(signal, 1.0), math.exp(-bettor.log_peak) * total / share)
-        return p_values
+        total = sum(WATCHED[name].stream_share for name in self._rankers)
+        return by_finding({
+            name: math.exp(-bettor.log_peak) * total / WATCHED[name].stream_share
+            for name, bettor in state.bettors.items()
+        })  # fmt: skip
+
+    def _lowest_p_value(self, state: MonitorState) -> float:
+        return min([*self._p_values(state).values(), *(found.p_value for found in state.faults.values())], default=1.0)
 
     def _current_findings(self) -> list[Finding]:
-        return self._state.alarm.findings if self._state.alarm else self._findings(self._state)
+        state = self._state
+        of_signals = state.alarm.findings if state.alarm else self._signal_findings(state)
+        return sorted([*of_signals, *state.faults.values()], key=lambda found: found.p_value)
 
-    def _findings(self, state: MonitorState) -> list[Finding]:
+    def _signal_findings(self, state: MonitorState) -> list[Finding]:
         """Described from the latest items."""
         spec, recent = self._gate.spec, state.recent_signals
-        described = {"familiarity", *(_BETS[name][1] for name in _BETS if name in recent)}
-        found = [
+        described = {WATCHED[name].finding for name in WATCHED if name in recent}
+        return [
             finding(signal, p_value, self.alpha, spec.reference.signals, recent, spec.classes.spelled)
             for signal, p_value in self._p_values(state).items()
             if signal in described
         ]
-        return sorted(found, key=lambda each: each.p_value)
 
 
-def _first_seen(state: MonitorState, parts: list[Watched]) -> Bools:
-    """Which items repeat neither a recent one, nor an earlier one of these."""
-    hashes = np.frombuffer(b"".join(content[:8] for part in parts for content in part.observed.identities()), "<u8")
-    is_new = np.zeros(len(hashes), bool)
-    is_new[np.unique(hashes, return_index=True)[1]] = True
-    is_new &= ~np.isin(hashes, state.seen)
-    state.seen = np.concatenate([state.seen, hashes[is_new]])[-REPEAT_WINDOW:]
-    return is_new
+def _random(state: MonitorState) -> np.random.Generator:
+    """Seeded by the stream, so that a run can be repeated."""
+    return np.random.default_rng([int(state.seen[-1]), state.counted])
+
+
+def _note_fault(state: MonitorState, found: Finding) -> None:
+    if found.signal not in state.faults or not state.faults[found.signal].moved:
+        state.faults[found.signal] = found

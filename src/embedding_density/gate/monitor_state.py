@@ -2,20 +2,24 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 from filelock import FileLock
 from pydantic import BaseModel
 
+from ..arrays import Floats
 from ..data.files import begins_with, check_output, replacing
 from ..errors import InputError
 from .anytime import Bettor
 from .findings import Finding
+from .grouping import Groupable
+from .input_faults import UnreadableTest
 from .spec import Array
 
-FORMAT = 1
+FORMAT = 2
 _KIND = "embedding-density monitor"
 
 
@@ -25,23 +29,18 @@ class Alarm(BaseModel):
 
 
 class MonitorState(BaseModel):
-    """`seen` holds hashes of recent contents; `vectors` and `radii` the recent items that were counted."""
+    """`window` holds the latest rows, and `seen` the keys of many more. `counted` is the number of groups."""
 
     gate: str
     counted: int = 0
     alarm: Alarm | None = None
     bettors: dict[str, Bettor] = {}
     recent_signals: dict[str, Array] = {}
-    seen: Array
-    vectors: Array
-    radii: Array
-    repeated_lately: float = 0.0
-
-    def clear(self) -> None:
-        self.counted, self.alarm, self.bettors, self.recent_signals = 0, None, {}, {}
-        # Or a run that is repeated with its reset would count nothing, and hide its own alarm.
-        self.seen, self.vectors, self.radii = self.seen[:0], self.vectors[:0], self.radii[:0]
-        self.repeated_lately = 0.0
+    seen: Array = np.empty(0, np.uint64)
+    window: Groupable | None = None
+    unreadable: UnreadableTest = UnreadableTest()
+    # The latest finding of each kind of input fault, or the first that raised an alarm.
+    faults: dict[str, Finding] = {}
 
 
 def write_state(state: MonitorState, path: Path) -> None:
@@ -53,7 +52,12 @@ def write_state(state: MonitorState, path: Path) -> None:
         scratch.write_bytes(json.dumps(header).encode() + b"\n" + body)
 
 
-def read_state(path: Path, gate: str) -> MonitorState:
+class _Format1(BaseModel):
+    vectors: Array
+
+
+def read_state(path: Path, gate: str, as_window: Callable[[Floats], Groupable]) -> MonitorState:
+    """Read a state of any format. Format 1 kept only its latest items' vectors, which `as_window` searches again."""
     try:
         first_line, _, body = path.read_bytes().partition(b"\n")
         header = json.loads(first_line)
@@ -69,6 +73,8 @@ def read_state(path: Path, gate: str) -> MonitorState:
         raise InputError(f"{path} was written by a newer version. Upgrade embedding-density.")
     if state.gate != gate:
         raise InputError(f"{path} belongs to the gate {state.gate}, not to {gate}. Give each gate its own state file.")
+    if header["format"] == 1 and len(vectors := _Format1.model_validate_json(body).vectors):
+        state.window = as_window(vectors)
     return state
 
 

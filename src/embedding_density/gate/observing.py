@@ -1,13 +1,13 @@
 """One pass over some items: embed them, search the base set, and read the classifier's outputs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ..arrays import Bools, Floats, Ints
+from ..arrays import Bools, Floats, Ints, Objects
 from ..data.images import digest_of
 from ..data.items import Items
 from ..data.outputs import Kind, Outputs, from_scores
@@ -15,6 +15,8 @@ from ..errors import InputError
 from ..index.chunks import Chunk, View, in_chunks
 from ..index.index import Index
 from ..models.model import Model
+
+_ARRAYS = ("positions", "vectors", "rows", "distances", "ids", "group_names")
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Observed:
     outputs: Outputs | None
     # The same items as the gate's further indexes see them.
     others: tuple[Observed, ...] = ()
+    ids: Objects | None = None
+    group_names: Objects | None = None
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -37,6 +41,10 @@ class Observed:
         """What tells a repeated item: its file's digest, or else its embedding's."""
         return self.digests or [digest_of(vector.data) for vector in self.vectors]
 
+    @cached_property
+    def hashes(self) -> Ints:
+        return short_hashes(self.identities())
+
     def take(self, kept: Ints | Bools) -> Observed:
         at = np.arange(len(self))[kept]
         if len(at) == len(self) and (np.diff(at) > 0).all():
@@ -44,9 +52,12 @@ class Observed:
         digests = self.digests and [self.digests[row] for row in at]
         outputs = self.outputs and self.outputs.take(at)
         others = tuple(other.take(at) for other in self.others)
-        return Observed(
-            self.positions[at], self.vectors[at], digests, self.rows[at], self.distances[at], outputs, others
-        )
+        arrays = {name: array[at] for name in _ARRAYS if (array := getattr(self, name)) is not None}
+        return Observed(digests=digests, outputs=outputs, others=others, **arrays)
+
+
+def short_hashes(digests: Iterable[bytes]) -> Ints:
+    return np.frombuffer(b"".join(digest[:8] for digest in digests), "<u8")
 
 
 @dataclass
@@ -78,13 +89,15 @@ class Observer:
     def form(self) -> tuple[Any, ...]:
         """Observers of one form can be joined by `of_all`."""
         items = self.items
-        return items.contents is None, len(items.more_embeddings), self.given and self.given.form
+        return items.contents is None, items.groups is None, len(items.more_embeddings), self.given and self.given.form
 
     @staticmethod
     def of_all(observers: Sequence[Observer]) -> Observer:
         """One pass over the items of several, in their order."""
         parts = [observer.items for observer in observers]
         items = replace(parts[0], ids=[name for part in parts for name in part.ids])
+        if items.groups is not None:
+            items.groups = [name for part in parts for name in part.groups or ()]
         if items.contents is not None:
             items.contents = [content for part in parts for content in part.contents or ()]
         if items.embeddings is not None:
@@ -100,15 +113,10 @@ class Observer:
         )
 
     def at_most(self, size: int) -> Observer:
-        """Itself or, of more than `size` items, an observer of up to that many distinct ones, drawn at random."""
+        """Itself or, of more than `size` items, an observer of that many, drawn at random."""
         if len(self.items) <= size:
             return self
-        drawn: dict[bytes | int, int] = {}
-        for position in np.random.default_rng(0).permutation(len(self.items)).tolist():
-            drawn.setdefault(self.items.digest_at(position) or position, position)
-            if len(drawn) == size:
-                break
-        return self.only(sorted(drawn.values()))
+        return self.only(np.sort(np.random.default_rng(0).choice(len(self.items), size, replace=False)).tolist())
 
     def _views(self) -> list[View]:
         items, views = self.items, []
@@ -136,7 +144,9 @@ class Observer:
             for index, vectors in zip(self.indexes, chunk.vectors, strict=True):
                 found = index.search_prepared(vectors, min(neighbors, len(index)), self.search)
                 seen.append(Observed(chunk.positions, vectors, None, found.rows, found.distances, None))
-            yield replace(seen[0], digests=chunk.digests, outputs=outputs, others=tuple(seen[1:]))
+            ids, names = (_at(column, chunk.positions) for column in (self.items.ids, self.items.groups))
+            others = tuple(seen[1:])
+            yield replace(seen[0], digests=chunk.digests, outputs=outputs, others=others, ids=ids, group_names=names)
 
     def _usable_outputs(self, chunk: Chunk) -> Outputs | None:
         """The chunk's outputs. Items whose outputs are broken leave the chunk."""
@@ -162,13 +172,14 @@ class Observer:
         return joined(parts)
 
 
-def joined(parts: Sequence[Observed]) -> Observed:
-    def column(name: str) -> Any:
-        return np.concatenate([getattr(part, name) for part in parts])
+def _at(column: Sequence[str | None] | None, positions: Ints) -> Objects | None:
+    return None if column is None else np.array([column[position] for position in positions.tolist()], object)
 
+
+def joined(parts: Sequence[Observed]) -> Observed:
+    present = [name for name in _ARRAYS if getattr(parts[0], name) is not None]
+    arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in present}
     digests = parts[0].digests and [digest for part in parts for digest in part.digests or []]
     outputs = Outputs.joined([part.outputs for part in parts])
     others = tuple(map(joined, zip(*(part.others for part in parts), strict=True)))
-    return Observed(
-        column("positions"), column("vectors"), digests, column("rows"), column("distances"), outputs, others
-    )
+    return Observed(digests=digests, outputs=outputs, others=others, **arrays)

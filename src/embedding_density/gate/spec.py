@@ -14,6 +14,7 @@ from ..data.classes import Classes
 from ..data.files import begins_with, check_output, replacing
 from ..data.outputs import Kind
 from ..errors import InputError
+from ..metrics.groups import Groups
 from ..models.records import ModelRecord
 
 FORMAT = 2
@@ -82,15 +83,20 @@ class BaseSummary(Record, frozen=True):
 
 
 class Certificate(Record, frozen=True):
+    """`items` certified it, out of calibration items in `groups` groups. Format 1 counted each group as one item."""
+
     max_error: float
     confidence_level: float
     items: int
+    groups: int | None = added(None)
+    mistake_cost: float = added(1.0)
 
     @property
     def statement(self) -> str:
+        counting = "" if self.groups else ", counting near-duplicates once"
         return (
             f"With {self.confidence_level * 100:.6g}% confidence, at most {self.max_error * 100:.6g}% of the accepted "
-            "items are wrong, counting near-duplicates once. This covers all accepted items together, not each class "
+            f"items are wrong{counting}. This covers all accepted items together, not each class "
             "or each item, and only data drawn like the calibration set."
         )
 
@@ -101,6 +107,28 @@ class Reference(Record, frozen=True):
     signals: dict[str, Array]
     correct: Array
     usual_distance: float
+    true_codes: Array | None = added(None)
+    # These two make up `groups`, and are absent if every item is a group by itself.
+    group_codes: Array | None = added(None)
+    group_weights: Array | None = added(None)
+
+    @property
+    def groups(self) -> Groups:
+        if self.group_codes is None or self.group_weights is None:
+            return Groups.independent(len(self.correct))
+        return Groups(self.group_codes, self.group_weights)
+
+
+class Inputs(Record, frozen=True):
+    """What came in at calibration, before any item was left out. No decision depends on it."""
+
+    # Of each calibration item's content, so that `evaluate` knows it again.
+    hashes: Array = np.empty(0, np.uint64)
+    groups_named: bool = False
+    unreadable: int = 0
+    # The most dependent rows in one group, and the largest share of all rows in one.
+    largest_group: float = 1.0
+    largest_share: float = 0.0
 
 
 class MethodResult(Record, frozen=True):
@@ -127,6 +155,7 @@ class GateSpec(Record, frozen=True):
     bases: list[BaseSummary]
     ncg_by_neighbors: Array
     reference: Reference
+    inputs: Inputs = Inputs()
 
     @cached_property
     def id(self) -> str:
@@ -158,9 +187,11 @@ class GateSpec(Record, frozen=True):
             "neighbors": rule.distance_neighbors,
             "threshold": rule.threshold,
             "max_error": self.max_error,
+            "mistake_cost": certificate and certificate.mistake_cost,
             "confidence_level": certificate and certificate.confidence_level,
             "always_review": [self.classes.spelled[code] for code in rule.always_review],
             "calibration_items": len(self.reference.correct),
+            "calibration_groups": self.reference.groups.count,
             "coverage": float(self.reference.signals["accepted"].mean()),
             "format": self.format,
         }

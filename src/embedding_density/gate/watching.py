@@ -1,4 +1,4 @@
-"""Reading new items for a drift test, with no labels."""
+"""Reading new items for a drift test, with no labels. Batches and streams both begin and end here."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -6,25 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Bools, Floats, Ints
+from ..arrays import Bools, Floats, Ints, Objects
 from ..data.rows import LISTED_NEIGHBORS, NearestItems
 from ..errors import count, some, warn
 from ..index.index import Index
 from ..scores.density import familiarity
-from . import observing
+from .base_set import in_base_set
 from .decisions import judge, neighbors_needed
-from .findings import FAR_OUT, Finding
-from .grouping import in_base_set
+from .findings import Finding
+from .grouping import Groupable
 from .interpreting import Interpreter
 from .observing import Observed, Observer
 from .signals import Signals, joined, rows_of, signals_of
 from .spec import GateSpec
 
 _SHOWN = 12
-# In standard deviations of support, beyond every calibration item. In the benchmarks' suites, at most 3 ordinary items
-# in 10,000 lie that far beyond 250 others.
-_FOREIGN_BEYOND = 1.0
-_SHARE_WORTH_A_WARNING, _FEWEST_WORTH_A_WARNING = 0.2, 12
+_ARRAYS = ("positions", "ids", "is_new", "rows", "distances")
 
 
 @dataclass(frozen=True)
@@ -39,7 +36,11 @@ class Unfamiliar:
 
 @dataclass(frozen=True)
 class Drift:
-    """`items` were given; `counted` leaves out the unreadable, the repeated, the base set's and the `unsampled`."""
+    """The result of a drift test.
+
+    Of the `items` that were given, the test leaves out the unreadable, the base set's and the `unsampled`. The others
+    form `counted` groups that are new to it, and `repeated` of them belong to a group that was counted already.
+    """
 
     drifted: bool
     p_value: float
@@ -51,6 +52,7 @@ class Drift:
     unreadable: int
     gate: str
     findings: list[Finding]
+    groups_named: bool
     unsampled: int = 0
     stream_items: int | None = None
     alarm_at: int | None = None
@@ -64,57 +66,52 @@ class Drift:
 
 @dataclass(frozen=True)
 class Watched:
-    """Items with their signals. Of what was observed, only the vectors and the listed neighbors are kept."""
+    """Readable items with their signals and their listed neighbors.
 
-    observed: Observed
+    Only those that are new are tested: calibration left the base set's own out, so they would look like drift.
+    """
+
+    positions: Ints
+    ids: Objects
+    is_new: Bools
+    rows: Ints
+    distances: Floats
     signals: Signals
+    groupable: Groupable
 
     def __len__(self) -> int:
-        return len(self.observed)
+        return len(self.positions)
 
     def take(self, kept: Ints | Bools) -> Watched:
-        return Watched(self.observed.take(kept), rows_of(self.signals, kept))
+        arrays = {name: getattr(self, name)[kept] for name in _ARRAYS}
+        return Watched(signals=rows_of(self.signals, kept), groupable=self.groupable.take(kept), **arrays)
 
     @staticmethod
     def joined(parts: Sequence[Watched]) -> Watched:
-        return Watched(observing.joined([part.observed for part in parts]), joined(*(part.signals for part in parts)))
+        return Watched(
+            signals=joined(*(part.signals for part in parts)),
+            groupable=Groupable.joined([part.groupable for part in parts]),
+            **{name: np.concatenate([getattr(part, name) for part in parts]) for name in _ARRAYS},
+        )
 
 
 def observe(spec: GateSpec, observer: Observer) -> Iterator[Observed]:
     yield from observer.chunks(neighbors_needed(spec))
-    observer.check_any_read()
-    if observer.problems:
+    if 0 < len(observer.problems) < len(observer.items):
         names = some(observer.items.ids[position] for position in observer.problems)
         warn(f"The test leaves out {count(len(observer.problems), f'unreadable {observer.items.noun}')}: {names}.")
 
 
 def watch(spec: GateSpec, interpreter: Interpreter, index: Index, parts: Iterable[Observed]) -> list[Watched]:
-    """Without the base set's own items: calibration left those out, so they would look like drift here."""
     watched = []
     for part in parts:
-        if len(new := part.take(~in_base_set(index, part))):
-            rows, distances = new.rows[:, :LISTED_NEIGHBORS].copy(), new.distances[:, :LISTED_NEIGHBORS].copy()
-            kept = Observed(new.positions, new.vectors, new.digests, rows, distances, None)
-            watched.append(Watched(kept, read_signals(spec, interpreter, new)))
-    return watched
-
-
-def foreign(spec: GateSpec, part: Watched) -> Bools:
-    return np.asarray(part.signals["support"] < spec.reference.signals["support"].min() - _FOREIGN_BEYOND)
-
-
-def far_out(spec: GateSpec, parts: Sequence[Watched]) -> int:
-    reference = np.sort(spec.reference.signals["support"])
-    return sum(int((familiarity(part.signals["support"], reference) <= FAR_OUT).sum()) for part in parts)
-
-
-def warn_of_far_repeats(far_repeats: int, items: int) -> None:
-    """Embeddings cannot tell frames of one odd scene from many items of one very uniform kind."""
-    if far_repeats >= max(_FEWEST_WORTH_A_WARNING, _SHARE_WORTH_A_WARNING * items):
-        warn(
-            f"{far_repeats:,} of the {items:,} items lie far from the base set, but so near each other that they count "
-            "as repeats. If they are different items, that is drift. Look at them with: predict --report"
+        assert part.ids is not None
+        rows, distances = part.rows[:, :LISTED_NEIGHBORS].copy(), part.distances[:, :LISTED_NEIGHBORS].copy()
+        signals, groupable = read_signals(spec, interpreter, part), Groupable.of(index, part)
+        watched.append(
+            Watched(part.positions, part.ids, ~in_base_set(index, part), rows, distances, signals, groupable)
         )
+    return watched
 
 
 def read_signals(spec: GateSpec, interpreter: Interpreter, observed: Observed) -> Signals:
@@ -125,13 +122,30 @@ def read_signals(spec: GateSpec, interpreter: Interpreter, observed: Observed) -
     return signals_of(evidence, spec.rule.support_scales, observed.outputs.kind, confidence, reasons == "accepted")
 
 
-def most_unfamiliar(spec: GateSpec, observer: Observer, parts: Sequence[Watched]) -> Unfamiliar:
+def summarize(
+    spec: GateSpec, observer: Observer, parts: Sequence[Watched], counted: Sequence[Watched], **verdict: Any
+) -> Drift:
+    """Join a test's `verdict` with the counts of its items. `counted` has one row for each group that it counted."""
+    new, groups = sum(int(part.is_new.sum()) for part in parts), sum(map(len, counted))
+    return Drift(
+        items=len(observer.items),
+        counted=groups,
+        repeated=new - groups,
+        in_base_set=sum(map(len, parts)) - new,
+        unreadable=len(observer.problems),
+        gate=spec.id,
+        groups_named=observer.items.groups is not None,
+        most_unfamiliar=_most_unfamiliar(spec, observer, counted) if groups else None,
+        **verdict,
+    )
+
+
+def _most_unfamiliar(spec: GateSpec, observer: Observer, parts: Sequence[Watched]) -> Unfamiliar:
     def worst_of(part: Watched) -> Watched:
         return part.take(np.argsort(part.signals["support"], kind="stable")[:_SHOWN])
 
-    worst = worst_of(Watched.joined(list(map(worst_of, parts))))
-    nearest = replace(observer.index.blank_nearest(0), rows=worst.observed.rows, distances=worst.observed.distances)
-    items, positions = observer.items, worst.observed.positions
-    contents = [items.contents[position] if items.contents is not None else None for position in positions]
+    worst, items = worst_of(Watched.joined(list(map(worst_of, parts)))), observer.items
+    nearest = replace(observer.index.blank_nearest(0), rows=worst.rows, distances=worst.distances)
+    contents = [items.contents[position] if items.contents is not None else None for position in worst.positions]
     p_values = familiarity(worst.signals["support"], np.sort(spec.reference.signals["support"]))
-    return Unfamiliar([items.ids[position] for position in positions], contents, p_values, nearest)
+    return Unfamiliar(worst.ids.tolist(), contents, p_values, nearest)

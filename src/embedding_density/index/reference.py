@@ -9,8 +9,8 @@ import numpy as np
 from ..arrays import Floats
 from ..data.files import replacing
 from ..errors import InputError
+from ..scores.base_copies import LARGEST_GROUP, closeness_ratio, largest_groups, own_group_sizes
 from ..scores.density import density, squared
-from ..scores.duplicates import LARGEST_GROUP, closeness_ratio, largest_groups, own_group_sizes
 from ..search.vectors import prepare
 
 if TYPE_CHECKING:

@@ -35,6 +35,10 @@ class Groups:
     def count(self) -> int:
         return int(self.codes.max(initial=-1)) + 1
 
+    @property
+    def first_rows(self) -> Ints:
+        return np.unique(self.codes, return_index=True)[1]
+
     def take(self, rows: Ints | Bools) -> Groups:
         return Groups.from_keys(self.codes[rows], self.weights[rows])
 
@@ -42,6 +46,11 @@ class Groups:
         """Compute Kish's effective sample size of some rows, as if those of one group were all right or all wrong."""
         sizes = _running_effective_sizes(self.codes[rows], self.weights[rows])
         return float(sizes[-1]) if len(sizes) else 0.0
+
+    def effective_counts(self, hits: Bools, rows: Ints | Bools | slice = slice(None)) -> tuple[float, float]:
+        """Count the hits among some rows, and those rows, both scaled to their effective size (Korn and Graubard)."""
+        among, size = hits[rows], self.effective_size(rows)
+        return (float(among.sum()) * (size / len(among)) if len(among) else 0.0), size
 
     def running_effective_sizes(self, order: Ints) -> Floats:
         """Compute the effective sample size of the first 1, 2, 3... rows of `order`."""

@@ -1,25 +1,25 @@
-"""Exact intervals for a share."""
+"""Exact intervals for a share. For dependent rows, the counts are effective ones and need not be whole."""
 
 import math
 
 from scipy.special import betaincinv, betaln, xlog1py, xlogy
 
 
-def upper_bound(hits: int, total: int, risk: float) -> float:
+def upper_bound(hits: float, total: float, risk: float) -> float:
     """The Clopper-Pearson bound that the true share exceeds with chance at most `risk`."""
-    return 1.0 if hits == total else float(betaincinv(hits + 1, total - hits, 1 - risk))
+    return 1.0 if hits >= total else float(betaincinv(hits + 1, total - hits, 1 - risk))
 
 
-def lower_bound(hits: int, total: int, risk: float) -> float:
+def lower_bound(hits: float, total: float, risk: float) -> float:
     return 1 - upper_bound(total - hits, total, risk)
 
 
-def interval(hits: int, total: int, level: float = 0.95) -> tuple[float, float]:
+def interval(hits: float, total: float, level: float = 0.95) -> tuple[float, float]:
     tail = (1 - level) / 2
     return lower_bound(hits, total, tail), upper_bound(hits, total, tail)
 
 
-def anytime_interval(hits: int, total: int, level: float, expected: float) -> tuple[float, float]:
+def anytime_interval(hits: float, total: float, level: float, expected: float) -> tuple[float, float]:
     """An interval that holds at all sample sizes at once, so one may look again after every new item.
 
     It is Robbins's beta-binomial confidence sequence. `expected` is the mean of the beta prior: it

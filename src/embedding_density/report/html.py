@@ -15,7 +15,7 @@ from . import galleries, words
 class Section:
     title: str
     sentences: list[str] = field(default_factory=list)
-    warning: str | None = None
+    warnings: list[str] = field(default_factory=list)
     table: words.Table | None = None
     plots: dict[str, bytes] = field(default_factory=dict)
     cards: list[galleries.Card] = field(default_factory=list)

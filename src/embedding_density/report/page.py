@@ -40,7 +40,7 @@ def write_report(gate: Gate, result: Decisions | Evaluation | Drift, path: PathL
 
 
 def _about(gate: Gate) -> Section:
-    return Section("What the gate does", [*words.rule(gate.spec), *gate.spec.notes])
+    return Section("What the gate was calibrated to", [*words.rule(gate.spec), *gate.spec.notes])
 
 
 def _ranking(gate: Gate, evaluation: Evaluation, title: str) -> Section:
@@ -62,14 +62,17 @@ def _ranking(gate: Gate, evaluation: Evaluation, title: str) -> Section:
     return Section(title, [legend], table=words.baselines(spec, evaluation), plots=drawn)
 
 
-def _classes(gate: Gate, evaluation: Evaluation, title: str) -> Section:
-    results = evaluation.classes
-    return Section(
-        title,
-        [f"The most doubtful come first.{_cut(len(results), _LISTED_CLASSES)}"],
-        words.doubtful_classes(gate.spec, results),
-        words.classes(results[:_LISTED_CLASSES]),
-    )
+def _classes(evaluation: Evaluation, where: str = "") -> list[Section]:
+    tables = {"true": words.true_classes(evaluation.true_classes), "predicted": words.classes(evaluation.classes)}
+    return [
+        Section(
+            f"Each {kind} class{where}",
+            [f"The most doubtful come first.{_cut(len(rows), _LISTED_CLASSES)}"],
+            table=[header, *rows[:_LISTED_CLASSES]],
+        )
+        for kind, (header, *rows) in tables.items()
+        if rows
+    ]
 
 
 def _cut(rows: int, limit: int) -> str:
@@ -89,19 +92,25 @@ def _unreadable(decided: Decisions) -> list[Section]:
 
 def _decisions(gate: Gate, decided: Decisions) -> list[Section]:
     return [
-        Section("", [words.decisions(decided)]),
+        Section(
+            "",
+            [words.decisions(decided)],
+            [f"At calibration: {each}" for each in words.bad_news(gate.spec, gate.calibration)],
+        ),
         _about(gate),
         _ranking(gate, gate.calibration, "On the calibration set"),
         *_pictures(galleries.of_decisions(gate.index, decided, None, None)),
         *_unreadable(decided),
-        _classes(gate, gate.calibration, "Each predicted class, on the calibration set"),
+        *_classes(gate.calibration, ", on the calibration set"),
     ]
 
 
 def _evaluation(gate: Gate, evaluation: Evaluation) -> list[Section]:
     decided, labels, mistakes = evaluation.decisions, evaluation.labels, evaluation.accepted_mistakes
+    warnings = [*words.bad_news(gate.spec, evaluation), *evaluation.notes]
+    lead = [words.outcome(evaluation), words.verdict(evaluation), words.groups_of(evaluation)]
     sections = [
-        Section("", [words.outcome(evaluation)]),
+        Section("", [sentence for sentence in lead if sentence not in warnings], warnings),
         _about(gate),
         _ranking(gate, evaluation, "Ranking the mistakes"),
     ]
@@ -119,7 +128,7 @@ def _evaluation(gate: Gate, evaluation: Evaluation) -> list[Section]:
             table = [["item", "predicted", "labeled", "confidence"], *listed]
             sections.append(Section("Accepted mistakes", [sentence], table=table, wordy=True))
         sections += _unreadable(decided)
-    return [*sections, _classes(gate, evaluation, "Each predicted class")]
+    return [*sections, *_classes(evaluation)]
 
 
 def _unbroken(p_value: float) -> str:
@@ -148,9 +157,9 @@ def _drift(gate: Gate, result: Drift) -> list[Section]:
         ),
     ]
     return [
-        Section("", details, verdict) if result.drifted else Section("", [verdict, *details]),
+        Section("", details, [verdict]) if result.drifted else Section("", [verdict, *details]),
         Section(
-            "What was watched", ["Each p-value allows for all the signals together."], None, table, drawn, wordy=True
+            "What was watched", ["Each p-value allows for all the signals together."], [], table, drawn, wordy=True
         ),
         *_pictures([galleries.of_unfamiliar(gate.index, result.most_unfamiliar)] if result.most_unfamiliar else []),
         _about(gate),

@@ -7,7 +7,7 @@ from ..gate.audit import Audit
 from ..gate.decisions import Decisions
 from ..gate.evaluation import Evaluation
 from ..gate.ood import OodResult
-from ..gate.per_class import ClassResult
+from ..gate.per_class import ClassResult, TrueClassResult
 from ..gate.spec import GateSpec
 from ..gate.watching import Drift
 from ..scores.methods import METHODS
@@ -47,6 +47,11 @@ def rule(spec: GateSpec) -> list[str]:
             f"The gate accepts a prediction when its confidence is at least {own.threshold:.4g}. "
             f"The method is {own.method}: confidence is {METHODS[own.method].description}."
         ]
+    if spec.certificate and (cost := spec.certificate.mistake_cost) > 1:
+        sentences.append(
+            f"A mistake costs as much as {cost:g} reviews, so it accepts only what is right with an estimated chance "
+            f"of {percent(1 - 1 / cost)} or more."
+        )
     if own.lowest_support is not None:
         refused = (spec.reference.signals["support"] < own.lowest_support).mean()
         beyond = f"all but {percent(refused)} of the calibration items" if refused else "every calibration item"
@@ -66,6 +71,41 @@ def outcome(evaluation: Evaluation, items: str = "items") -> str:
             f", and {percent(evaluation.error)} of those are wrong (95% interval {between(evaluation.error_interval)})"
         )
     return f"The classifier is right on {percent(evaluation.accuracy)} of {evaluation.items:,} {items}. {accepted}."
+
+
+def grouping(items: int, groups: int, *, named: bool) -> str:
+    if groups == items and not named:
+        return f"No dependent items were found, so the {count(items, 'item')} count as {count(groups, 'group')}."
+    source = "as they were named" if named else "as found from their embeddings"
+    return f"The {count(items, 'item')} form {count(groups, 'group')}, {source}. Groups set the uncertainty."
+
+
+def groups_of(evaluation: Evaluation) -> str:
+    return grouping(evaluation.items, evaluation.groups, named=evaluation.groups_named)
+
+
+def verdict(evaluation: Evaluation) -> str:
+    """Say what the measured error means for the certificate."""
+    if evaluation.verdict is None:
+        return "This gate has no certificate, so there is no verdict."
+    target = percent(evaluation.max_error)
+    return {
+        "holds": f"The certificate holds on these items: the error is at most {target}.",
+        "violated": (
+            f"The certificate is violated on these items: the error is above the certified {target}. "
+            "They are not drawn like the calibration set, so calibrate again on items like them."
+        ),
+        "too few labels": f"Too few labels to tell whether the error is above or below the certified {target}.",
+        "not held out": "No verdict on the certificate: most of these items are not held out.",
+    }[evaluation.verdict]
+
+
+def bad_news(spec: GateSpec, evaluation: Evaluation) -> list[str]:
+    """What a reader must know before any table."""
+    news = [verdict(evaluation)] if evaluation.verdict == "violated" else []
+    return news + list(
+        filter(None, [missed_classes(evaluation.true_classes), doubtful_classes(spec, evaluation.classes)])
+    )
 
 
 def methods(spec: GateSpec) -> Table:
@@ -122,6 +162,35 @@ def classes(results: list[ClassResult]) -> Table:
     return [header, *rows]
 
 
+def true_classes(results: list[TrueClassResult]) -> Table:
+    header = ["true class", "items", "coverage", "accepted as another", "95% interval", "mostly as"]
+    rows = [
+        [
+            result.name,
+            f"{result.items:,}",
+            percent(result.coverage),
+            percent(result.miss_rate),
+            between(result.miss_rate_interval),
+            result.accepted_as or "-",
+        ]
+        for result in results
+    ]
+    return [header, *rows]
+
+
+def missed_classes(results: list[TrueClassResult]) -> str | None:
+    missed = [result for result in results if result.often_missed]
+    if not missed:
+        return None
+    worst, *others = missed
+    more = f" That also happens often to {some((result.name for result in others), 20)}." if others else ""
+    return (
+        f"The true class {worst.name!r} is often accepted as another, mostly as {worst.accepted_as!r}: "
+        f"{worst.missed:,} of its {count(worst.items, 'item')} ({percent(worst.miss_rate)}).{more} "
+        "A low overall error does not protect a rare class."
+    )
+
+
 def doubtful_classes(spec: GateSpec, results: list[ClassResult]) -> str | None:
     names = [result.name for result in results if result.far_above_target]
     if not names:
@@ -143,17 +212,18 @@ def drift(result: Drift) -> list[str]:
     """The verdict first, then what moved."""
     test = f"p = {result.p_value:.2g}, alpha = {result.alpha:g}"
     verdict = f"Drift found ({test})." if result.drifted else f"No drift found ({test})."
+    groups = count(result.counted, "group" if result.stream_items is None else "new group")
     counted = (
-        f"Counted {result.counted:,} of {count(result.items, 'item')}: {result.repeated:,} repeated, "
-        f"{result.in_base_set:,} in the base set, "
+        f"Counted {groups}, {'as named' if result.groups_named else 'found'} in {count(result.items, 'item')}: "
+        f"{result.repeated:,} more in those or earlier groups, {result.in_base_set:,} in the base set, "
         f"{result.unreadable:,} unreadable."
     )
     if result.unsampled:
-        counted += f" Only a random {result.items - result.unsampled:,} were read, without exact repeats."
+        counted += f" Only a random {result.items - result.unsampled:,} were read."
     if result.stream_items is not None:
         counted += f" The stream now has {result.stream_items:,}."
     if result.alarm_at is not None:
-        verdict += f" The alarm rose by item {result.alarm_at:,} of the stream, and stays until --reset."
+        verdict += f" The alarm rose by group {result.alarm_at:,} of the stream, and stays until --reset."
     sentences = [verdict, *(found.description for found in result.findings if found.moved), counted]
     if "predicted" not in result.signals and result.signals:
         sentences.append("Only familiarity was watched, because the classifier's outputs were not given.")
@@ -164,8 +234,9 @@ def drift(result: Drift) -> list[str]:
 
 def audit(result: Audit) -> list[str]:
     level = f"{result.confidence_level * 100:.6g}%"
+    grouped = f" in {count(result.groups, 'group')}" if result.groups < result.labeled else ""
     measured = (
-        f"{result.wrong:,} of {count(result.labeled, 'audited item')} wrong: an error of {percent(result.error)}, "
+        f"{result.wrong:,} of {count(result.labeled, 'audited item')}{grouped} wrong: an error of {percent(result.error)}, "
         f"with a {level} interval of {between(result.interval)} that stays valid as labels are added."
     )
     if result.verdict is None:

@@ -30,3 +30,7 @@ def familiarity(scores: Floats, reference: Floats) -> Floats:
 def squared(distances: Floats, metric: Metric) -> Floats:
     """Squared Euclidean distances; for cosine, those between the unit vectors."""
     return 2 * distances if metric == "cosine" else np.square(distances)
+
+
+def unsquared(squares: float, metric: Metric) -> float:
+    return squares / 2 if metric == "cosine" else float(squares**0.5)

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, ndtri
 
 from ..arrays import Bools, Floats, Ints
 from . import fused, paper_rule
 from .evidence import Evidence, Parameters
 from .logistic import fit_probability_map
+from .ranks import ranks
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,15 @@ class Method:
 
     def confidence(self, evidence: Evidence, parameters: Parameters) -> Floats:
         return self._mapped(self._scores(evidence, parameters), parameters)
+
+    def lowest_confidence(self, confidence: Floats, correct: Bools, chance: float) -> float:
+        """Find the confidence from which a prediction is right with this `chance`, by the labels unless it is one."""
+        if self.is_log_odds:
+            return chance
+        # By rank, since the scale is arbitrary.
+        normal_scores = ndtri(ranks(confidence) / (len(confidence) + 1))
+        slope, offset = fit_probability_map(normal_scores, correct)
+        return float(confidence[expit(slope * normal_scores + offset) >= chance].min(initial=np.inf))
 
     def _scores(self, evidence: Evidence, parameters: Parameters) -> Floats:
         scores = self.score(evidence, parameters)

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from ..gate.findings import Finding
 
@@ -30,6 +30,7 @@ class Decision(BaseModel):
     audit: bool
     gate: str
     problem: str | None
+    group: str | None = Field(None, description="Only if the request named groups.")
 
 
 class Health(BaseModel):
@@ -37,7 +38,7 @@ class Health(BaseModel):
 
 
 class Stream(BaseModel):
-    """`stream_items` counts neither repeats, nor base items, nor what could not be read."""
+    """`stream_items` counts each group once, and neither base items nor what could not be read."""
 
     drifted: bool
     p_value: float

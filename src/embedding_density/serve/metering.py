@@ -22,7 +22,7 @@ class Meters:
             "queue_depth": Gauge("queue_depth", "Requests that wait for the gate.", **ours),
             "drifted": Gauge("drifted", "1 from the monitor's alarm until its reset.", **ours),
             "p_value": Gauge("drift_p_value", "The monitor's p-value.", **ours),
-            "stream_items": Gauge("drift_items", "Items that the monitor has counted since its reset.", **ours),
+            "stream_items": Gauge("drift_items", "Groups that the monitor has counted since its reset.", **ours),
         }
         for reason in REASONS:
             self.decisions.labels(reason)

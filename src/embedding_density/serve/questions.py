@@ -28,7 +28,7 @@ _OUTPUTS = ("logits", "probabilities", "predictions", "confidence")
 # In a form, these may also come as .npy files.
 _MATRICES = ("embeddings", "logits", "probabilities")
 # In a form, each of these may also come as one plain value for each item.
-_REPEATABLE = ("ids", "predictions", "confidence")
+_REPEATABLE = ("ids", "groups", "predictions", "confidence")
 
 
 class Fields(BaseModel, extra="forbid"):
@@ -39,6 +39,9 @@ class Fields(BaseModel, extra="forbid"):
         None, union_mode="left_to_right", description="For a gate of several indexes, one matrix for each."
     )
     ids: list[Name | StrictInt] | None = Field(None, description="By default, file names or positions.")
+    groups: list[Name | StrictInt | None] | None = Field(
+        None, description="Dependent items, such as one patient's, share a name. Drift counts each group once."
+    )
     logits: Matrix | Row | None = Field(None, union_mode="left_to_right")
     probabilities: Matrix | Row | None = Field(None, union_mode="left_to_right")
     predictions: list[Name | StrictInt | bool | None] | None = None
@@ -143,7 +146,7 @@ def _question(given: Any, files: list[Part], settings: Settings, arrays: dict[st
         raise too_many_items(settings)
     if characters(items) > settings.max_characters:
         raise HTTPException(413, f"A request may hold at most {settings.max_characters:,} characters. Send several.")
-    return Question(items.given(None, fields.ids), outputs)
+    return Question(items.given(None, fields.ids, fields.groups), outputs)
 
 
 def _matrices(embeddings: Any) -> list[Any]:

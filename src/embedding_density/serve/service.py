@@ -22,7 +22,7 @@ class Service:
         seen: list[Observed] = []
         gate = self.gate
         decisions = decide(gate.spec, gate.interpreter, Observer.of_all(observers), self._audit_rate, seen.append)
-        self.watcher.hold(seen)
+        self.watcher.hold(seen, len(decisions) - sum(map(len, seen)))
         self._meters.batches.observe(len(observers))
         for reason, items in decisions.reasons().items():
             self._meters.decisions.labels(reason).inc(items)

@@ -15,12 +15,14 @@ class Watcher:
     def __init__(self, monitor: Monitor) -> None:
         self._monitor = monitor
         self._held: list[Observed] = []
+        self._unreadable = 0
         self._holding, self._updating = threading.Lock(), threading.Lock()
         self._problem: str | None = None
 
-    def hold(self, parts: list[Observed]) -> None:
+    def hold(self, parts: list[Observed], unreadable: int = 0) -> None:
         with self._holding:
             self._held += parts
+            self._unreadable += unreadable
             is_full = sum(map(len, self._held)) >= _MOST_HELD
         if is_full:
             self.status()
@@ -30,9 +32,10 @@ class Watcher:
         with self._updating:
             with self._holding:
                 parts, self._held = self._held, []
+                unreadable, self._unreadable = self._unreadable, 0
             try:
-                if parts:
-                    self._monitor.add(parts)
+                if parts or unreadable:
+                    self._monitor.add(parts, unreadable)
                     self._problem = None
             except Exception as error:  # whatever it is, it is no reason to stop deciding, or to stop watching
                 problem = (

@@ -7,10 +7,13 @@ import numpy as np
 
 from ..arrays import Bools, Floats, Ints
 from ..gate.base_set import BaseSet
-from ..gate.choosing import Goal, choose, spared_rows
+from ..gate.choosing import choose
 from ..gate.class_order import check_class_order
+from ..gate.goal import Goal
 from ..gate.interpreting import Interpreter
 from ..gate.observing import Observed
+from ..gate.splitting import fit_rows
+from ..metrics.groups import Groups
 from ..scores.density import Metric
 from ..scores.evidence import Evidence
 from ..scores.methods import METHODS
@@ -118,9 +121,10 @@ def _trial(study: Study, metric: Metric, name: str, embedder: str, evidence: dic
     if len(tuning) >= _FEWEST_TO_CHECK_ORDER:
         true = classifier.classes.codes(study.sets["internal"].labels)
         check_class_order(classifier.classes, tuning.predicted, true[is_tuning], by_name=False)
-    choice = choose(_GOAL, tuning, correct, np.ones(len(tuning), bool), max_neighbors(study))
+    groups = Groups.independent(len(tuning))
+    choice = choose(_GOAL, tuning, correct, np.ones(len(tuning), bool), groups, max_neighbors(study))
     # As a certified gate is fitted, not on all of the labels.
-    fitted = METHODS[choice.method].prepare(tuning, correct, spared_rows(len(tuning)), max_neighbors(study))[0]
+    fitted = METHODS[choice.method].prepare(tuning, correct, fit_rows(groups), max_neighbors(study))[0]
     parameters = {"density": choice.parameters["density"], "softmax": {}, DEFAULT_GATE: fitted}
     methods = {"density": "density", "softmax": "softmax", DEFAULT_GATE: choice.method}
 
