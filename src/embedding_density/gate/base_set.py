@@ -11,11 +11,9 @@ from ..scores.density import squared
 from ..scores.evidence import Evidence
 from ..scores.mahalanobis import Gaussians, fit_gaussians
 from ..scores.vote import VOTERS
+from ..search.vectors import ROUNDING
 from .observing import Observed
 from .spec import BaseSummary
-
-# Beyond float16 rounding of a stored unit vector, as a squared distance.
-_ROUNDING = 4e-7
 
 
 class BaseSet:
@@ -67,7 +65,7 @@ def in_base_set(index: Index, observed: Observed) -> Bools:
         distances, observed.vectors, largest_groups(index.class_sizes(observed.rows[:, 0]), len(index))
     )
     # Directions in a plane lie too densely for rounding to tell a copy from a neighbor.
-    found |= distances[:, 0] <= (_ROUNDING if index.metric == "cosine" and index.dimensions > 2 else 0)
+    found |= observed.distances[:, 0] <= (ROUNDING[index.metric] if index.dimensions > 2 else 0)
     if observed.digests:
         found |= index.holds(observed.digests)
     return found

@@ -9,7 +9,7 @@ import numpy as np
 from .. import metrics
 from ..arrays import Bools, Floats
 from ..data.labels import Label
-from ..errors import InputError, count, warn
+from ..errors import InputError, count, some, warn
 from ..metrics.intervals import interval
 from .decisions import Decisions
 from .naming import warn_of_unknown_labels

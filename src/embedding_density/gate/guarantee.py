@@ -5,8 +5,8 @@ test. Thresholds are tested from strict to lax, and the first failure ends the r
 several coverages, each with a share of the risk. A run that reaches the next beginning hands its
 share on (Wiens's fallback procedure), so the last threshold is usually tested with nearly all of it.
 
-The error is a share of rows, and the independent units are groups: a test counts the rows as Kish's effective sample
-size (Korn and Graubard), which for independent rows is their number.
+The error is a share of rows, and the independent units are groups: a test divides its counts by the design
+effect, which for independent rows is 1.
 
 The scores must have been fixed without the labels that are passed here.
 """
@@ -67,13 +67,15 @@ def certified_thresholds(confidence: Floats, correct: Bools, groups: Groups, max
     if len(confidence) < fewest_items(max_error, risk):
         return np.empty(0)
     points = curve(confidence, correct)
-    sizes = groups.running_effective_sizes(np.argsort(-confidence))[points.accepted - 1]
-    wrong = points.wrong * (sizes / points.accepted)
+    order, last_rows = np.argsort(-confidence), points.accepted - 1
+    wrong, sizes = (counts[last_rows] for counts in groups.running_effective_counts(~correct, order))
     # The binomial distribution function, for counts that need not be whole.
     p_values = betainc(np.maximum(sizes - wrong, 1e-9), wrong + 1, 1 - max_error)
-    starts = _starts(round(sizes[-1]), max_error, risk)
-    firsts = np.searchsorted(np.maximum.accumulate(sizes[:-1]), [at for at, _ in starts[:-1]]).tolist()
-    firsts.append(len(sizes) - 1)
+    worth = groups.running_effective_counts(np.zeros_like(correct), order)[1][last_rows]
+    # A group adds most of its worth with its first rows, and a run that began there would end at one wrong row.
+    progress = np.maximum.accumulate(np.minimum(worth, (worth + worth[-1] * points.coverage) / 2))
+    starts = _starts(round(worth[-1]), max_error, risk)
+    firsts = [*np.searchsorted(progress[:-1], [at - 1e-6 for at, _ in starts[:-1]]).tolist(), len(sizes) - 1]
     certified, available = np.zeros(len(sizes), bool), 0.0
     for first, end, (_, share) in zip(firsts, [*firsts[1:], len(sizes)], starts, strict=True):
         available += share

@@ -110,7 +110,7 @@ def _rows_by_name(names: Objects) -> Iterator[tuple[str, Ints]]:
 
 
 def _overall_error(outcomes: Outcomes) -> float:
-    return float((outcomes.accepted & ~outcomes.correct).sum() / max(outcomes.accepted.sum(), 1))
+    return int((outcomes.accepted & ~outcomes.correct).sum()) / max(int(outcomes.accepted.sum()), 1)
 
 
 def _is_far_above(hits: float, total: float, target: float, classes: int) -> bool:

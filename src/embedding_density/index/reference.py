@@ -11,7 +11,7 @@ from ..data.files import replacing
 from ..errors import InputError
 from ..scores.base_copies import LARGEST_GROUP, closeness_ratio, largest_groups, own_group_sizes
 from ..scores.density import density, squared
-from ..search.vectors import prepare
+from ..search.vectors import ROUNDING, prepare
 
 if TYPE_CHECKING:
     from .index import Index
@@ -46,4 +46,6 @@ def _measure(index: Index, neighbors: int) -> Floats:
     largest = np.minimum(largest_groups(index.class_sizes(rows), len(index)), size - neighbors)
     skipped = own_group_sizes(squared(distances, index.metric), closeness_ratio(index.dimensions), largest).clip(1)
     columns = np.minimum(skipped[:, None] + np.arange(neighbors), distances.shape[1] - 1)
-    return np.sort(density(np.take_along_axis(distances, columns, axis=1), neighbors, index.metric))
+    nearest = np.take_along_axis(distances, columns, axis=1)
+    # Or, where the base set is only copies, rounding would decide whether one more copy is stranger than all of them.
+    return np.sort(density(nearest.clip(ROUNDING[index.metric]), neighbors, index.metric))

@@ -44,17 +44,25 @@ class Groups:
 
     def effective_size(self, rows: Ints | Bools | slice = slice(None)) -> float:
         """Compute Kish's effective sample size of some rows, as if those of one group were all right or all wrong."""
-        sizes = _running_effective_sizes(self.codes[rows], self.weights[rows])
-        return float(sizes[-1]) if len(sizes) else 0.0
+        return self.effective_counts(np.zeros(len(self.codes), bool), rows)[1]
 
     def effective_counts(self, hits: Bools, rows: Ints | Bools | slice = slice(None)) -> tuple[float, float]:
-        """Count the hits among some rows, and those rows, both scaled to their effective size (Korn and Graubard)."""
-        among, size = hits[rows], self.effective_size(rows)
-        return (float(among.sum()) * (size / len(among)) if len(among) else 0.0), size
+        """Count the hits among some rows, and those rows, both divided by the design effect (Korn and Graubard)."""
+        found, sizes = self.running_effective_counts(hits, rows)
+        return (float(found[-1]), float(sizes[-1])) if len(sizes) else (0.0, 0.0)
 
-    def running_effective_sizes(self, order: Ints) -> Floats:
-        """Compute the effective sample size of the first 1, 2, 3... rows of `order`."""
-        return _running_effective_sizes(self.codes[order], self.weights[order])
+    def running_effective_counts(self, hits: Bools, order: Ints | Bools | slice) -> tuple[Floats, Floats]:
+        """Compute `effective_counts` for the first 1, 2, 3... rows of `order`.
+
+        The design effect is the size of a row's group, times the share of a hit's group that are hits too. That share
+        includes one more group of nothing but hits, since a sample may just have missed such a group.
+        """
+        codes, weights, hit = self.codes[order], self.weights[order], hits[order].astype(float)
+        rows = np.arange(1.0, len(codes) + 1)
+        size = _running_products(codes, np.ones(len(codes)), weights) / rows
+        together, possible = (_running_products(codes, hit, mates) + size**2 for mates in (hit * weights, weights))
+        effect = np.maximum(size * (together / possible), 1)
+        return np.cumsum(hit) / effect, rows / effect
 
     def sample(self, rows_per_group: int, random: np.random.Generator) -> Ints:
         """Draw rows of every group, in the shape (groups, rows_per_group). A smaller group repeats its rows."""
@@ -63,13 +71,12 @@ class Groups:
         return shuffled[(np.cumsum(sizes) - sizes)[:, None] + np.arange(rows_per_group) % sizes[:, None]]
 
 
-def _running_effective_sizes(codes: Ints, weights: Floats) -> Floats:
-    """Rows squared, over the sum of each group's rows times its weight."""
+def _running_products(codes: Ints, first: Floats, second: Floats) -> Floats:
+    """Multiply each group's sums of two columns, and add those up, for the first 1, 2, 3... rows."""
     by_group = np.argsort(codes, kind="stable")
-    weights, starts = weights[by_group], np.searchsorted(codes[by_group], codes[by_group])
-    totals = np.cumsum(weights)
-    weight_so_far, earlier_rows = totals - (totals - weights)[starts], np.arange(len(codes)) - starts
+    values = np.stack([first, second])[:, by_group]
+    before = np.cumsum(values, axis=1) - values
+    before -= before[:, np.searchsorted(codes[by_group], codes[by_group])]
     increments = np.empty(len(codes))
-    increments[by_group] = weight_so_far + earlier_rows * weights
-    rows = np.arange(1.0, len(codes) + 1)
-    return rows * (rows / np.cumsum(increments))
+    increments[by_group] = (before + values).prod(axis=0) - before.prod(axis=0)
+    return np.cumsum(increments)

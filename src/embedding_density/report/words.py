@@ -236,8 +236,9 @@ def audit(result: Audit) -> list[str]:
     level = f"{result.confidence_level * 100:.6g}%"
     grouped = f" in {count(result.groups, 'group')}" if result.groups < result.labeled else ""
     measured = (
-        f"{result.wrong:,} of {count(result.labeled, 'audited item')}{grouped} wrong: an error of {percent(result.error)}, "
-        f"with a {level} interval of {between(result.interval)} that stays valid as labels are added."
+        f"{result.wrong:,} of {count(result.labeled, 'audited item')}{grouped} wrong: "
+        f"an error of {percent(result.error)}, with a {level} interval of {between(result.interval)} "
+        "that stays valid as labels are added."
     )
     if result.verdict is None:
         return [measured, "This gate has no certificate, so there is no verdict."]

@@ -49,7 +49,7 @@ def find_groups(vectors: Floats, keys: Ints, base_distances: Floats, base_size: 
     # If the set were spread like the base set, its outsider would lie where this base neighbor does.
     rank = int(np.clip(_OUTSIDER * base_size / len(vectors), _OUTSIDER, None))
     base_spacing = base_distances[:, :rank][:, -1]
-    labels = np.arange(len(vectors))
+    labels: Ints = np.arange(len(vectors))
 
     def link(rows: Ints) -> None:
         labels[rows] = rows[_link(vectors[rows], base_spacing[rows], base_distances[rows], usual)]
@@ -91,7 +91,7 @@ class _Tree(NamedTuple):
     def labels(self, chosen: Bools) -> Ints:
         """Label each item by one member of the largest chosen cluster that holds it."""
         labels = np.arange(len(self.items))
-        for members in map(self.members, np.flatnonzero(chosen)):
+        for members in map(self.members, np.flatnonzero(chosen).tolist()):
             labels[members] = members[0]
         return labels
 

@@ -12,6 +12,8 @@ from ..scores.density import Metric
 
 # Half precision moves cosine distances by about 0.00005, but Euclidean ones by far more.
 STORED_TYPES = {"cosine": np.float16, "euclidean": np.float32}
+# A vector's distance from its stored self is under this.
+ROUNDING = {"cosine": 2e-7, "euclidean": 0.0}
 BLOCK = 2048
 _LONGEST = 1e17
 _VALUES_THAT_REPAY_TORCH = 300_000_000
