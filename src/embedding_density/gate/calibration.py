@@ -53,7 +53,8 @@ def calibrate(
     usual_distance = groupable.take(is_new).usual_distance(index)
     all_groups = groupable.groups(index, usual_distance)
     observed, groups = observed.take(is_new), all_groups.take(is_new)
-    goal.check_enough(groups)
+    are_found = items.groups is None and groups.count < len(observed)
+    goal.check_enough(groups, are_found=are_found)
     bases = [BaseSet(each, classes) for each in observer.indexes]
     evidence = Interpreter(bases, classes).evidence(observed)
     assert evidence.predicted is not None
@@ -78,7 +79,9 @@ def calibrate(
     if lowest_support is not None:
         allowed &= supports >= lowest_support
     try:
-        choice = choose(goal, evidence, correct, allowed, groups, max_neighbors)
+        # Found groups are a guess, and may join items whose mistakes have nothing to do with each other.
+        units = groups.with_correlation_of(~correct) if are_found else groups
+        choice = choose(goal, evidence, correct, allowed, units, max_neighbors)
     except NotCertified as error:
         raise NotCertified(f"{error}{_of_absent_classes(classes, index, evidence.predicted, true)}") from None
     neighbors = _distance_neighbors(choice, index, max_neighbors, notes)

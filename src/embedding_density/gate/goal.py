@@ -63,10 +63,10 @@ class Goal:
         """The chance of being right at which accepting costs as much as reviewing."""
         return 1 - 1 / self.mistake_cost
 
-    def check_enough(self, groups: Groups) -> None:
-        """Refuse items that could not certify the error even if all were right."""
+    def check_enough(self, groups: Groups, *, are_found: bool = False) -> None:
+        """Refuse groups so few that they could miss the wholly wrong ones. Found groups may risk twice as much."""
         rows, worth = len(groups.codes), round(groups.effective_size())
-        if self.max_error is None or worth >= fewest_items(self.max_error, self.risk):
+        if self.max_error is None or worth >= fewest_items(self.max_error, min(self.risk * (1 + are_found), 0.99)):
             return
         items, remedy = count(rows, "labeled item"), "Add items"
         if groups.count < rows:

@@ -1,6 +1,6 @@
 """Groups of dependent rows, and how many independent rows they are worth."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,10 +12,12 @@ class Groups:
     """Assigns each row to a group. Groups are the independent units of every test and interval.
 
     A row's weight is how much it adds to its group's size: 1, or less for an exact copy of a popular item.
+    `correlation` is what is assumed of the outcomes within a group, until they show otherwise.
     """
 
     codes: Ints
     weights: Floats
+    correlation: float = 1.0
 
     @classmethod
     def from_keys(cls, keys: Ints, weights: Floats | None = None) -> Groups:
@@ -40,10 +42,15 @@ class Groups:
         return np.unique(self.codes, return_index=True)[1]
 
     def take(self, rows: Ints | Bools) -> Groups:
-        return Groups.from_keys(self.codes[rows], self.weights[rows])
+        return replace(Groups.from_keys(self.codes[rows], self.weights[rows]), correlation=self.correlation)
+
+    def with_correlation_of(self, hits: Bools) -> Groups:
+        """Assume no more correlation than all these hits show."""
+        measured, assumed = (len(hits) / self.effective_counts(each)[1] - 1 for each in (hits, np.zeros_like(hits)))
+        return replace(self, correlation=self.correlation * measured / assumed) if assumed else self
 
     def effective_size(self, rows: Ints | Bools | slice = slice(None)) -> float:
-        """Compute Kish's effective sample size of some rows, as if those of one group were all right or all wrong."""
+        """Compute Kish's effective sample size of some rows, at the assumed correlation."""
         return self.effective_counts(np.zeros(len(self.codes), bool), rows)[1]
 
     def effective_counts(self, hits: Bools, rows: Ints | Bools | slice = slice(None)) -> tuple[float, float]:
@@ -54,14 +61,18 @@ class Groups:
     def running_effective_counts(self, hits: Bools, order: Ints | Bools | slice) -> tuple[Floats, Floats]:
         """Compute `effective_counts` for the first 1, 2, 3... rows of `order`.
 
-        The design effect is the size of a row's group, times the share of a hit's group that are hits too. That share
-        includes one more group of nothing but hits, since a sample may just have missed such a group.
+        The design effect is the number of hits in a hit's group, at most the size of a row's group. It is averaged
+        with one more group, whose hits are as correlated as assumed, since a sample may just have missed such a group.
         """
+        whole = np.bincount(self.codes, self.weights)[self.codes]
         codes, weights, hit = self.codes[order], self.weights[order], hits[order].astype(float)
+        # A hit in a small group says little about the large ones.
+        telling = hit * np.minimum(whole[order] / whole.sum() * len(whole), 1)
         rows = np.arange(1.0, len(codes) + 1)
         size = _running_products(codes, np.ones(len(codes)), weights) / rows
-        together, possible = (_running_products(codes, hit, mates) + size**2 for mates in (hit * weights, weights))
-        effect = np.maximum(size * (together / possible), 1)
+        missed = 1 + (size - 1) * self.correlation
+        effect = (_running_products(codes, telling, hit * weights) + missed**2) / (np.cumsum(telling) + missed)
+        effect = np.clip(effect, 1, size)
         return np.cumsum(hit) / effect, rows / effect
 
     def sample(self, rows_per_group: int, random: np.random.Generator) -> Ints:
