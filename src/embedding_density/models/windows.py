@@ -44,7 +44,7 @@ class Windows:
             self._unknown = None
             warn(
                 f"The model does not know the characters of some texts, such as {some([text[:30]])}, so they all look "
-                "alike to it, and a drift test counts them once. A multilingual model may know them."
+                "alike to it, and a drift test takes them for one group. A multilingual model may know them."
             )
         parts = [tokens]
         if len(tokens) > self._limit:
