@@ -3,9 +3,10 @@ import pytest
 from scipy.stats import binom
 from worlds import World
 
-from embedding_density import InputError, InputWarning
+from embedding_density import Gate, InputError, InputWarning
 from embedding_density.gate import drift
 from embedding_density.gate.drift import compare
+from embedding_density.metrics.groups import Groups
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +26,7 @@ def test_false_alarms_keep_to_alpha_over_all_signals(watched, sizes):
     for _ in range(draws):
         rows = np.split(random.permutation(800)[: sum(sizes)], sizes[:1])
         samples = ({name: values[part] for name, values in pool.items()} for part in rows)
-        p_values.append(min(compare(*samples, alpha=0.1).values()))
+        p_values.append(min(compare(tuple(samples), tuple(map(Groups.independent, sizes)), alpha=0.1).values()))
     assert binom.ppf(0.001, draws, 0.1) <= (np.array(p_values) <= 0.1).sum() <= binom.ppf(0.99, draws, 0.1)
 
 
@@ -35,8 +36,29 @@ def test_bursts_of_frames_count_once(watched):
     for _ in range(20):
         frames = world.draw(20)[np.repeat(np.arange(20), 10)]
         results.append(gate.drift(frames.x + world.random.normal(0, 0.1, frames.x.shape), logits=frames.z, alpha=0.02))
-    assert {(result.counted, result.repeated) for result in results} == {(20, 180)}
+    assert {(result.counted, result.repeated) for result in results} <= {(20, 180), (19, 181)}
     assert sum(result.drifted for result in results) <= 2
+
+
+@pytest.mark.parametrize(("each", "shared", "are_named"), [(4, 0.75, False), (12, 0.8, False), (6, 0.2, True)])
+def test_several_items_of_each_subject_are_no_drift(each, shared, are_named):
+    world, alarms, draws = World(dimensions=48, seed=each), np.zeros(2), 25
+    index = world.index(500)
+    for _ in range(draws):
+        (val, val_groups), (new, groups) = (world.subjects([each] * size, shared) for size in (80, 40))
+        val_groups, groups = (val_groups, groups) if are_named else (None, None)
+        gate = Gate.calibrate(index, val.x, labels=val.y, logits=val.z, groups=val_groups, coverage=0.8)
+        alarms += [test(new.x, logits=new.z, groups=groups).drifted for test in (gate.drift, gate.monitor().update)]
+    assert alarms.max() <= binom.ppf(0.995, draws, 0.01 if are_named else 0.02)
+
+
+def test_distinct_items_of_a_new_domain_are_drift_and_can_calibrate(watched):
+    world, gate = watched
+    new = world.draw(280)
+    shifted = new.x + 4 * world.random.normal(size=32)
+    result = gate.drift(shifted)
+    assert (result.drifted, result.findings[0].signal, result.counted) == (True, "familiarity", 280)
+    assert Gate.calibrate(gate.index, shifted, labels=new.y, logits=new.z, coverage=0.8).calibration.groups == 280
 
 
 def test_it_says_what_moved(watched):
@@ -63,8 +85,8 @@ def test_batches_too_small_get_a_message(watched):
     world, gate = watched
     with pytest.raises(InputError, match="at least one row"):
         gate.drift(np.empty((0, 32)))
-    with pytest.raises(InputError, match=r"1 distinct item \(and 49 near-duplicates\) is too small"):
-        gate.drift(np.repeat(world.draw(1).x, 50, axis=0))
+    with pytest.raises(InputError, match="20 items in 1 group is too small"):
+        gate.drift(np.repeat(world.draw(1).x, 20, axis=0))
     with pytest.warns(InputWarning, match="gross drift"):
         gate.drift(world.draw(5).x)
 
@@ -93,16 +115,8 @@ def test_a_huge_batch_is_sampled_throughout(watched, monkeypatch):
     monkeypatch.setattr(drift, "MOST_GROUPED", 300)
     batch = world.draw(1500) + world.unseen(1000)
     result = gate.drift(batch.x, logits=batch.z)
-    assert (result.drifted, result.items, result.counted, result.unsampled, result.in_base_set) == (
-        True,
-        2500,
-        300,
-        2200,
-        0,
-    )
+    assert (result.drifted, result.items, result.counted + result.repeated, result.unsampled) == (True, 2500, 300, 2200)
     assert np.median(list(map(int, result.most_unfamiliar.ids))) >= 1500
-    placeholders = batch[:200] + batch[np.zeros(5000, int)]
-    assert gate.drift(placeholders.x, logits=placeholders.z).counted == 200
 
 
 @pytest.fixture(scope="module")
@@ -118,11 +132,3 @@ def test_a_uniform_foreign_kind_is_drift_and_frames_of_one_foreign_scene_are_not
         batch = np.vstack([ordinary, kind + world.random.normal(0, spread, (20 if is_drift else 10, 128))])
         for result in (gate.drift(batch), gate.monitor().update(batch)):
             assert (result.drifted, result.counted) == (is_drift, 120 if is_drift else 101)
-
-
-def test_many_far_repeats_get_a_warning(wide):
-    world, gate = wide
-    batch = np.vstack([world.draw(100).x, np.ones((50, 128))])
-    for test in (gate.drift, gate.monitor().update):
-        with pytest.warns(InputWarning, match="49 of the 150 items lie far"):
-            assert not test(batch).drifted

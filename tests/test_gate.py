@@ -282,7 +282,7 @@ def test_a_huge_calibration_set_is_sampled_unless_the_error_needs_it(monkeypatch
     world = World(apart=6, skill=4)
     index, val = world.index(), world.draw(3000)
     val = val[np.argsort(val.y)]
-    with pytest.warns(InputWarning, match="3,000 items have a label, and 500 distinct"):
+    with pytest.warns(InputWarning, match="3,000 items have a label, and a random 500"):
         gate = Gate.calibrate(index, val.x, labels=val.y, logits=val.z, coverage=0.8)
     assert (gate.calibration.items, len(gate.calibration.classes)) == (500, 6)
     assert gate.calibration.accuracy == pytest.approx(val.correct.mean(), abs=0.02)

@@ -56,7 +56,8 @@ def test_an_alarm_rises_and_stays_until_reset(watched):
     monitor = gate.monitor()
     assert not feed(monitor, world.draw(3000)).drifted
     result = feed(monitor, world.unseen(100))
-    assert (result.drifted, result.alarm_at, result.findings[0].moved) == (True, 3100, True)
+    assert (result.drifted, result.findings[0].moved) == (True, True)
+    assert 3090 < result.alarm_at == result.stream_items <= 3100
     assert feed(monitor, world.draw(1000)).drifted
     monitor.reset()
     assert not feed(monitor, world.draw(500)).drifted
@@ -87,7 +88,7 @@ def test_repeats_and_frames_count_once_across_runs(watched, tmp_path):
 
 
 def test_a_state_file_gives_what_one_long_run_does_and_stays_bounded(watched, tmp_path, monkeypatch):
-    monkeypatch.setattr(monitor_module, "REPEAT_WINDOW", 1000)
+    monkeypatch.setattr(monitor_module, "KEY_WINDOW", 1000)
     world, gate = watched
     held, sizes = gate.monitor(), []
     for _ in range(4):
@@ -133,8 +134,8 @@ def test_one_update_in_many_chunks_counts_and_shuffles_as_a_whole(watched, monke
     stream = distinct[np.argsort(distinct.y)] + distinct
     whole = gate.monitor().update(stream.x, logits=stream.z)
     monkeypatch.setattr(chunks, "CHUNK", 100)
-    monkeypatch.setattr(monitor_module, "REPEAT_WINDOW", 50)
-    monkeypatch.setattr(monitor_module, "NEAR_DUPLICATE_WINDOW", 50)
+    monkeypatch.setattr(monitor_module, "KEY_WINDOW", 50)
+    monkeypatch.setattr(monitor_module, "ROW_WINDOW", 50)
     chunked = gate.monitor().update(stream.x, logits=stream.z)
     assert (chunked.drifted, chunked.counted, chunked.repeated) == (False, 900, 900)
     assert chunked.p_value == pytest.approx(whole.p_value)

@@ -34,7 +34,7 @@ def job(tmp_path):
             "predict",
             ["Accepted, nearest", "Rejected, nearest", "Farthest from", "Unreadable items", "Each predicted class"],
         ),
-        ("evaluate", ["Ranking the mistakes", "Accepted mistakes", "Reliability", "NCG against N"]),
+        ("evaluate", ["Ranking the mistakes", "Accepted mistakes", "Reliability", "NCG against N", "Each true class"]),
         ("drift", ["What was watched", "The most unfamiliar items"]),
     ],
 )
@@ -44,7 +44,7 @@ def test_pages_work_offline_and_keep_text_as_text(browser, job, tmp_path, action
     page.on("request", lambda request: requests.append(request.url))
     page.goto((tmp_path / "page.html").as_uri())
     text = page.inner_text("body")
-    for expected in (*headings, "What the gate does", MARKUP):
+    for expected in (*headings, "What the gate was calibrated to", MARKUP):
         assert expected in text
     assert [url for url in requests if not url.startswith("data:")] == [page.url]
     assert page.locator(".card img").count() >= 30

@@ -73,6 +73,18 @@ class World:
         )
         return Sample(x.astype(np.float32), y, z)
 
+    def subjects(self, sizes, shared):
+        """Items of subjects who account for `shared` of the variance within a class, and each item's subject."""
+        subject = np.repeat(np.arange(len(sizes)), sizes)
+        common = self.draw(len(sizes))[subject]
+        own = self.draw(len(subject), common.y)
+        mean = Sample(self.centers[own.y], own.y, self.skill**2 * (own.y[:, None] == np.arange(self.classes)))
+
+        def mixed(mean, common, own):
+            return mean + shared**0.5 * (common - mean) + (1 - shared) ** 0.5 * (own - mean)
+
+        return Sample(mixed(mean.x, common.x, own.x), own.y, mixed(mean.z, common.z, own.z)), subject
+
     def unseen(self, size):
         return self.draw(size, self.classes + np.arange(20))
 
