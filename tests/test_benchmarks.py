@@ -62,7 +62,7 @@ def write_suites(cache):
     world = World(apart=3)
     for suite in ("tiny", "dogs", "fashion"):
         (cache / suite).mkdir(parents=True)
-        for name in ("base", "val", "test", "blurred", "bursts", "unseen", "textures"):
+        for name in ("base", "val", "test", "blurred", "bursts", "crops-test", "sketches", "unseen", "textures"):
             sample = world.unseen(100) if name in ("unseen", "textures") else world.draw(420)
             sample.save(cache / suite / f"{name}.npz")
 

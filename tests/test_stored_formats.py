@@ -5,10 +5,11 @@ import shutil
 from pathlib import Path
 
 import lance
+import numpy as np
 import pytest
 from worlds import pixels_as_embeddings, read_csv
 
-from embedding_density import Gate, Index, InputError
+from embedding_density import Gate, Index, InputError, write_report
 
 STORED = sorted((Path(__file__).parent / "stored").iterdir())
 
@@ -26,6 +27,23 @@ def test_a_stored_gate_decides_the_same(stored, method):
             assert now[name] == then[name]
         for name in ("confidence", "distance", "familiarity", "vote"):
             assert float(now[name]) == pytest.approx(float(then[name]), abs=1e-5)
+
+
+def test_a_stored_monitor_remembers_its_items_and_goes_on(stored):
+    gate, new = Gate.load(stored / "fused.json"), np.load(stored / "new.npz")["embeddings"]
+    monitor = gate.monitor(state=stored / "monitor.state")
+    assert (monitor.items, monitor.drifted) == (20, False)
+    assert [monitor.update(again).counted for again in (new, new * 1.001)] == [0, 0]
+    assert monitor.update(np.random.default_rng(0).normal(size=(200, 8))).drifted
+    assert gate.monitor(state=stored / "monitor.state").drifted
+
+
+@pytest.mark.filterwarnings("ignore:No class of the classifier")
+def test_a_stored_gate_evaluates_and_reports(stored):
+    gate = Gate.load(stored / "fused.json")
+    write_report(gate, gate.predict(stored / "new.npz"), stored / "page.html")
+    assert gate.certificate.statement in (stored / "page.html").read_text()
+    assert (gate.calibration.items, gate.evaluate(stored / "new.npz").verdict) == (150, "too few labels")
 
 
 def test_a_stored_index_of_images_knows_its_embedder_and_its_files(stored):
