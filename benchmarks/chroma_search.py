@@ -5,13 +5,14 @@ from common import heading, machine, row, timed
 from suites import base_index, split
 
 from embedding_density import Gate
+from embedding_density.index.index import unwrap
 
 index, val, test = base_index("tiny"), split("tiny", "val"), split("tiny", "test")
 print(machine())
 heading("search", "filling, s", "ms a query", "recall at 10", "at 100", "NCG", "coverage", "decisions that differ")
 exact = None
 for search in ("exact", "chroma"):
-    filling = timed(index.searcher, search)[0]
+    filling = timed(unwrap(index).searcher, search)[0]
     seconds, found = timed(index.search, test.embeddings, 100, search=search)
     gate = Gate.calibrate(index, val.embeddings, labels=val.labels, logits=val.logits, search=search)
     result = gate.evaluate(test.embeddings, labels=test.labels, logits=test.logits)

@@ -20,8 +20,8 @@ from from_tests import Served
 from workloads import EVERY_FEATURE, WORKLOADS
 
 from embedding_density import Gate, Index, InputError, write_report
-from embedding_density.data.sources import read_source
-from embedding_density.models.records import DEFAULT_EMBEDDERS, load_recorded
+from embedding_density.data.sources.read import read_source
+from embedding_density.models.fingerprint import DEFAULT_EMBEDDERS, load_recorded
 
 INTERFACES = ("python", "command", "http")
 # Within a request's limits.

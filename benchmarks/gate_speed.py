@@ -8,7 +8,7 @@ from common import heading, machine, row, scaled, timed
 from from_tests import World
 
 from embedding_density import Gate, write_report
-from embedding_density.scores.paper_rule import ncg_by_neighbors
+from embedding_density.scores.knn_distance import ncg_by_neighbors
 
 warnings.simplefilter("ignore")
 ITEMS = scaled(10_000, 300)

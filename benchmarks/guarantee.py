@@ -12,7 +12,9 @@ from from_tests import World
 from scipy.special import expit
 
 from embedding_density import Gate, InputError
-from embedding_density.gate.decisions import judge, neighbors_needed
+from embedding_density.gate.gate import pipeline_of
+from embedding_density.gate.predict import judge, neighbors_needed
+from embedding_density.index.index import unwrap
 
 warnings.simplefilter("ignore")
 DRAWS, POPULATION = scaled(400, 2), scaled(40_000, 500)
@@ -25,14 +27,14 @@ def chances_wrong(case, index, sample):
     if case == "by distance alone":
         return 0.5 * expit(60 * (found.distances[:, -1] - 0.63))
     top_two = np.sort(sample.z)[:, -2:]
-    agreement = (index.class_numbers[found.rows] == sample.z.argmax(axis=1)[:, None]).mean(axis=1)
+    agreement = (unwrap(index).class_numbers[found.rows] == sample.z.argmax(axis=1)[:, None]).mean(axis=1)
     return expit(0.8 - 0.5 * (top_two[:, 1] - top_two[:, 0]) - 3.5 * agreement)
 
 
 def trial(case, size):
     world = World(apart=3, skill=2, seed=size)
     index, population = world.index(400), world.draw(POPULATION)
-    risks, observed, errors, coverages, methods = chances_wrong(case, index, population), None, [], [], []
+    risks, features, errors, coverages, methods = chances_wrong(case, index, population), None, [], [], []
     for _ in range(DRAWS):
         val = world.draw(size)
         predicted = val.z.argmax(axis=1)
@@ -42,9 +44,9 @@ def trial(case, size):
         except InputError:
             continue
         # The population is searched once, with as many neighbors as any gate can ask for.
-        observed = observed or gate.observer(population.x, {"logits": population.z}).whole(100)
+        features = features or pipeline_of(gate).extractor(population.x, {"logits": population.z}).whole(100)
         assert neighbors_needed(gate.spec) <= 100
-        accepted = judge(gate.spec.rule, gate.interpreter.evidence(observed))[1] == "accepted"
+        accepted = judge(gate.spec.rule, pipeline_of(gate).evidence_builder.evidence(features))[1] == "accepted"
         errors.append(risks[accepted].mean())
         coverages.append(accepted.mean())
         methods.append(gate.method)

@@ -16,7 +16,7 @@ from PIL import Image
 from suites import data_folder
 
 from embedding_density import Index
-from embedding_density.models.records import load_recorded
+from embedding_density.models.fingerprint import load_recorded
 
 ROUNDS = scaled(2, 1)
 

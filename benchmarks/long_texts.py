@@ -14,8 +14,8 @@ from suites import data_folder
 from transformers import AutoTokenizer
 
 from embedding_density import Index
-from embedding_density.models.records import DEFAULT_EMBEDDERS, load_recorded
-from embedding_density.models.windows import Windows
+from embedding_density.models.fingerprint import DEFAULT_EMBEDDERS, load_recorded
+from embedding_density.models.text_windows import Windows
 from embedding_density.scores.vote import vote
 
 TEXTS, LIMIT, NEIGHBORS = scaled(300, 10), 256, scaled(20, 3)

@@ -13,8 +13,8 @@ from common import heading, machine, row, scaled, timed
 from PIL import Image
 from suites import data_folder
 
-from embedding_density.models.records import load_recorded
-from embedding_density.models.running import run_models
+from embedding_density.models.fingerprint import load_recorded
+from embedding_density.models.inference import run_models
 
 sys.modules["openvino_telemetry"] = None  # OpenVINO then reports nothing
 import openvino  # noqa: E402

@@ -3,6 +3,7 @@
 import tempfile
 import threading
 from contextlib import contextmanager
+from unittest import mock
 
 import numpy as np
 import torch
@@ -11,14 +12,14 @@ from from_tests import ray_nodes, ray_workers
 from suites import EMBEDDER, data_folder
 
 from embedding_density import Index, on_ray, progress
-from embedding_density.models.records import load_recorded
+from embedding_density.models.fingerprint import load_recorded
 
 
 def measured(source, path, embedder, meanwhile=None):
     """The seconds and the index. On Ray the seconds include starting the workers and loading their models."""
 
     @contextmanager
-    def listener(activity, total):
+    def track(activity, total):
         done = 0
 
         def advance(items):
@@ -29,7 +30,7 @@ def measured(source, path, embedder, meanwhile=None):
 
         yield advance
 
-    with progress.listen(listener):
+    with mock.patch.object(progress, "track", track):
         return timed(Index.build, source, path, embedder=embedder, device="cpu")
 
 

@@ -17,9 +17,10 @@ from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 from torchvision.transforms import v2
 
 from embedding_density import Index
-from embedding_density.data.sources import read_source
-from embedding_density.models.records import load_recorded
-from embedding_density.models.running import run_models
+from embedding_density.data.sources.read import read_source
+from embedding_density.index.index import unwrap
+from embedding_density.models.fingerprint import load_recorded
+from embedding_density.models.inference import run_models
 
 EMBEDDER = "facebook/dinov2-small"
 CLASSIFIER = "timm/resnet50.a1_in1k"
@@ -83,7 +84,7 @@ def _imagenet(suite, name):
         embeddings = outputs(EMBEDDER, "embedder", pictures)
     else:
         folder = data_folder() / name if name == "textures" else data_folder() / suite / name
-        items = Index.build(folder, CACHE / suite / f"{name}.index", embedder=EMBEDDER).as_items()
+        items = unwrap(Index.build(folder, CACHE / suite / f"{name}.index", embedder=EMBEDDER)).as_items()
         pictures, labels, embeddings = items.contents, items.labels, items.embeddings
     numbers = None if name in ("textures", "unseen") else np.array([classes.index(label) for label in labels])
     if name == "base":

@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from suites import data_folder
 
 from embedding_density import Gate, Index, metrics
-from embedding_density.models.records import DEFAULT_EMBEDDERS, load_recorded
+from embedding_density.models.fingerprint import DEFAULT_EMBEDDERS, load_recorded
 
 ROUNDS = scaled(2, 1)
 

@@ -13,7 +13,7 @@ from common import large_photos, scaled
 from from_tests import World
 from suites import EMBEDDER, data_folder
 
-from embedding_density.models.records import DEFAULT_EMBEDDERS
+from embedding_density.models.fingerprint import DEFAULT_EMBEDDERS
 
 EVERY_FEATURE = ("index", "score", "calibrate", "predict", "report", "evaluate", "drift", "monitor", "audit", "info")
 MAIN_FEATURES = ("index", "score", "predict")

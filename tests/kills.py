@@ -31,7 +31,9 @@ def kill_and_resume(scratch, kills, seed=0):
     """Gives, for each kill, how many items were committed by then. Every other run updates a whole index."""
     random, folder = np.random.default_rng(seed), paint_folder(scratch / "base", 40, 0)
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["kills", "embedding_density.models.loading", "embedding_density.models.running"])
+    context.set_forkserver_preload(
+        ["kills", "embedding_density.models.loaders.load_model", "embedding_density.models.inference"]
+    )
 
     def run(path, seconds):
         started = context.Event()

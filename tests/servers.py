@@ -180,7 +180,7 @@ def ray_nodes(cores):
     """A head node with no cores, and one more node for each entry of `cores`."""
     from ray.cluster_utils import Cluster
 
-    from embedding_density.cluster.connecting import on_loopback
+    from embedding_density.cluster.connect import on_loopback
 
     with on_loopback():
         small = {"object_store_memory": 200 << 20}

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from samples import write
 from servers import Served
 from shards import as_hugging_face, as_webdataset, in_three
-from test_texts import write
 from worlds import World, paint_folder, read_csv
 
 from embedding_density import Gate, Index
-from embedding_density.models import records
+from embedding_density.models import fingerprint
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -82,7 +82,7 @@ def texts():
 @pytest.mark.filterwarnings("ignore::embedding_density.InputWarning")
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_the_examples_run(page, cli, request, monkeypatch, small_embedder, color_classifier):
-    monkeypatch.setitem(records.DEFAULT_EMBEDDERS, "image", small_embedder)
+    monkeypatch.setitem(fingerprint.DEFAULT_EMBEDDERS, "image", small_embedder)
     names = texts() if page.name == "text.md" else images(small_embedder, color_classifier)
     if page.name == "server.md":
         if not shutil.which("curl"):

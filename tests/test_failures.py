@@ -7,8 +7,9 @@ from PIL import Image
 from worlds import COLORS, World, paint_folder, pixels_as_embeddings
 
 from embedding_density import Gate, Index, InputWarning
+from embedding_density.gate.gate import pipeline_of
 from embedding_density.search.exact import ExactSearch
-from embedding_density.serve.watcher import Watcher
+from embedding_density.serve.drift import DriftFeeder
 
 
 def broken_rows(result):
@@ -47,7 +48,7 @@ def test_an_index_leaves_broken_rows_out(tmp_path):
         with pytest.warns(InputWarning, match="1 embedding could not be read, such as '4'"):
             index = Index.from_embeddings(base.x, labels=base.y, path=path)
         assert (len(index), index.search(base.x[5], 1).ids[0, 0]) == (29, "5")
-        assert index.column("label").to_pylist() == np.delete(base.y, 4).astype(str).tolist()
+        assert index.labels.tolist() == np.delete(base.y, 4).astype(str).tolist()
 
 
 def test_a_models_nan_for_one_image_fails_alone(tmp_path):
@@ -93,12 +94,12 @@ def test_running_out_of_memory_has_its_own_exit_code(cli, monkeypatch, error):
 def test_the_servers_monitor_outlives_any_error(monkeypatch):
     world = World()
     gate, new = world.gate(), world.draw(50)
-    monitor, observed = gate.monitor(), gate.observer(new.x, {"logits": new.z}).whole(30)
-    watcher = Watcher(monitor)
+    monitor, features = gate.monitor(), pipeline_of(gate).extractor(new.x, {"logits": new.z}).whole(30)
+    drift_feeder = DriftFeeder(monitor)
     with monkeypatch.context() as broken:
         broken.setattr(monitor, "add", lambda *given: 1 / 0)
-        watcher.hold([observed])
+        drift_feeder.hold([features])
         with pytest.warns(InputWarning, match="missing items"):
-            assert "ZeroDivisionError" in watcher.status()["problem"]
-    watcher.hold([observed])
-    assert [watcher.status()[name] for name in ("problem", "stream_items")] == [None, 50]
+            assert "ZeroDivisionError" in drift_feeder.status()["problem"]
+    drift_feeder.hold([features])
+    assert [drift_feeder.status()[name] for name in ("problem", "stream_items")] == [None, 50]

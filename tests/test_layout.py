@@ -15,7 +15,7 @@ LAYERS = [
     {"data"},
     {"scores"},
     {"metrics"},
-    {"arrays", "progress", "spreading", "lifetime"},
+    {"arrays", "progress", "executor", "process", "cancellation"},
     {"errors", "allocators"},
 ]
 

@@ -17,9 +17,10 @@ import torchvision
 from worlds import World, paint, paint_folder, pixels_as_embeddings
 
 from embedding_density import Index, InputWarning
-from embedding_density.models import faster, loading
-from embedding_density.models.records import load_recorded
-from embedding_density.search import int8, products
+from embedding_density.models import optimize
+from embedding_density.models.fingerprint import load_recorded
+from embedding_density.models.loaders import load_model
+from embedding_density.search import int8, matmul
 
 PROGRESS = re.compile(r"[\w ]+: [\d,]+ of [\d,]+ .* left")
 
@@ -123,16 +124,16 @@ def test_the_plain_embedder_takes_over_if_a_librarys_internals_change(
         return torch.tensor(model.run(list(map(model.prepare, images))))
 
     with monkeypatch.context() as plain:
-        plain.setattr(faster, "variants", lambda *_: [])
+        plain.setattr(optimize, "variants", lambda *_: [])
         expected = embeddings()
-    monkeypatch.setattr(loading, "fastest_dtype", lambda device: dtype)
-    monkeypatch.setattr(faster, change, fault)
+    monkeypatch.setattr(load_model, "fastest_dtype", lambda device: dtype)
+    monkeypatch.setattr(optimize, change, fault)
     assert torch.cosine_similarity(embeddings(), expected).min() > (0.999999 if dtype == torch.float32 else 0.998)
 
 
 @pytest.mark.parametrize("operator", ["qlinear_prepack", "qlinear_pointwise"])
 def test_search_goes_on_in_floats_without_the_int8_operators(monkeypatch, request, operator):
-    monkeypatch.setattr(products, "INT8_ROWS_A_NEIGHBOR", 0)
+    monkeypatch.setattr(matmul, "INT8_ROWS_PER_NEIGHBOR", 0)
     queries = World().draw(300).x
     expected = World().index().search(queries)
     request.addfinalizer(int8.largest_weight.cache_clear)

@@ -2,16 +2,15 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import lance
 import numpy as np
 import pytest
+from samples import STORED
 from worlds import pixels_as_embeddings, read_csv
 
 from embedding_density import Gate, Index, InputError, write_report
-
-STORED = sorted((Path(__file__).parent / "stored").iterdir())
+from embedding_density.index.index import unwrap
 
 
 @pytest.fixture(params=STORED, ids=[folder.name for folder in STORED])
@@ -54,7 +53,7 @@ def test_a_stored_index_of_images_knows_its_embedder_and_its_files(stored):
 
 def test_a_stored_index_of_texts_knows_its_embedder_and_its_texts(stored):
     index = Index.open(stored / "texts.index")
-    assert [text.value for text in index.contents([1, 2])] == ["où est ma commande ?", "two\nlines"]
+    assert [text.value for text in unwrap(index).contents([1, 2])] == ["où est ma commande ?", "two\nlines"]
     assert index.score(["two\nlines", "block my card, " * 100], neighbors=1).distance.tolist() == pytest.approx(
         [0, 0], abs=0.002
     )

@@ -5,43 +5,75 @@ from typing import TYPE_CHECKING, Any
 
 from .allocators import reserve_little_if_limited
 from .errors import InputError, InputWarning, NotCertified, UnavailableError
+from .progress import show_progress
 
 if TYPE_CHECKING:
     from . import metrics
     from .cluster.ray_data import on_ray
     from .data.contents import Text
+    from .gate.drift.monitor import Monitor
+    from .gate.drift.result import Finding
+    from .gate.drift.samples import Drift
+    from .gate.evaluation.audit import Audit
+    from .gate.evaluation.evaluate import Evaluation
     from .gate.gate import Gate
+    from .gate.predict import Decisions
     from .gate.snapshots import drop_snapshots, list_snapshots
-    from .index.index import Index
+    from .gate.spec import Certificate
+    from .index.base_set import Neighbors
+    from .index.index import Index, Scores
     from .report.page import write_report
 
 reserve_little_if_limited()
 
 __version__ = "0.1.0"
 __all__ = [
+    "Audit",
+    "Certificate",
+    "Decisions",
+    "Drift",
+    "Evaluation",
+    "Finding",
     "Gate",
     "Index",
     "InputError",
     "InputWarning",
+    "Monitor",
+    "Neighbors",
     "NotCertified",
+    "Scores",
     "Text",
     "UnavailableError",
     "drop_snapshots",
     "list_snapshots",
     "metrics",
     "on_ray",
+    "show_progress",
     "write_report",
 ]
 
 _HOMES = {
+    "Audit": ".gate.evaluation.audit",
+    "Certificate": ".gate.spec",
+    "Decisions": ".gate.predict",
+    "Drift": ".gate.drift.samples",
+    "Evaluation": ".gate.evaluation.evaluate",
+    "Finding": ".gate.drift.result",
     "Gate": ".gate.gate",
     "Index": ".index.index",
+    "Monitor": ".gate.drift.monitor",
+    "Neighbors": ".index.base_set",
+    "Scores": ".index.index",
     "Text": ".data.contents",
     "drop_snapshots": ".gate.snapshots",
     "list_snapshots": ".gate.snapshots",
     "on_ray": ".cluster.ray_data",
     "write_report": ".report.page",
 }
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def __getattr__(name: str) -> Any:

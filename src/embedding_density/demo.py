@@ -8,9 +8,9 @@ import transformers
 from PIL import Image
 from sklearn.datasets import load_digits
 
-from .data.files import claim_folder
-from .data.tables import read_table
-from .models.from_transformers import quiet
+from .data.storage.atomic import claim_folder
+from .data.tables.read import read_table
+from .models.loaders.transformers import quiet
 
 _KNOWN_DIGITS = 7
 # Images of each known digit. As few as still certify something, because embedding them is the wait.

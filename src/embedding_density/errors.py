@@ -78,14 +78,14 @@ def warn(message: str) -> None:
     warnings.warn(message, InputWarning, skip_file_prefixes=(_PACKAGE_FOLDER,))
 
 
-def some(values: Iterable[object], limit: int = 5) -> str:
+def preview(values: Iterable[object], limit: int = 5) -> str:
     """The first few values, quoted, for a message."""
     listed = list(values)
     shown = ", ".join(repr(str(value)) for value in listed[:limit])
     return shown if len(listed) <= limit else f"{shown} and {len(listed) - limit:,} more"
 
 
-def count(number: int, noun: str, plural: str | None = None) -> str:
+def pluralize(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
@@ -94,7 +94,7 @@ def first_line(error: BaseException) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0][:300].rstrip(".")
 
 
-def check_share(name: str, value: float, *, zero: bool = False, one: bool = False) -> None:
+def check_fraction(name: str, value: float, *, zero: bool = False, one: bool = False) -> None:
     """Refuse anything but a number between 0 and 1; `zero` and `one` allow the ends."""
     if not isinstance(value, Real) or not (0 < value < 1 or (zero and value == 0) or (one and value == 1)):
         raise InputError(f"{name} must lie between 0 and 1 (write 5% as 0.05), but it is {value!r}.")

@@ -1,24 +1,49 @@
-"""Long loops report here. The library prints nothing; the command line listens."""
+"""Progress bars for long calls."""
 
+import sys
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from contextvars import ContextVar
+from contextlib import contextmanager
 
-type Advance = Callable[[int], None]
-type Listener = Callable[[str, int], AbstractContextManager[Advance]]
+_FORMAT = "{desc}: {n:,} of {total:,} ({percentage:.0f}%) {bar} {rate_noinv_fmt}, {remaining} left"
+_DELAY_SECONDS = 1
+_LOG_INTERVAL_SECONDS = 15
+_is_shown = True
 
-_listener: ContextVar[Listener | None] = ContextVar("progress_listener", default=None)
 
+def show_progress(enabled: bool = True) -> None:
+    """Turn progress bars on or off for the whole process.
 
-def track(activity: str, total: int) -> AbstractContextManager[Advance]:
-    listener = _listener.get()
-    return listener(activity, total) if listener else nullcontext(lambda done: None)
+    They are on at first. A bar appears on stderr once a step has taken a second.
+
+    Args:
+        enabled: Whether to show them.
+
+    Example:
+        >>> show_progress(False)
+    """
+    global _is_shown
+    _is_shown = enabled
 
 
 @contextmanager
-def listen(listener: Listener) -> Iterator[None]:
-    token = _listener.set(listener)
-    try:
-        yield
-    finally:
-        _listener.reset(token)
+def track(activity: str, total: int) -> Iterator[Callable[[int], object]]:
+    """Show a bar for `total` items, and give the function that advances it. A log gets a line now and then."""
+    from tqdm import tqdm
+
+    # tqdm's own lock starts a helper process.
+    if not hasattr(tqdm, "_lock"):
+        tqdm.set_lock(threading.RLock())
+    is_live = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+    with tqdm(
+        desc=activity,
+        total=total,
+        unit=" items",
+        bar_format=_FORMAT if is_live else _FORMAT.replace(" {bar}", ",") + "\n",
+        delay=_DELAY_SECONDS,
+        mininterval=0.2 if is_live else _LOG_INTERVAL_SECONDS,
+        maxinterval=2 * _LOG_INTERVAL_SECONDS,
+        smoothing=0,
+        disable=not (_is_shown and sys.stderr),
+    ) as bar:
+        yield bar.update

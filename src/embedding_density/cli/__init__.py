@@ -5,7 +5,7 @@ import re
 import sys
 from contextlib import AbstractContextManager, nullcontext
 
-from .. import lifetime
+from .. import process
 from ..errors import InputError, UnavailableError, reporting_exhaustion
 from . import console
 from .commands import app
@@ -27,14 +27,14 @@ def _tune_own_process() -> AbstractContextManager[None]:
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     if not sys.stderr.isatty():  # a download's bar would fill a log
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    return nullcontext() if sys.argv[1:2] in (["serve"], ["study"]) else lifetime.brief_process()
+    return nullcontext() if sys.argv[1:2] in (["serve"], ["study"]) else process.brief_process()
 
 
 def main(arguments: list[str] | None = None) -> None:
     with _tune_own_process() if arguments is None else nullcontext():
         try:
-            with console.listening(), reporting_exhaustion():
+            with console.printing_warnings(), reporting_exhaustion():
                 app(_with_ray_address(sys.argv[1:] if arguments is None else arguments), prog_name="embedding-density")
         except InputError as error:
-            console.say(f"error: {error}", sys.stderr)
+            console.echo(f"error: {console.with_flags(str(error))}", sys.stderr)
             sys.exit(4 if isinstance(error, UnavailableError) else 2)

@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from .console import say
-from .on_gates import calibrate, evaluate, predict
-from .on_indexes import index, info, refill, score, snapshots
-from .watching import audit, drift
-from .whole_jobs import demo, serve, study
+from .console import echo
+from .drift import audit, drift
+from .gate import calibrate, evaluate, predict
+from .index import index, info, refill, score, snapshots
+from .jobs import demo, serve, study
 
 app = typer.Typer(
     help="May I trust this classifier's prediction? Start with demo, or with index, calibrate and predict.",
@@ -25,7 +25,7 @@ def _say_version(is_asked: bool) -> None:
     if is_asked:
         from .. import __version__
 
-        say(f"embedding-density {__version__}")
+        echo(f"embedding-density {__version__}")
         raise typer.Exit
 
 

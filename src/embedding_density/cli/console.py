@@ -5,33 +5,39 @@ import json
 import math
 import re
 import sys
-import time
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import timedelta
 from typing import Any, TextIO
 
-from .. import progress
 from ..errors import InputWarning
 
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-_SECONDS_BETWEEN_LINES = 15
+_KEYWORD = re.compile(
+    r"`(add|always_review|audit_rate|class_names|classifier|coverage|device|embedder|force|groups|index|keep|max_error"
+    r"|max_neighbors|method|metric|mistake_cost|only_base_classes|ood|predictions|prune|search|state)"
+    r'(?:=True|="?([^`"]+)"?)?`'
+)
 
 
-def say(text: str = "", stream: TextIO | None = None) -> None:
+def with_flags(message: str) -> str:
+    """Turn the Python keywords in a library message into flags: `max_error=0.1` becomes --max-error 0.1."""
+    return _KEYWORD.sub(lambda found: f"--{found[1].replace('_', '-')} {found[2] or ''}".rstrip(), message)
+
+
+def echo(text: str = "", stream: TextIO | None = None) -> None:
     """Control characters in a file's name are shown, not obeyed."""
     print(_CONTROL_CHARACTER.sub(lambda found: ascii(found[0])[1:-1], text), file=stream or sys.stdout, flush=True)
 
 
-def say_table(rows: Sequence[Sequence[str]]) -> None:
+def echo_table(rows: Sequence[Sequence[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for first, *others in rows:
         cells = [cell.rjust(width) for cell, width in zip(others, widths[1:], strict=True)]
-        say("  ".join(["", first.ljust(widths[0]), *cells]).rstrip())
+        echo("  ".join(["", first.ljust(widths[0]), *cells]).rstrip())
 
 
-def say_json(result: Any) -> None:
+def echo_json(result: Any) -> None:
     print(json.dumps(_with_nulls(result), indent=2, allow_nan=False))
 
 
@@ -44,37 +50,12 @@ def _with_nulls(value: Any) -> Any:
 
 
 @contextmanager
-def listening() -> Iterator[None]:
+def printing_warnings() -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a class name must not crash an ASCII terminal
-    with warnings.catch_warnings(), progress.listen(_show_progress):
+    with warnings.catch_warnings():
         warnings.simplefilter("always", InputWarning)
         # Pillow's are about metadata that is not used, and about a limit that is not ours.
         warnings.filterwarnings("ignore", module=r"PIL\.")
-        warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}", sys.stderr)
+        warnings.showwarning = lambda message, *_, **__: echo(f"warning: {with_flags(str(message))}", sys.stderr)
         yield
-
-
-@contextmanager
-def _show_progress(activity: str, total: int) -> Iterator[progress.Advance]:
-    """One line that is rewritten on a terminal, and a line now and then in a log."""
-    live = sys.stderr.isatty()
-    started = shown = time.monotonic()
-    done, has_shown = 0, False
-
-    def advance(items: int) -> None:
-        nonlocal done, shown, has_shown
-        done, now = done + items, time.monotonic()
-        interval = 0.2 if live else _SECONDS_BETWEEN_LINES if has_shown else 1
-        if now - shown >= interval or (done == total and has_shown):
-            rate = done / (now - started)
-            left = timedelta(seconds=round((total - done) / rate))
-            line = f"{activity}: {done:,} of {total:,} ({done / total:.0%}), {rate:,.1f} a second, {left} left"
-            print(f"\r{line}\x1b[K" if live else line, end="" if live else "\n", file=sys.stderr, flush=True)
-            shown, has_shown = now, True
-
-    try:
-        yield advance
-    finally:
-        if live and has_shown:
-            print(file=sys.stderr)

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
-from .. import spreading
-from ..data.s3 import where_stores_are
+from .. import executor
+from ..data.storage.s3 import where_stores_are
 from ..errors import InputError, UnavailableError, first_line
-from .connecting import LOCAL, check_answers, connected
-from .sizing import plan
+from .connect import LOCAL, check_answers, connected
+from .resources import plan
 
 # The driver lays out this much ahead. Workers load their models again for each such round.
 _PIECES_A_ROUND, _BYTES_A_ROUND = 4096, 1 << 30
@@ -26,7 +26,7 @@ def on_ray(address: str | None = None, *, device: str | None = None) -> Iterator
 
     The workers use the cluster's GPUs if it has any, unless `device` is "cpu".
     """
-    with connected(address or LOCAL), closing(RayData(device)) as cluster, spreading.using(cluster):
+    with connected(address or LOCAL), closing(RayData(device)) as cluster, executor.using(cluster):
         yield
 
 
@@ -35,7 +35,7 @@ class RayData:
         self._device = device
         self._running: list[_Round] = []
         first = plan(_live_nodes().values(), device)
-        self.workers, self.images_at_once = first.workers, 8192 if first.gpus else 64 * first.cores
+        self.workers, self.image_batch_size = first.workers, 8192 if first.gpus else 64 * first.cores
 
     def map(
         self, job: Callable[..., Any], pieces: Iterable[Any], set_up: Callable[[str], Any] | None = None

@@ -14,10 +14,10 @@ import numpy as np
 from pydantic import BaseModel
 
 from ..arrays import Ints
-from ..errors import InputError, first_line, some
-from .delimited import find_header
+from ..errors import InputError, first_line, preview
 from .labels import PLACEHOLDERS, Label, as_text
-from .tables import TABLE_SUFFIXES, read_table, read_text
+from .tables.csv_dialects import find_header
+from .tables.read import TABLE_SUFFIXES, read_table, read_text
 
 _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,100}(?=([.,]0*)?$)")
 _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}(,[0-9]{3}){1,30}")
@@ -140,7 +140,7 @@ class Classes(BaseModel, frozen=True):
                 meanings = [f"output {self.columns[code]}" if self.columns else self.names[code] for code in found]
                 raise InputError(
                     f"The label {label!r} could mean {' or '.join(meanings)}. "
-                    "Give each class a name of its own with --class-names."
+                    "Give each class a name of its own with `class_names`."
                 )
             if found:
                 return found[0]
@@ -209,7 +209,7 @@ def _refuse_scores(unknown_predictions: Iterable[str]) -> None:
     fractions = sorted(name for name in set(unknown_predictions) if _FRACTION.fullmatch(name) and not is_number(name))
     if fractions:
         raise InputError(
-            f"The predictions {some(fractions, 3)} look like scores, not classes. If they are the probability of "
+            f"The predictions {preview(fractions, 3)} look like scores, not classes. If they are the probability of "
             "class 1, name the column prob_1, or pass them as probabilities."
         )
 
@@ -252,7 +252,7 @@ def _in_number_order(mapping: dict[Any, Any], where: str) -> list[Any]:
         by_number = {_loose(str(number)): name for number, name in pairs}
         if set(by_number) == set(numbers):
             return [by_number[number] for number in numbers]
-    raise InputError(f"{where} must number its classes from 0 with no gaps, but has {some(mapping)}.")
+    raise InputError(f"{where} must number its classes from 0 with no gaps, but has {preview(mapping)}.")
 
 
 def _read_names_file(path: Path) -> Any:

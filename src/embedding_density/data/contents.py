@@ -8,8 +8,8 @@ from typing import Any, Literal
 from PIL import Image
 
 from ..errors import InputError
-from .bit_depth import PixelRanges, Range
-from .images import (
+from .images.bit_depth import PixelRanges, Range
+from .images.decode import (
     Picture,
     Unreadable,
     check_size,
@@ -20,10 +20,10 @@ from .images import (
     problem_of,
     with_pixels,
 )
-from .packed import Packed, split_address
-from .pillow_settings import strict_decoding
-from .places import is_url, locate, stamp_of
-from .s3 import StoreOutageError, Url
+from .images.pillow_settings import strict_decoding
+from .storage.blob_ref import BlobRef, split_address
+from .storage.paths import is_url, locate, stamp_of
+from .storage.s3 import StoreOutageError, Url
 
 type Modality = Literal["image", "text"]
 MAX_CHARACTERS = 1_000_000
@@ -48,11 +48,11 @@ class Broken:
     problem: str
 
 
-type Content = Picture | Packed | Text | Broken
+type Content = Picture | BlobRef | Text | Broken
 
 
-def file_at(path: str) -> str | Packed:
-    return Packed(locate(path)) if is_url(path) else os.path.abspath(path)
+def file_at(path: str) -> str | BlobRef:
+    return BlobRef(locate(path)) if is_url(path) else os.path.abspath(path)
 
 
 def take(contents: Any, position: int) -> Content:
@@ -70,7 +70,7 @@ def take(contents: Any, position: int) -> Content:
 def fetch(content: Content) -> Picture | Text:
     if isinstance(content, Broken):
         raise Unreadable(content.problem)
-    return content.read() if isinstance(content, Packed) else content
+    return content.read() if isinstance(content, BlobRef) else content
 
 
 def unpack(
@@ -103,7 +103,7 @@ def content_digest(content: Content | None) -> bytes:
 
 def verified(content: Content | None, digest: bytes | None) -> Content | None:
     """A file's bytes, read once, unless they are no longer those with this digest."""
-    if not isinstance(content, str | Packed) or not digest:
+    if not isinstance(content, str | BlobRef) or not digest:
         return content
     try:
         if isinstance(content, str):
@@ -126,14 +126,14 @@ def content_range(content: Content) -> tuple[str, Range] | None:
 
 
 def content_stamp(content: Content | None) -> str | None:
-    if isinstance(content, Packed):
+    if isinstance(content, BlobRef):
         return content.stamp or stamp_of(content.file)
     return stamp_of(content) if isinstance(content, str) else None
 
 
 def readable_file(content: Content | None) -> str | None:
     """The file or object that holds it, if this machine can read that."""
-    file = content.file if isinstance(content, Packed) else content
+    file = content.file if isinstance(content, BlobRef) else content
     if isinstance(file, Url):
         return str(file) if file.exists() else None
     return str(file) if isinstance(file, str | Path) and os.access(file, os.R_OK) else None
@@ -141,13 +141,13 @@ def readable_file(content: Content | None) -> str | None:
 
 def to_address(content: Content | None, root: str) -> bytes | None:
     """How an index finds a file again, counted from its source's `root`, which ends in a separator."""
-    address = content.address() if isinstance(content, Packed) else content
+    address = content.address() if isinstance(content, BlobRef) else content
     return os.fsencode(address.removeprefix(root)) if isinstance(address, str) else None
 
 
-def from_address(address: bytes, root: str) -> str | Packed:
+def from_address(address: bytes, root: str) -> str | BlobRef:
     name, part = split_address(os.fsdecode(address))
     path = name if is_url(name) else os.path.join(root, name)
     if part is None:
         return path
-    return Packed(locate(path), part)
+    return BlobRef(locate(path), part)

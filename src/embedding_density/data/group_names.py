@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from ..errors import InputError, count, some
+from ..errors import InputError, pluralize, preview
 from .labels import Label, as_text, one_each, without_missing
 
 
@@ -30,7 +30,7 @@ def _from_ids(expression: str | re.Pattern[str], ids: Sequence[str]) -> list[Lab
     names = [match and "/".join(filter(None, match.groups() or [match[0]])) for match in matches]
     if unmatched := [item for item, name in zip(ids, names, strict=True) if not name]:
         raise InputError(
-            f"The expression {pattern.pattern!r} finds no group in {count(len(unmatched), 'id')}: "
-            f"{some(unmatched, 3)}. Give one that matches a part of every id."
+            f"The expression {pattern.pattern!r} finds no group in {pluralize(len(unmatched), 'id')}: "
+            f"{preview(unmatched, 3)}. Give one that matches a part of every id."
         )
     return names

@@ -9,12 +9,12 @@ from typing import Any, Self
 import numpy as np
 
 from ..arrays import Floats, as_floats
-from ..errors import InputError, some
+from ..errors import InputError, preview
 from .contents import Content, Modality, content_digest
 from .group_names import read_groups
-from .images import digest_of
+from .images.decode import digest_of
 from .labels import Label, as_text, one_each, read_labels
-from .places import Place
+from .storage.paths import PathOrS3
 
 _JOIN_BATCHES = "If they are batches, concatenate them."
 
@@ -33,8 +33,8 @@ class Items:
     more_embeddings: tuple[Floats, ...] = ()
     logits: Any = None
     digests: list[bytes] | None = None
-    origin: Place | None = None
-    passed_over: int = 0
+    origin: PathOrS3 | None = None
+    skipped: int = 0
     # The source's own names for the class numbers 0, 1, 2 and so on.
     class_names: list[str] | None = None
     # Of a source with no labels, the columns that were not read.
@@ -59,7 +59,7 @@ class Items:
     @property
     def label_hint(self) -> str:
         """For a message about a source that has no labels."""
-        columns = some(self.other_columns, 8)
+        columns = preview(self.other_columns, 8)
         return columns and f" If one of its columns {columns} holds them, rename it to label."
 
     def digest_at(self, position: int) -> bytes:
@@ -132,10 +132,10 @@ def printable(path: str) -> str:
 def check_unique(ids: Sequence[str], where: str) -> None:
     if len(set(ids)) < len(ids):
         repeated = [name for name, times in Counter(ids).items() if times > 1]
-        raise InputError(f"{where} lists {some(repeated)} more than once. Keep one row for each item.")
+        raise InputError(f"{where} lists {preview(repeated)} more than once. Keep one row for each item.")
 
 
-def from_embeddings(embeddings: Any, origin: Place | None = None) -> Items:
+def from_embeddings(embeddings: Any, origin: PathOrS3 | None = None) -> Items:
     matrix = as_floats(embeddings, "embeddings")
     if matrix.ndim != 2 or not matrix.size:
         raise InputError(
@@ -145,7 +145,7 @@ def from_embeddings(embeddings: Any, origin: Place | None = None) -> Items:
     return Items(ids=list(map(str, np.arange(len(matrix)).tolist())), embeddings=matrix, origin=origin)
 
 
-def from_several_embeddings(matrices: Sequence[Any], origin: Place | None = None) -> Items:
+def from_several_embeddings(matrices: Sequence[Any], origin: PathOrS3 | None = None) -> Items:
     items, *others = (from_embeddings(matrix, origin) for matrix in matrices)
     if any(len(other) != len(items) for other in others):
         raise InputError(f"The matrices in {items.name} differ in length. {_JOIN_BATCHES}")

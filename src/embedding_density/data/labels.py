@@ -12,8 +12,8 @@ from uuid import UUID
 import numpy as np
 
 from ..arrays import Objects, as_array, is_missing
-from ..errors import InputError, count, some
-from .frames import named_columns, row_names
+from ..errors import InputError, pluralize, preview
+from .tables.data_frames import named_columns, row_names
 
 type Label = str | None
 
@@ -56,7 +56,7 @@ def one_each(values: Any, ids: Sequence[str], name: str) -> Objects:
     if keys is not None:
         return _by_id(keys, cells, ids, name)
     if cells.shape != (len(ids),):
-        raise InputError(f"{name} has shape {cells.shape}, but there are {count(len(ids), 'item')}. Give one each.")
+        raise InputError(f"{name} has shape {cells.shape}, but there are {pluralize(len(ids), 'item')}. Give one each.")
     return cells
 
 
@@ -109,7 +109,7 @@ def _by_id(keys: Any, cells: Objects, ids: Sequence[str], name: str) -> Objects:
     if len(known) < len(cells):
         raise InputError(f"{name} lists an id more than once. Keep one value for each item.")
     if known.keys().isdisjoint(ids):
-        raise InputError(f"{name} is for the ids {some(known, 3)}, but the items are {some(ids, 3)}.")
+        raise InputError(f"{name} is for the ids {preview(known, 3)}, but the items are {preview(ids, 3)}.")
     return _cells(map(known.get, ids), name)
 
 

@@ -8,28 +8,28 @@ import numpy as np
 from PIL import Image
 
 from ..data.contents import Content, fetch, take, unpack
-from ..data.images import Unreadable
+from ..data.images.decode import Unreadable
 from ..data.items import Items
 from ..errors import InputError, warn
-from ..index.index import Index
+from ..index.base_set import BaseSet
+from ..models.canary import comparable, is_telling, more_probes, outputs_differ
+from ..models.fingerprint import ExtraCanaries, ModelRecord
 from ..models.model import Model
-from ..models.probe import comparable, is_telling, more_probes, outputs_differ
-from ..models.records import ModelRecord, MoreProbes
 
 _BASE_ITEMS = 4
 
 
-def with_more_probes(record: ModelRecord, model: Model, index: Index, items: Items) -> ModelRecord:
+def with_extra_canaries(record: ModelRecord, model: Model, index: BaseSet, items: Items) -> ModelRecord:
     """If the classifier fails or saturates on the usual probe, also record its outputs for other inputs."""
     if is_telling(record.probe):
         return record
     pictures = (_unpacked(take(items.contents, at)) for at in range(len(items) if items.modality == "image" else 0))
     size = next((picture.size for picture in pictures if isinstance(picture, Image.Image)), (224, 224))
     outputs = {name: output for name, item in _inputs(model, index, size) if (output := _output(model, item))}
-    return record.model_copy(update={"more_probes": MoreProbes(size=size, outputs=outputs)})
+    return record.model_copy(update={"more_probes": ExtraCanaries(size=size, outputs=outputs)})
 
 
-def check_more_probes(record: ModelRecord, model: Model, index: Index) -> None:
+def check_extra_canaries(record: ModelRecord, model: Model, index: BaseSet) -> None:
     recorded, compared = record.more_probes, [record.probe]
     for name, item in _inputs(model, index, recorded.size) if recorded else ():
         if recorded and name in recorded.outputs:
@@ -46,7 +46,7 @@ def check_more_probes(record: ModelRecord, model: Model, index: Index) -> None:
         )
 
 
-def _inputs(model: Model, index: Index, size: tuple[int, int]) -> Iterator[tuple[str, Image.Image | str]]:
+def _inputs(model: Model, index: BaseSet, size: tuple[int, int]) -> Iterator[tuple[str, Image.Image | str]]:
     """Made-up inputs, a few base items that are still at hand, and blends of those, which lie near a boundary."""
     yield from more_probes(model.modality, size).items()
     rows = np.unique(np.linspace(0, len(index) - 1, _BASE_ITEMS).astype(int))

@@ -1,150 +1,212 @@
-"""A calibrated accept-or-abstain rule."""
+"""`Gate`, the public class that accepts or rejects a classifier's predictions."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..data.files import PathLike
+from ..data.argument_types import GroupNames, ItemValues
+from ..data.classifier_outputs import Outputs, from_scores
 from ..data.items import Items
-from ..data.outputs import Outputs, from_scores
-from ..data.predictions import read_outputs
-from ..errors import InputError, check_share
-from ..index.index import Index
+from ..data.read_outputs import given_outputs, read_outputs
+from ..data.storage.atomic import PathLike
+from ..errors import InputError, check_fraction
+from ..index.base_set import BaseSet
+from ..index.index import Index, SearchBackend, Source, unwrap
+from ..models.fingerprint import ModelRecord, ModelSource, check_modality, load_recorded
 from ..models.model import Model
-from ..models.records import ModelRecord, check_reads, load_again, load_recorded
-from ..scores.paper_rule import DEFAULT_MAX_NEIGHBORS
-from . import calibration, pinning
-from .audit import Audit, audit
-from .base_set import BaseSet
-from .classifier_check import check_more_probes, with_more_probes
-from .decisions import Decisions, decide
-from .drift import check_alpha, drift_of_batch
-from .evaluation import Evaluation, evaluate, on_calibration_set
-from .goal import Goal
-from .interpreting import Interpreter
-from .like_calibration import check_like_calibration
-from .monitor import Monitor
-from .naming import matches_by_name, require_known_label, require_labels, settle_classes
-from .observing import Observed, Observer
-from .ood import against_ood
-from .provenance import Provenance
+from ..scores.knn_distance import DEFAULT_MAX_NEIGHBORS
+from . import io
+from .calibration.calibrate import calibrate
+from .calibration.label_matching import matches_by_name, require_known_label, require_labels, settle_classes
+from .calibration.target import Target
+from .classifier_check import with_extra_canaries
+from .drift.batch import check_alpha, detect_batch_drift
+from .drift.monitor import Monitor
+from .drift.samples import Drift, extract_for_drift, read_signals
+from .evaluation.audit import Audit, audit
+from .evaluation.evaluate import Evaluation, evaluate, on_calibration_set
+from .evaluation.ood import against_ood
+from .evaluation.provenance import Provenance
+from .features import FeatureExtractor, Features
+from .pipeline import HOW_TO_GIVE_OUTPUTS, Pipeline
+from .predict import Decisions, decide
 from .signals import Signals, joined
 from .spec import Certificate, GateSpec, check_gate_output, read_spec, write_spec
-from .watching import Drift, observe, read_signals
 
-_GIVE_OUTPUTS = (
-    "Pass --classifier, --predictions or an .npz with logits; in Python and over HTTP, logits or probabilities."
-)
-
-
-class GivenOutputs(TypedDict, total=False):
-    """Ways to give the classifier's outputs instead of running it. `predictions` may be a table's path."""
-
-    logits: Any
-    probabilities: Any
-    predictions: Any
-    confidence: Any
+type MethodName = Literal["auto", "fused", "softmax", "margin", "density"]
+type Indexes = Index | PathLike | Sequence[Index | PathLike]
 
 
 class Gate:
-    """Make one with `calibrate` or `load`."""
+    """Accepts or rejects each prediction of a classifier, at a certified error rate.
 
-    def __init__(self, spec: GateSpec, indexes: Sequence[Index], classifier: Any = None) -> None:
+    Make one with `calibrate`, or read a saved one with `load`.
+
+    Attributes:
+        index: The base set, as it was at calibration.
+        indexes: That index, followed by those of `also_index`.
+        spec: The contents of the gate's file.
+
+    Example:
+        >>> gate = Gate.calibrate(index, x_val, labels=y_val, logits=z_val)
+        >>> gate.predict(x_new, logits=z_new).accepted.shape
+        (600,)
+    """
+
+    def __init__(self, spec: GateSpec, indexes: Sequence[Index], classifier: ModelSource | None = None) -> None:
         self.spec, self.indexes, self.index = spec, indexes, indexes[0]
-        self._given_classifier = classifier
-        bases = [BaseSet(index, spec.classes, summary) for index, summary in zip(indexes, spec.bases, strict=True)]
-        self.interpreter = Interpreter(bases, spec.classes)
+        self._pipeline = Pipeline(spec, [unwrap(index) for index in indexes], classifier)
 
     @classmethod
     def calibrate(
         cls,
         index: Index | PathLike,
-        source: Any,
+        source: Source,
         *,
-        labels: Any = None,
-        groups: Any = None,
-        classifier: Any = None,
-        method: str = "auto",
+        labels: ItemValues | None = None,
+        groups: GroupNames | None = None,
+        classifier: ModelSource | None = None,
+        logits: ArrayLike | None = None,
+        probabilities: ArrayLike | None = None,
+        predictions: ItemValues | PathLike | None = None,
+        confidence: ArrayLike | None = None,
+        method: MethodName = "auto",
         max_error: float | None = None,
         mistake_cost: float | None = None,
         coverage: float | None = None,
         confidence_level: float = 0.95,
-        always_review: Sequence[object] = (),
-        class_names: Any = None,
+        always_review: Sequence[str | int] = (),
+        class_names: Sequence[str] | PathLike | None = None,
         only_base_classes: bool = False,
         max_neighbors: int | None = None,
-        also_index: Any = None,
-        search: str = "exact",
-        **outputs: Unpack[GivenOutputs],
+        also_index: Indexes | None = None,
+        search: SearchBackend = "exact",
+        device: str | None = None,
+        batch_size: int | None = None,
     ) -> Gate:
-        """Calibrate on labeled items that the classifier was not trained on.
+        """Make a gate from labeled items that the classifier was not trained on.
 
-        The gate accepts as much as it can while certifying `max_error` (0.05 by default), but only predictions that
-        are right with a chance of 1 - 1 / `mistake_cost` (2 by default). Or else it accepts the share `coverage`, with
-        no guarantee. `groups` names the items that depend on each other; without it, they are found.
+        The gate accepts as much as it can while it certifies `max_error`. Give either `classifier` or its outputs.
+
+        Args:
+            index: The base set, or its path.
+            source: The labeled items: images, texts or embeddings, in any form that `Index.build` takes.
+            labels: The true class of each item, in place of the source's own.
+            groups: A name for each item's group, such as its patient, or a regular expression that finds it in the id.
+                Without it, groups of dependent items are found from the embeddings.
+            classifier: A model's name or path, a `(module, transform)` pair, or a function, to run on the items.
+            logits: The classifier's outputs, of shape (items, classes), in place of running it.
+            probabilities: The same as probabilities.
+            predictions: The predicted classes, or the path of a table of outputs.
+            confidence: Beside `predictions`, the classifier's confidence in each.
+            method: The confidence score. "auto" takes "fused" unless the labels show that another is clearly better.
+            max_error: The error to certify among accepted items. The default is 0.05.
+            mistake_cost: K, the number of reviews that an accepted mistake costs. The gate accepts only predictions
+                that are right with a chance of at least 1 - 1/K. The default is 2.
+            coverage: The fraction of items to accept, in place of `max_error` and with no guarantee.
+            confidence_level: The chance that the certificate holds, over the draw of the calibration set.
+            always_review: Predicted classes that are never accepted.
+            class_names: The names of the classifier's outputs in their order, or a file that lists them.
+            only_base_classes: Ignore the outputs for classes that the base set lacks.
+            max_neighbors: The largest N that the "density" method tries. The default is 100.
+            also_index: Further indexes of the same base set, by other embedders.
+            search: The nearest-neighbor back end: "exact", "chroma", or the URL of a Chroma server.
+            device: The torch device of the classifier, and of indexes given as paths. The default is the index's.
+            batch_size: Items in each batch of the models. The default suits the device.
+
+        Returns:
+            The gate. Its `calibration` has its metrics on these items.
+
+        Raises:
+            NotCertified: The items are too few, or too often wrong, to certify `max_error`.
+
+        Example:
+            >>> Gate.calibrate(index, x_val, labels=y_val, logits=z_val, max_error=0.02).certificate.max_error
+            0.02
+            >>> Gate.calibrate(image_index, "val/", classifier="timm/resnet50.a1_in1k", device="cpu").method
+            'fused'
         """
-        goal = Goal.checked(method, max_error, coverage, confidence_level, mistake_cost)
-        index = index if isinstance(index, Index) else Index.open(index)
-        indexes = [index]
-        for other in pinning.listed(also_index):
-            indexes.append(other if isinstance(other, Index) else Index.open(other, device=index.device))
-        smallest = min(indexes, key=len)
+        target = Target.checked(method, max_error, coverage, confidence_level, mistake_cost)
+        index = index if isinstance(index, Index) else Index.open(index, device=device)
+        device = device or unwrap(index).device
+        others = (
+            each if isinstance(each, Index) else Index.open(each, device=device) for each in io.listed(also_index)
+        )
+        indexes = [index, *others]
+        base_sets = [unwrap(each) for each in indexes]
+        smallest = min(base_sets, key=len)
         max_neighbors = min(DEFAULT_MAX_NEIGHBORS, len(smallest)) if max_neighbors is None else max_neighbors
         smallest.check_neighbors(max_neighbors)
-        items = _labeled(index, source, labels, groups)
-        if classifier is not None and any(value is not None for value in outputs.values()):
-            raise InputError("Give either a classifier or its outputs, not both.")
+        items = _read_labeled(base_sets[0], source, labels, groups)
+        outputs = given_outputs(logits, probabilities, predictions, confidence)
         given, model, record = None, None, None
-        if classifier is not None and items.contents is None:
-            raise InputError(
-                f"{items.name} holds embeddings, so no classifier can run on it. Give its outputs instead."
-            )
         if classifier is not None:
-            model, record = load_recorded(classifier, "classifier", index.device, items.modality)
-            check_reads(model, "classifier", items)
-            if model.other_task:
-                raise InputError(
-                    f"{record.title} was trained for {model.other_task}, but a gate needs one class for each item. "
-                    "If that is what it gives, set problem_type in its config.json to single_label_classification."
-                )
-            record = with_more_probes(record, model, index, items)
-            form = _form_of(model, record, index, items)
+            if any(value is not None for value in outputs.values()):
+                raise InputError("Give either a classifier or its outputs, not both.")
+            model, record = _load_classifier(classifier, device, base_sets[0], items)
+            sample = _sample_outputs(model, record, base_sets[0], items)
         elif given := read_outputs(items, needed=np.array(list(map(bool, items.labels or ()))), **outputs):
-            form = given
+            sample = given
         else:
-            raise InputError(f"Calibration needs the classifier's predictions. {_GIVE_OUTPUTS}")
-        observer = Observer(indexes, items, given, model, search=search)
-        classes = settle_classes(index.classes, items, form, class_names, only_base_classes=only_base_classes)
-        by_name = matches_by_name(items, form)
-        spec = calibration.calibrate(
-            observer, classes, record, goal, max_neighbors, always_review, matched_by_name=by_name
-        )
+            raise InputError(f"Calibration needs the classifier's predictions. {HOW_TO_GIVE_OUTPUTS}")
+        extractor = FeatureExtractor(base_sets, items, given, model, search=search, batch_size=batch_size)
+        classes = settle_classes(index.classes, items, sample, class_names, only_base_classes=only_base_classes)
+        by_name = matches_by_name(items, sample)
+        spec = calibrate(extractor, classes, record, target, max_neighbors, always_review, matched_by_name=by_name)
         gate = cls(spec, indexes)
         if model:
-            gate._classifier = model
+            gate._pipeline.classifier = model
         return gate
 
     @classmethod
-    def load(cls, path: PathLike, *, index: Any = None, classifier: Any = None, device: str | None = None) -> Gate:
-        """Pass `index` or `classifier` if they have moved. Each must be the one that was calibrated with.
+    def load(
+        cls,
+        path: PathLike,
+        *,
+        index: Indexes | None = None,
+        classifier: ModelSource | None = None,
+        device: str | None = None,
+    ) -> Gate:
+        """Read a saved gate. It refuses an index or a classifier other than the one that it was calibrated with.
 
-        For a gate of several indexes, `index` may be a list in their order.
+        Args:
+            path: The gate's JSON file.
+            index: The index, if it has moved. For a gate of several indexes, a list in their order.
+            classifier: The classifier, if it has moved or was passed in Python.
+            device: A torch device. The default is CUDA, then Apple MPS, then the CPU.
+
+        Returns:
+            The gate.
+
+        Example:
+            >>> Gate.load("gate.json").id == gate.id
+            True
         """
         spec, folder = read_spec(Path(path)), Path(path).resolve().parent
-        indexes = pinning.open_pinned(spec.indexes, folder, pinning.listed(index), device)
-        record = spec.classifier and spec.classifier.found_from(folder)
+        indexes = io.open_pinned(spec.indexes, folder, io.listed(index), device)
+        record = spec.classifier and spec.classifier.resolved_from(folder)
         return cls(spec.model_copy(update={"classifier": record}), indexes, classifier)
 
     def save(self, path: PathLike) -> None:
-        """Write one JSON file. An in-memory index is stored beside it."""
+        """Write the gate as one JSON file, which points to its index. An in-memory index is stored beside it.
+
+        Args:
+            path: The file to write. Only another gate is ever replaced.
+
+        Example:
+            >>> gate.save("gate.json")
+        """
         path = Path(path)
         check_gate_output(path)
-        pins = [pinning.seen_from(path, pin, index) for pin, index in zip(self.spec.indexes, self.indexes, strict=True)]
-        record = self.spec.classifier and self.spec.classifier.seen_from(path.resolve().parent)
+        pins = [
+            io.relative_to_folder(path, pin, index) for pin, index in zip(self.spec.indexes, self.indexes, strict=True)
+        ]
+        record = self.spec.classifier and self.spec.classifier.relative_to_folder(path.resolve().parent)
         write_spec(self.spec.model_copy(update={"indexes": pins, "classifier": record}), path)
 
     def __repr__(self) -> str:
@@ -152,144 +214,246 @@ class Gate:
 
     @property
     def id(self) -> str:
+        """A hash of all that decides. Every decision carries it."""
         return self.spec.id
 
     @property
     def method(self) -> str:
+        """The confidence score in use: "fused", "softmax", "margin" or "density"."""
         return self.spec.rule.method
 
     @property
     def threshold(self) -> float:
-        """The lowest confidence that is accepted; for `density`, minus L*."""
+        """The lowest confidence that is accepted. For "density" it is minus the paper's L*."""
         return self.spec.rule.threshold
 
     @property
     def neighbors(self) -> int:
-        """Which neighbor `distance` is measured to; for `density`, N*."""
+        """Which neighbor a decision's `distance` is measured to. For "density" it is the paper's N*."""
         return self.spec.rule.distance_neighbors
 
     @property
     def certificate(self) -> Certificate | None:
+        """The guarantee on the error, or None for a gate that was calibrated to a coverage."""
         return self.spec.certificate
-
-    @property
-    def has_classifier(self) -> bool:
-        return self._given_classifier is not None or self.spec.classifier is not None
 
     @cached_property
     def calibration(self) -> Evaluation:
-        """The gate's figures on its own calibration items."""
+        """The gate's metrics on its own calibration items."""
         return on_calibration_set(self.spec)
 
     def predict(
-        self, source: Any, *, groups: Any = None, audit_rate: float = 0.0, **outputs: Unpack[GivenOutputs]
+        self,
+        source: Source,
+        *,
+        groups: GroupNames | None = None,
+        logits: ArrayLike | None = None,
+        probabilities: ArrayLike | None = None,
+        predictions: ItemValues | PathLike | None = None,
+        confidence: ArrayLike | None = None,
+        audit_rate: float = 0.0,
+        batch_size: int | None = None,
     ) -> Decisions:
-        """One decision for each item, in input order. `audit_rate` marks that share of the accepted ones."""
-        check_share("The audit rate", audit_rate, zero=True, one=True)
-        return decide(self.spec, self.interpreter, self.observer(source, outputs, groups=groups), audit_rate)
+        """Accept or reject the prediction for each item. The gate runs its classifier unless you give the outputs.
+
+        Args:
+            source: Images, texts or embeddings, in any form that `Index.build` takes.
+            groups: A name for each item's group, such as its patient, or a regular expression that finds it in the id.
+            logits: The classifier's outputs, of shape (items, classes), in place of running it.
+            probabilities: The same as probabilities.
+            predictions: The predicted classes, or the path of a table of outputs.
+            confidence: Beside `predictions`, the classifier's confidence in each.
+            audit_rate: The fraction of accepted items to mark, at random, for an audit.
+            batch_size: Items in each batch of the models. The default suits the device.
+
+        Returns:
+            One decision for each item, in input order. An unreadable item is rejected, and raises no error.
+
+        Example:
+            >>> decisions = gate.predict(x_new, logits=z_new)
+            >>> sorted(set(decisions.reason[~decisions.accepted]))
+            ['uncertain', 'unfamiliar']
+        """
+        check_fraction("The audit rate", audit_rate, zero=True, one=True)
+        outputs = given_outputs(logits, probabilities, predictions, confidence)
+        extractor = self._pipeline.extractor(source, outputs, groups=groups, batch_size=batch_size)
+        return decide(self.spec, self._pipeline.evidence_builder, extractor, audit_rate)
 
     def evaluate(
         self,
-        source: Any,
+        source: Source,
         *,
-        labels: Any = None,
-        groups: Any = None,
-        ood: Any = None,
-        ood_logits: Any = None,
+        labels: ItemValues | None = None,
+        groups: GroupNames | None = None,
+        logits: ArrayLike | None = None,
+        probabilities: ArrayLike | None = None,
+        predictions: ItemValues | PathLike | None = None,
+        confidence: ArrayLike | None = None,
+        ood: Source | None = None,
+        ood_logits: ArrayLike | None = None,
         ood_predictions: PathLike | None = None,
-        **outputs: Unpack[GivenOutputs],
+        batch_size: int | None = None,
     ) -> Evaluation:
-        """Coverage, error and ranking on labeled items, beside the softmax and a perfect ranking.
+        """Measure the gate on labeled items, beside the softmax and a perfect ranking.
 
-        With `ood`, a source of out-of-distribution items, also how well they are told from these.
+        Args:
+            source: Held-out items: images, texts or embeddings, in any form that `Index.build` takes.
+            labels: The true class of each item, in place of the source's own.
+            groups: A name for each item's group, such as its patient, or a regular expression that finds it in the id.
+            logits: The classifier's outputs, of shape (items, classes), in place of running it.
+            probabilities: The same as probabilities.
+            predictions: The predicted classes, or the path of a table of outputs.
+            confidence: Beside `predictions`, the classifier's confidence in each.
+            ood: Out-of-distribution items, to measure how well they are told from those of `source`.
+            ood_logits: The classifier's logits for the `ood` items.
+            ood_predictions: The path of a table of outputs for the `ood` items.
+            batch_size: Items in each batch of the models. The default suits the device.
+
+        Returns:
+            Coverage, error, ranking metrics, tables by class, and a verdict on the certificate.
+
+        Example:
+            >>> result = gate.evaluate(x_new, labels=y_new, logits=z_new, ood=x_other, ood_logits=z_other)
+            >>> result.error < 0.06, result.ood.auroc > 0.5
+            (True, True)
         """
-        spec, items = self.spec, _labeled(self.index, source, labels, groups)
-        assert items.labels is not None
-        require_known_label(spec.classes, items.labels)
+        spec, pipeline, builder = self.spec, self._pipeline, self._pipeline.evidence_builder
+        items = _read_labeled(pipeline.base_set, source, labels, groups)
+        require_known_label(spec.classes, items.labels or [])
         if ood is None and (ood_logits is not None or ood_predictions is not None):
-            raise InputError("Outputs for out-of-distribution items were given, but not the items. Pass --ood too.")
-        labeled = np.array(list(map(bool, spec.classes.without_placeholders(items.labels))))
-        observer = self.observer(items, {**outputs, "needed": labeled}).only(np.flatnonzero(labeled).tolist())
-        provenance = Provenance(spec, self.index)
-        truth = provenance, observer.items.labels or [], int((~labeled).sum())
+            raise InputError("Outputs for out-of-distribution items were given, but not the items. Pass `ood` too.")
+        labeled = np.array(list(map(bool, spec.classes.without_placeholders(items.labels or []))))
+        outputs = given_outputs(logits, probabilities, predictions, confidence) | {"needed": labeled}
+        extractor = pipeline.extractor(items, outputs, batch_size=batch_size).only(np.flatnonzero(labeled).tolist())
+        provenance = Provenance(spec, pipeline.base_set)
+        truth = provenance, extractor.items.labels or [], int((~labeled).sum())
         if ood is None:
-            return evaluate(spec, decide(spec, self.interpreter, observer, 0, provenance.add), *truth)
-        outside = self.observer(ood, {"logits": ood_logits, "predictions": ood_predictions}, optional=True)
-        parts: list[Signals] = []
+            return evaluate(spec, decide(spec, builder, extractor, 0, provenance.add), *truth)
+        ood_outputs = {"logits": ood_logits, "predictions": ood_predictions}
+        ood_extractor = pipeline.extractor(ood, ood_outputs, batch_size=batch_size, optional=True)
+        signals: list[Signals] = []
 
-        def keep(observed: Observed) -> None:
-            provenance.add(observed)
-            parts.append(read_signals(spec, self.interpreter, observed))
+        def keep(features: Features) -> None:
+            provenance.add(features)
+            signals.append(read_signals(spec, builder, features))
 
-        result = evaluate(spec, decide(spec, self.interpreter, observer, 0, keep), *truth)
-        foreign = [read_signals(spec, self.interpreter, part) for part in observe(spec, outside)]
-        outside.check_any_read()
-        return replace(result, ood=against_ood(spec.reference.signals, joined(*parts), joined(*foreign)))
+        result = evaluate(spec, decide(spec, builder, extractor, 0, keep), *truth)
+        ood_signals = [read_signals(spec, builder, part) for part in extract_for_drift(spec, ood_extractor)]
+        ood_extractor.check_any_read()
+        return replace(result, ood=against_ood(spec.reference.signals, joined(*signals), joined(*ood_signals)))
 
-    def drift(self, source: Any, *, groups: Any = None, alpha: float = 0.01, **outputs: Unpack[GivenOutputs]) -> Drift:
-        """Test one batch against the calibration set. It needs no labels, and the outputs are optional."""
+    def drift(
+        self,
+        source: Source,
+        *,
+        groups: GroupNames | None = None,
+        logits: ArrayLike | None = None,
+        probabilities: ArrayLike | None = None,
+        predictions: ItemValues | PathLike | None = None,
+        confidence: ArrayLike | None = None,
+        alpha: float = 0.01,
+        batch_size: int | None = None,
+    ) -> Drift:
+        """Test one batch for drift from the calibration set. It needs no labels, and the outputs are optional.
+
+        Args:
+            source: Images, texts or embeddings, in any form that `Index.build` takes.
+            groups: A name for each item's group, such as its patient, or a regular expression that finds it in the id.
+            logits: The classifier's outputs, of shape (items, classes), in place of running it.
+            probabilities: The same as probabilities.
+            predictions: The predicted classes, or the path of a table of outputs.
+            confidence: Beside `predictions`, the classifier's confidence in each.
+            alpha: The chance of a false alarm, over all signals together; at least 0.0001.
+            batch_size: Items in each batch of the models. The default suits the device.
+
+        Returns:
+            Whether the batch has drifted, with a finding for each signal.
+
+        Example:
+            >>> gate.drift(x_new, logits=z_new).drifted, gate.drift(x_other, logits=z_other).drifted
+            (False, True)
+        """
         check_alpha(alpha)
-        observer = self.observer(source, outputs, groups=groups, optional=True)
-        return drift_of_batch(self.spec, self.interpreter, observer, alpha)
+        outputs = given_outputs(logits, probabilities, predictions, confidence)
+        extractor = self._pipeline.extractor(source, outputs, groups=groups, batch_size=batch_size, optional=True)
+        return detect_batch_drift(self.spec, self._pipeline.evidence_builder, extractor, alpha)
 
     def monitor(self, *, alpha: float = 0.01, state: PathLike | None = None) -> Monitor:
-        """A drift test for a stream. With `state`, it is kept in that file from one run to the next."""
-        return Monitor(self, alpha, state)
+        """Start a drift test for a stream, which stays valid however often it is updated.
 
-    def audit(self, table: PathLike | Decisions, *, labels: Any = None, groups: Any = None) -> Audit:
-        """The error among accepted items, from a `predict` table in which a person labeled the marked rows.
+        Args:
+            alpha: The chance of ever raising a false alarm.
+            state: A file that keeps the test from one run to the next. An existing one is continued.
 
-        In Python, `table` may be the decisions themselves, with one entry of `labels` for each.
+        Returns:
+            The monitor.
+
+        Example:
+            >>> gate.monitor().update(x_new, logits=z_new).drifted
+            False
+        """
+        return Monitor(self._pipeline, alpha, state)
+
+    def audit(
+        self, table: PathLike | Decisions, *, labels: ItemValues | None = None, groups: GroupNames | None = None
+    ) -> Audit:
+        """Check the certificate against labels for the rows that `predict` marked for an audit.
+
+        Args:
+            table: The decisions, or the path of their table with a `label` column added.
+            labels: With decisions, the true class of each row. Those of unmarked rows may be missing.
+            groups: A name for each item's group, such as its patient, or a regular expression that finds it in the id.
+
+        Returns:
+            The measured error with its interval, and a verdict.
+
+        Example:
+            >>> gate.audit(gate.predict(x_new, logits=z_new, audit_rate=0.05), labels=y_new).verdict
+            'too few labels'
         """
         return audit(self.spec, table, labels, groups)
 
     def warm_up(self) -> None:
-        """Load the models and the base set now, and not when the first item comes."""
-        if self.has_classifier:
-            _ = self._classifier
-        for index in self.indexes:
-            index.warm_up(self.spec.search)
+        """Load the models and the base set now, so that the first item does not wait for them.
 
-    def observer(self, source: Any, outputs: Any, *, groups: Any = None, optional: bool = False) -> Observer:
-        """The first step of every use of the gate: the items, and where their outputs come from."""
-        items, expected = self.index.read(source).given(None, groups=groups), self.spec.outputs
-        given = read_outputs(items, expected=expected, **outputs)
-        model = self._classifier if given is None and self.has_classifier and items.contents is not None else None
-        if given is None and model is None and not optional:
-            raise InputError(f"The gate needs the classifier's predictions for {items.name}. {_GIVE_OUTPUTS}")
-        if given or model:
-            check_like_calibration(self.spec, given)
-        return Observer(self.indexes, items, given, model, expected, self.spec.search, self._output_names(model))
-
-    def _output_names(self, model: Model | None) -> list[str] | None:
-        """A classifier that stands in for a table of outputs may list the same classes in another order."""
-        classes, names = self.spec.classes, model and model.class_names
-        if self.spec.classifier or not names or classes.named_by_user:
-            return None
-        return names if set(classes.header_codes(names).tolist()) >= set(range(len(classes))) else None
-
-    @cached_property
-    def _classifier(self) -> Model:
-        if self.spec.classifier is None:
-            return load_recorded(
-                self._given_classifier, "classifier", self.index.device, self.index.modality or "image"
-            )[0]
-        model = load_again(self.spec.classifier, self._given_classifier, "classifier", self.index.device).model
-        check_more_probes(self.spec.classifier, model, self.index)
-        return model
+        Example:
+            >>> gate.warm_up()
+        """
+        self._pipeline.warm_up()
 
 
-def _labeled(index: Index, source: Any, labels: Any, groups: Any) -> Items:
-    items = index.read(source).given(labels, groups=groups)
+def pipeline_of(gate: Gate) -> Pipeline:
+    """Give a gate's pipeline, for use within the library."""
+    return gate._pipeline
+
+
+def _read_labeled(base_set: BaseSet, source: Source, labels: ItemValues | None, groups: GroupNames | None) -> Items:
+    items = base_set.read(unwrap(source)).given(labels, groups=groups)
     require_labels(items)
     return items
 
 
-def _form_of(model: Model, record: ModelRecord, index: Index, items: Items) -> Outputs:
-    """Outputs of the right width, to match the labels with before the long run."""
+def _load_classifier(
+    classifier: ModelSource, device: str | None, base_set: BaseSet, items: Items
+) -> tuple[Model, ModelRecord]:
+    """Load a classifier for these items, with the record by which the gate will recognize it."""
+    if items.contents is None:
+        raise InputError(f"{items.name} holds embeddings, so no classifier can run on it. Give its outputs instead.")
+    model, record = load_recorded(classifier, "classifier", device, items.modality)
+    check_modality(model, "classifier", items)
+    if model.other_task:
+        raise InputError(
+            f"{record.title} was trained for {model.other_task}, but a gate needs one class for each item. "
+            "If that is what it gives, set problem_type in its config.json to single_label_classification."
+        )
+    return model, with_extra_canaries(record, model, base_set, items)
+
+
+def _sample_outputs(model: Model, record: ModelRecord, base_set: BaseSet, items: Items) -> Outputs:
+    """Get one row of outputs, to match the labels with before the long run."""
     sample = np.array([record.probe])
     if not record.probe:
-        first = Observer([index], items.take(range(min(16, len(items)))), None, model).whole(1).outputs
+        first = FeatureExtractor([base_set], items.take(range(min(16, len(items)))), None, model).whole(1).outputs
         assert first
         sample = np.asarray(first.scores)[:1]
     outputs = from_scores(sample, "logits", ["the probe"])

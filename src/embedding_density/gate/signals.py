@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Bools, Floats
-from ..data.outputs import Kind
+from ..data.classifier_outputs import Kind
 from ..scores.evidence import Evidence
+from ..scores.familiarity import support
 from ..scores.logits import energy, joint
-from ..scores.support import support
 
 type Signals = dict[str, Any]
 
@@ -43,7 +43,7 @@ def signals_of(
     return {name: values for name, values in signals.items() if values is not None}
 
 
-def typicality(signals: Signals, scale_by: Signals, *, with_logits: bool) -> Floats:
+def in_distribution_score(signals: Signals, scale_by: Signals, *, with_logits: bool) -> Floats:
     """Minus the gate's OOD score: a sum of the signals that fall for unseen classes, each standardized."""
     weights = _WITH_LOGITS if with_logits and "energy" in signals and "energy" in scale_by else _FROM_EMBEDDINGS
     terms = [

@@ -8,12 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..data.files import PathLike, begins_with
-from ..data.images import digest_of
-from ..data.places import Place, locate
-from ..errors import InputError, some
+from ..data.images.decode import digest_of
+from ..data.storage.atomic import PathLike, begins_with
+from ..data.storage.paths import PathOrS3, locate
+from ..errors import InputError, preview
 from ..index import store
-from ..index.writing import writing
+from ..index.writer import writing
 from .spec import KIND, read_spec
 
 _NOTES = "gates"
@@ -29,7 +29,7 @@ class SnapshotInfo:
     gates: list[str]
 
 
-def note_gate(index: Place, fingerprint: str, gate_file: Path) -> None:
+def note_gate(index: PathOrS3, fingerprint: str, gate_file: Path) -> None:
     """Leave a note in the index that this gate uses this snapshot. A read-only index goes without."""
     note = json.dumps({"fingerprint": fingerprint, "gate": str(gate_file.resolve())}).encode()
     with suppress(OSError, InputError):
@@ -46,10 +46,10 @@ def list_snapshots(index: PathLike, gates: Iterable[PathLike] = ()) -> list[Snap
         gates: Gate files to look at, besides those that were saved for this index or lie beside it.
     """
     place = locate(index).absolute()
-    newest, users = store.open_whole(place).manifest.fingerprint, defaultdict(set)
+    newest, users = store.open_snapshot(place).manifest.fingerprint, defaultdict(set)
     for fingerprint, file in (*_noted(place), *_pins(map(Path, gates)), *_pins(_gates_beside(place))):
         users[fingerprint].add(file)
-    sizes = {str(snapshot.manifest.fingerprint): len(snapshot) for snapshot in store.whole_snapshots(place)}
+    sizes = {str(snapshot.manifest.fingerprint): len(snapshot) for snapshot in store.all_snapshots(place)}
     return [SnapshotInfo(each, size, each == newest, sorted(users[each])) for each, size in sizes.items()]
 
 
@@ -65,7 +65,7 @@ def drop_snapshots(index: PathLike, keep: Iterable[PathLike] = (), *, force: boo
         The snapshots that were dropped, with the gates that no longer work.
     """
     place, kept = locate(index).absolute(), {fingerprint for fingerprint, _ in _pins(map(Path, keep))}
-    store.open_whole(place)
+    store.open_snapshot(place)
     with writing(place) as writer:
         if not (writer.before and writer.before.manifest.complete):
             raise InputError(f"An update of {place} was interrupted. Run that index command again first.")
@@ -73,22 +73,22 @@ def drop_snapshots(index: PathLike, keep: Iterable[PathLike] = (), *, force: boo
         broken = [gate for each in before if not each.is_newest and each.fingerprint not in kept for gate in each.gates]
         if broken and not force:
             raise InputError(
-                f"These gates would stop working: {some(broken, 20)}. Name those that you need with --keep, "
-                "or pass --force."
+                f"These gates would stop working: {preview(broken, 20)}. Name those that you need with `keep`, "
+                "or pass `force=True`."
             )
         writer.drop_snapshots(kept)
     left = {each.fingerprint for each in list_snapshots(index)}
     return [each for each in before if each.fingerprint not in left]
 
 
-def _noted(index: Place) -> Iterator[tuple[str, str]]:
+def _noted(index: PathOrS3) -> Iterator[tuple[str, str]]:
     for file in (index / _NOTES).iterdir() if (index / _NOTES).is_dir() else ():
         with suppress(ValueError, KeyError):
             note = json.loads(file.read_bytes())
             yield note["fingerprint"], note["gate"]
 
 
-def _gates_beside(index: Place) -> Iterator[Path]:
+def _gates_beside(index: PathOrS3) -> Iterator[Path]:
     for file in index.parent.glob("*.json") if isinstance(index, Path) else ():
         if file.is_file() and os.access(file, os.R_OK) and begins_with(file, KIND.encode(), 100):
             yield file

@@ -11,11 +11,11 @@ import numpy as np
 from pydantic import BaseModel, Field, PlainSerializer, PlainValidator, ValidationError
 
 from ..data.classes import Classes
-from ..data.files import begins_with, check_output, replacing
-from ..data.outputs import Kind
+from ..data.classifier_outputs import Kind
+from ..data.storage.atomic import begins_with, check_output, replacing
 from ..errors import InputError
 from ..metrics.groups import Groups
-from ..models.records import ModelRecord
+from ..models.fingerprint import ModelRecord
 
 FORMAT = 2
 KIND = "embedding-density gate"

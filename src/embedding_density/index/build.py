@@ -10,19 +10,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .. import spreading
+from .. import executor
 from ..arrays import Floats
-from ..data.bit_depth import Range, shared_ranges
 from ..data.contents import Content, Text, content_digest, content_range, content_stamp, take, to_address
+from ..data.images.bit_depth import Range, shared_ranges
 from ..data.items import Items, check_unique
-from ..data.places import Place
-from ..errors import InputError, count, some, warn
-from ..models.records import DEFAULT_EMBEDDERS, Loaded, ModelRecord, check_reads, load_again, load_recorded
+from ..data.storage.paths import PathOrS3
+from ..errors import InputError, pluralize, preview, warn
+from ..models.fingerprint import DEFAULT_EMBEDDERS, Loaded, ModelRecord, check_modality, load_recorded, load_verified
 from ..search.vectors import check_metric, to_stored
 from . import staging, store
+from .embed import check_batch_size
 from .manifest import FORMAT, Manifest
-from .origins import place_source
-from .writing import Staged, Writer, writing
+from .sources import match_source
+from .writer import Staged, Writer, writing
 
 _COMPARED_AT_ONCE = 8192
 _FRAMES_SAMPLED = 32
@@ -40,7 +41,7 @@ class Changes:
     unchanged: int = 0
     gone: int = 0
     pruned: bool = False
-    passed_over: int = 0
+    skipped: int = 0
     unreadable: dict[str, str] = field(default_factory=dict)
 
 
@@ -51,13 +52,15 @@ class Options:
     device: str | None = None
     add: bool = False
     prune: bool = False
+    batch_size: int | None = None
     # What made the source's embeddings, if it is an index.
     made_by: ModelRecord | None = None
     pixel_ranges: dict[str, Range] = field(default_factory=dict)
 
 
-def update(path: Place, items: Items, options: Options) -> tuple[Changes, Loaded | None]:
+def update(path: PathOrS3, items: Items, options: Options) -> tuple[Changes, Loaded | None]:
     """Also gives the embedder, if it was loaded."""
+    check_batch_size(options.batch_size)
     check_unique(items.ids, items.name)
     items.check_matrices(1)
     with writing(path) as writer:
@@ -66,7 +69,10 @@ def update(path: Place, items: Items, options: Options) -> tuple[Changes, Loaded
     if not items.labels and items.other_columns:
         warn(f"{items.name} has no labels, so its items cannot vote on a prediction.{items.label_hint}")
     if changes.gone and not changes.pruned:
-        warn(f"The index keeps {count(changes.gone, 'item')} that {items.name} no longer has. --prune removes them.")
+        warn(
+            f"The index keeps {pluralize(changes.gone, 'item')} that {items.name} no longer has. "
+            "`prune=True` removes them."
+        )
     return changes, work.loaded
 
 
@@ -76,23 +82,23 @@ def report_unreadable(items: Items, problems: dict[str, str]) -> None:
         raise items.none_readable(*next(iter(problems.items())))
     if problems:
         name, problem = next(iter(problems.items()))
-        warn(f"{count(len(problems), items.noun)} could not be read, such as {name!r}: {problem}.")
+        warn(f"{pluralize(len(problems), items.noun)} could not be read, such as {name!r}: {problem}.")
 
 
 class _Update:
-    def __init__(self, path: Place, writer: Writer, items: Items, options: Options) -> None:
+    def __init__(self, path: PathOrS3, writer: Writer, items: Items, options: Options) -> None:
         self._path, self._writer, self._items, self._options = path, writer, items, options
         self.loaded: Loaded | None = None
-        self._changes = Changes(passed_over=items.passed_over, pruned=options.prune)
+        self._changes = Changes(skipped=items.skipped, pruned=options.prune)
         before = writer.before
         self._stored = before.items() if before else store.item_table(0)
         self._manifest = self._checked(before.manifest) if before else self._new_manifest()
         if self._manifest.embedder and items.embeddings is None:
-            check_reads(self._manifest.embedder, "embedder", items)
-        sources, self._number = place_source(items, before, self._stored, path, add=options.add, prune=options.prune)
+            check_modality(self._manifest.embedder, "embedder", items)
+        sources, self._number = match_source(items, before, self._stored, path, add=options.add, prune=options.prune)
         embedder = self._manifest.embedder
         self._manifest = self._manifest.model_copy(
-            update={"format": FORMAT, "sources": sources, "embedder": embedder and embedder.seen_from(path)}
+            update={"format": FORMAT, "sources": sources, "embedder": embedder and embedder.relative_to_folder(path)}
         )
         self._root = os.path.join(sources[self._number].root(path), "")
         self._ids = pa.array([sources[self._number].id_prefix + name for name in items.ids], pa.string())
@@ -100,14 +106,14 @@ class _Update:
         self._rows = pc.index_in(self._ids, self._stored["id"]).fill_null(-1).to_numpy()
         taken = self._stored["source"].to_numpy()[self._rows[self._rows >= 0]] != self._number
         if taken.any():
-            names = some(self._ids.filter(self._rows >= 0).filter(taken).to_pylist())
+            names = preview(self._ids.filter(self._rows >= 0).filter(taken).to_pylist())
             raise InputError(f"Another source of {path} already has the ids {names}. Rename those items.")
 
     def _new_manifest(self) -> Manifest:
         items, options = self._items, self._options
         metric, record = check_metric(options.metric or "cosine"), options.made_by
         if record and options.embedder is not None:
-            self.loaded = load_again(record, options.embedder, "embedder", options.device)
+            self.loaded = load_verified(record, options.embedder, "embedder", options.device)
         elif items.embeddings is None or options.embedder is not None:
             embedder = DEFAULT_EMBEDDERS[items.modality] if options.embedder is None else options.embedder
             self.loaded = load_recorded(embedder, "embedder", options.device, items.modality)
@@ -127,19 +133,19 @@ class _Update:
                     "Add embeddings from the same model, or build a new index."
                 )
             return manifest
-        record = record.found_from(self._path)
+        record = record.resolved_from(self._path)
         if options.made_by and not record.is_same_model(options.made_by):
             raise InputError(
                 f"{self._path} holds vectors of {record.title}, and {items.name} of {options.made_by.title}. "
                 "Keep one index for each embedder."
             )
         if options.embedder is not None:
-            self.loaded = load_again(record, options.embedder, "embedder", options.device)
+            self.loaded = load_verified(record, options.embedder, "embedder", options.device)
             record = record.model_copy(update={"name": self.loaded.record.name or record.name})
         elif items.embeddings is not None and not options.made_by:
             raise InputError(
                 f"{self._path} holds vectors of {record.title}, and {items.name} does not say what made its own. "
-                "If the same model did, name it with --embedder."
+                "If the same model did, name it with `embedder`."
             )
         return manifest.model_copy(update={"embedder": record})
 
@@ -226,18 +232,20 @@ class _Update:
     def _embed(self, positions: list[int]) -> None:
         if not positions:
             return
-        from ..models.running import run_models
+        from ..models.inference import run_models
 
         assert self._manifest.embedder
         assert self._items.contents is not None
-        self.loaded = self.loaded or load_again(self._manifest.embedder, None, "embedder", self._options.device)
+        self.loaded = self.loaded or load_verified(self._manifest.embedder, None, "embedder", self._options.device)
         self._settle_pixel_ranges(positions)
         staged: list[Staged] = []
         covered: list[int] = []
         later: list[int] = []
-        patience, last_commit = _SECONDS_BETWEEN_COMMITS if spreading.current() else 0, time.monotonic()
+        patience, last_commit = _SECONDS_BETWEEN_COMMITS if executor.current() else 0, time.monotonic()
         models, ranges = {"embedder": self.loaded.model}, self._manifest.pixel_ranges
-        for batch in run_models(models, self._items.contents, positions, self._staging, ranges):
+        for batch in run_models(
+            models, self._items.contents, positions, self._staging, ranges, self._options.batch_size
+        ):
             for position, problem in zip(batch.positions, batch.problems, strict=True):
                 if problem:
                     self._changes.unreadable[self._ids[position].as_py()] = problem

@@ -1,49 +1,55 @@
-"""The base set: its embeddings, and what can be asked of them alone."""
+"""`Index`, the public class for a base set's embeddings."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
-from typing import Any
+from numbers import Real
+from typing import Any, Literal, overload
 
 import numpy as np
-import pyarrow as pa
+from numpy.typing import ArrayLike
 
 from ..arrays import Floats, Ints, Objects, as_floats
-from ..data.files import PathLike
+from ..data.argument_types import ItemSource, ItemValues
+from ..data.contents import Modality
 from ..data.items import Items, from_embeddings
-from ..data.places import Place, is_place, locate
-from ..data.rows import LISTED_NEIGHBORS, Rows
-from ..data.sources import read_source
-from ..data.tables import TABLE_SUFFIXES
-from ..errors import InputError, check_positive
-from ..models.model import Model
-from ..models.records import check_reads, load_again, modality_of
+from ..data.sources.read import read_source
+from ..data.storage.atomic import PathLike
+from ..data.storage.paths import PathOrS3, is_path, locate
+from ..data.tables.read import TABLE_SUFFIXES
+from ..data.tables.results import LISTED_NEIGHBORS, Rows
+from ..errors import InputError
+from ..models.fingerprint import ModelSource, modality_of
 from ..scores.density import DEFAULT_NEIGHBORS, Metric, density, familiarity
-from ..search.backends import Search, open_search
-from ..search.vectors import check_metric, prepare, to_stored
+from ..search.vectors import check_metric, prepare
 from . import build, store
-from .chunks import View, in_chunks
-from .manifest import Manifest
-from .reference import reference_densities
-from .stored_items import StoredItems
-from .writing import writing
+from .base_set import BaseSet, Neighbors, as_base_set
+from .build import Changes
+from .embed import in_chunks
+from .leave_one_out import reference_densities
 
-
-@dataclass(frozen=True)
-class Neighbors:
-    """Arrays of shape (queries, k), nearest first. `rows` are positions in the index."""
-
-    distances: Floats
-    rows: Ints
-    _base_ids: pa.Array
-
-    @cached_property
-    def ids(self) -> Objects:
-        return self._base_ids.take(self.rows.ravel()).to_numpy(zero_copy_only=False).reshape(self.rows.shape)
+type Source = ItemSource | Index
+# "exact", "chroma", or the URL of a Chroma server.
+type SearchBackend = Literal["exact", "chroma"] | str
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Scores(Rows):
+    """How far each item lies from the base set: a table with one NumPy array for each column.
+
+    Attributes:
+        id: The item's path, id or row number, as text.
+        distance: To the N-th nearest base item.
+        density: The mean cosine similarity to the N nearest, or minus their mean Euclidean distance.
+        familiarity: A p-value of the density against base items. Under 0.01 is unusual.
+        nearest: The nearest base item's id.
+        neighbors: The first five, each as a dictionary of `id`, `label` and `distance`.
+        problem: Why the item could not be read, or None.
+
+    Example:
+        >>> scores = index.score(x_new)
+        >>> scores[scores.familiarity < 0.01].to_pandas().shape[1]
+        7
+    """
+
     COLUMNS = ("id", "distance", "density", "familiarity", "nearest", "neighbors", "problem")
 
     distance: Floats
@@ -51,217 +57,333 @@ class Scores(Rows):
     familiarity: Floats
 
 
-class Index(StoredItems):
-    """One whole state of a set's embeddings. Make one with `build`, `open` or `from_embeddings`."""
+class Index:
+    """The embeddings of a base set, usually the classifier's training set, with its ids and labels.
 
-    def __init__(self, manifest: Manifest, snapshot: store.Snapshot | None, embedder: Any, device: str | None) -> None:
-        super().__init__(manifest, snapshot)
-        self.device, self._given_embedder = device, embedder
-        self.changes: build.Changes | None = None
-        self._searchers: dict[str, Search] = {}
-        self._references: dict[int, Floats] = {}
+    Make one with `build`, `open` or `from_embeddings`. It is one snapshot: later updates on disk do not change it.
+
+    Attributes:
+        changes: What `build` added, updated and removed, or None if the index came another way.
+
+    Example:
+        >>> Index.from_embeddings(x, labels=y)
+        Index(900 x 32, cosine, in memory)
+    """
+
+    def __init__(self, base_set: BaseSet, changes: Changes | None = None) -> None:
+        self._base_set, self.changes = base_set, changes
+        self._reference_densities: dict[int, Floats] = {}
 
     @classmethod
     def build(
         cls,
-        source: Any,
+        source: Source,
         path: PathLike,
         *,
-        embedder: Any = None,
-        metric: str | None = None,
+        embedder: ModelSource | None = None,
+        metric: Metric | None = None,
         add: bool = False,
         prune: bool = False,
-        labels: Any = None,
-        ids: Any = None,
+        labels: ItemValues | None = None,
+        ids: ItemValues | None = None,
         device: str | None = None,
+        batch_size: int | None = None,
     ) -> Index:
-        """Embed `source` into the index at `path`, or bring that index up to date with it.
+        """Embed a source into the index at `path`, or bring that index up to date with it.
 
-        A new index defaults to cosine distance, and to facebook/dinov2-base or, for texts,
-        sentence-transformers/all-MiniLM-L6-v2. An existing one keeps its own.
+        Only new and changed items are embedded, so the same call also resumes an interrupted one.
+
+        Args:
+            source: Images or texts: a folder, a table, shards, a list or a Dataset. Or embeddings, or another index.
+            path: The index's folder, on disk or in S3.
+            embedder: A model's name or path, a `(module, transform)` pair, or a function. An existing index keeps its
+                own. A new one defaults to facebook/dinov2-base, or for texts sentence-transformers/all-MiniLM-L6-v2.
+            metric: The distance. An existing index keeps its own, and a new one defaults to cosine.
+            add: Add a source that the index does not know yet, beside its others.
+            prune: Remove the items that this source no longer has.
+            labels: One class for each item, in place of the source's own.
+            ids: One unique id for each item, in place of the source's own.
+            device: A torch device. The default is CUDA, then Apple MPS, then the CPU.
+            batch_size: Items in each batch of the model. The default suits the device.
+
+        Returns:
+            The index after the update, with its `changes`.
+
+        Example:
+            >>> Index.build("train/", "train.index", embedder="facebook/dinov2-small").changes.added
+            60
         """
-        place, options = locate(path), build.Options(embedder, metric, device, add, prune)
-        if other := _as_index(source):
+        location, options = locate(path), build.Options(embedder, metric, device, add, prune, batch_size)
+        if other := as_base_set(unwrap(source)):
             options.made_by, options.metric = other.manifest.embedder, metric or other.metric
             options.pixel_ranges = other.manifest.pixel_ranges
-            other._check_usable_as(check_metric(options.metric))
-            if other.path and other.path.resolve() == place.resolve():
+            other.check_usable_as(check_metric(options.metric))
+            if other.path and other.path.resolve() == location.resolve():
                 raise InputError(f"{path} cannot be its own source. Name the folder that it was built from.")
-        record = store.Snapshot(place).manifest.embedder if store.has_commit(place) else None
-        is_plain = is_place(source) and locate(source).suffix.lower() not in TABLE_SUFFIXES
-        expected = record.modality if record else None if is_plain else modality_of(embedder)
-        items = other.as_items() if other else read_source(source, expected)
-        changes, loaded = build.update(place, items.given(labels, ids), options)
-        # A caller's own model may still change, so it is probed again when it is needed.
-        index = cls.open(path, embedder=loaded if loaded and loaded.record.name else embedder, device=device)
-        index.changes = changes
-        return index
+        items = other.as_items() if other else read_source(source, _expected_modality(source, location, embedder))
+        changes, loaded = build.update(location, items.given(labels, ids), options)
+        # A caller's own model may still change, so it is checked again when it is needed.
+        return cls(BaseSet.open(path, loaded if loaded and loaded.record.name else embedder, device), changes)
 
     @classmethod
     def open(
-        cls, path: PathLike | Place, *, embedder: Any = None, device: str | None = None, fingerprint: str | None = None
+        cls,
+        path: PathLike,
+        *,
+        embedder: ModelSource | None = None,
+        device: str | None = None,
+        fingerprint: str | None = None,
     ) -> Index:
-        """The newest whole state, or the one with this `fingerprint`. Pass `embedder` if it has moved."""
-        snapshot = store.open_whole(locate(path).absolute(), fingerprint)
-        record = snapshot.manifest.embedder
-        manifest = snapshot.manifest.model_copy(update={"embedder": record and record.found_from(snapshot.path)})
-        return cls(manifest, snapshot, embedder, device)
+        """Open a stored index. Its vectors and its embedder are loaded when they are first needed.
+
+        Args:
+            path: The index's folder, on disk or in S3.
+            embedder: The model that built it, if that has moved or was passed in Python. Another model is refused.
+            device: A torch device. The default is CUDA, then Apple MPS, then the CPU.
+            fingerprint: That of an earlier snapshot, as `list_snapshots` gives it. The default is the newest.
+
+        Returns:
+            The index.
+
+        Example:
+            >>> len(Index.open("stored.index"))
+            900
+        """
+        return cls(BaseSet.open(path, embedder, device, fingerprint))
 
     @classmethod
     def from_embeddings(
         cls,
-        embeddings: Any,
+        embeddings: ArrayLike,
         *,
-        labels: Any = None,
-        ids: Any = None,
-        metric: str = "cosine",
+        labels: ItemValues | None = None,
+        ids: ItemValues | None = None,
+        metric: Metric = "cosine",
         path: PathLike | None = None,
         device: str | None = None,
     ) -> Index:
-        """An index of a matrix with one embedding in each row: in memory, or stored at `path`."""
+        """Make an index of embeddings that you have computed yourself.
+
+        Args:
+            embeddings: A matrix with one row for each item.
+            labels: One class for each item. With them, a gate ranks mistakes far better.
+            ids: One unique id for each item. The default is the row numbers.
+            metric: The distance.
+            path: Where to store the index. Without it, the index stays in memory.
+            device: The torch device to search on. The default is CUDA, then Apple MPS, then the CPU.
+
+        Returns:
+            The index.
+
+        Example:
+            >>> Index.from_embeddings(x, labels=y, metric="euclidean").dimensions
+            32
+        """
         items = from_embeddings(embeddings).given(labels, ids)
         if path is not None:
             return cls.build(items, path, metric=metric, prune=True, device=device)
-        assert items.embeddings is not None
-        dimensions = items.embeddings.shape[1]
-        manifest = Manifest(metric=check_metric(metric), dimensions=dimensions, integer_labels=items.integer_labels)
-        index = cls(manifest, None, None, device)
-        index.vectors, problems = to_stored(items.embeddings, manifest.metric)
-        if problems:
-            build.report_unreadable(items, {items.ids[row]: problem for row, problem in problems.items()})
-            items = items.take([row for row in range(len(items)) if row not in problems])
-        table = store.item_table(len(items), id=items.ids, label=items.labels).combine_chunks()
-        index._columns = {name: table[name].chunk(0) for name in table.column_names}
-        return index
+        return cls(BaseSet.in_memory(items, np.asarray(items.embeddings), metric, device))
 
-    def earlier_state(self, fingerprint: str) -> Index:
-        if self.path is None:
-            raise InputError("This index does not hold the vectors that the gate was calibrated on. Pass the original.")
-        return Index.open(self.path, embedder=self._given_embedder, device=self.device, fingerprint=fingerprint)
-
-    def store_at(self, path: Path) -> None:
-        """Write an in-memory index, bit for bit, unless `path` holds it already."""
-        with writing(path) as writer:
-            if writer.before is None:
-                writer.commit([writer.stage.put(store.with_vectors(self._items, self.vectors))], self.manifest, [])
-            elif writer.before.manifest.fingerprint not in (None, self.fingerprint):
-                raise InputError(f"{path} holds another index, so it will not be replaced. Choose another name.")
-            writer.finish(self.manifest)
+    def __len__(self) -> int:
+        return len(self._base_set)
 
     def __repr__(self) -> str:
         return f"Index({len(self):,} x {self.dimensions}, {self.metric}, {self.path or 'in memory'})"
 
+    @property
+    def path(self) -> PathOrS3 | None:
+        """Where the index is stored, or None if it is in memory."""
+        return self._base_set.path
+
+    @property
+    def metric(self) -> Metric:
+        """The distance: cosine or Euclidean."""
+        return self._base_set.metric
+
+    @property
+    def dimensions(self) -> int:
+        """The length of an embedding."""
+        return self._base_set.dimensions
+
+    @property
+    def modality(self) -> Modality | None:
+        """Whether the embedder reads images or texts, or None if the index was made from embeddings."""
+        return self._base_set.modality
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the ids, labels and vectors, by which a gate finds this snapshot again."""
+        return self._base_set.fingerprint
+
+    @property
+    def ids(self) -> Objects:
+        """Each item's id, as text."""
+        return self._base_set.ids
+
+    @property
+    def labels(self) -> Objects:
+        """Each item's label as text, or None where it has none."""
+        return self._base_set.column("label").to_numpy(zero_copy_only=False)
+
+    @property
+    def classes(self) -> list[str]:
+        """The distinct labels, sorted."""
+        return self._base_set.classes
+
+    @property
+    def vectors(self) -> Floats:
+        """All embeddings, read into memory. For the cosine metric they have unit length, in float16."""
+        return self._base_set.vectors
+
+    def vectors_at(self, rows: Ints | slice) -> Floats:
+        """Read some embeddings, without holding the others in memory.
+
+        Args:
+            rows: Positions in the index.
+
+        Returns:
+            Those rows of `vectors`.
+
+        Example:
+            >>> index.vectors_at(slice(5)).shape
+            (5, 32)
+        """
+        return self._base_set.vectors_at(rows)
+
     def info(self) -> dict[str, Any]:
-        return {
-            "items": len(self),
-            "dimensions": self.dimensions,
-            "classes": len(self.classes),
-            "embedder": self.manifest.embedder and self.manifest.embedder.title,
-            "metric": self.metric,
-            "sources": [str(source.find(self.path) or source.name) for source in self.manifest.sources],
-            "fingerprint": self.fingerprint,
-            "format": self.manifest.format,
-        }
+        """Describe the index, as the `info` command does.
 
-    def search(self, queries: Any, k: int = DEFAULT_NEIGHBORS, *, search: str = "exact") -> Neighbors:
-        """The `k` nearest base items for each embedding. `search` may also be "chroma", or a Chroma server's URL."""
-        items = from_embeddings(np.atleast_2d(as_floats(queries, "queries")))
-        self.check_dimensions(items.embeddings, items.name)
-        assert items.embeddings is not None
-        return self.search_prepared(prepare(items.embeddings, self.metric, items.ids), k, search)
+        Returns:
+            Its `items`, `dimensions`, `classes`, `embedder`, `metric`, `sources`, `fingerprint` and `format`.
 
-    def search_prepared(self, vectors: Floats, k: int, search: str = "exact") -> Neighbors:
-        self.check_neighbors(k)
-        return Neighbors(*self.searcher(search).search(vectors, k), self.column("id"))
+        Example:
+            >>> index.info()["classes"]
+            6
+        """
+        return self._base_set.info()
 
-    def check_neighbors(self, k: int) -> None:
-        check_positive("The number of neighbors", k)
-        if k > len(self):
-            raise InputError(
-                f"{k:,} neighbors were asked for, but the base set has only {len(self):,} items. "
-                "Ask for fewer, or index more."
-            )
+    def embed(self, source: Source, *, batch_size: int | None = None) -> Floats:
+        """Embed items with the index's embedder, without adding them to it.
 
-    def searcher(self, search: str, *, refill: bool = False) -> Search:
-        """A back end, opened once. With `refill`, one that keeps a copy of the vectors makes it anew."""
-        if refill or search not in self._searchers:
-            self._searchers[search] = open_search(self, search, refill)
-        return self._searchers[search]
+        Args:
+            source: Images or texts, in any form that `build` takes.
+            batch_size: Items in each batch of the model. The default suits the device.
 
-    def warm_up(self, search: str) -> None:
-        if self.manifest.embedder:
-            self.view(None)
-        for _ in range(2):  # the second search prepares for many more
-            self.search(self.vectors_at(slice(0, 1)), 1, search=search)
+        Returns:
+            A float32 matrix with one row for each item, of unit length for the cosine metric. An unreadable item gets
+            a row of NaN, and a warning.
 
-    def score(self, source: Any, *, neighbors: int | None = None) -> Scores:
-        """How far each item lies from the base set, by its 10 nearest `neighbors` unless told otherwise."""
+        Example:
+            >>> image_index.embed("new/").shape == (60, image_index.dimensions)
+            True
+        """
+        items, base_set = self._read(source), self._base_set
+        vectors = np.full((len(items), self.dimensions), np.nan, np.float32)
+        problems: dict[str, str] = {}
+        for chunk in in_chunks(items, [base_set.view(items.embeddings)], batch_size=batch_size):
+            problems |= {items.ids[position]: problem for position, problem in chunk.problems.items()}
+            if len(chunk.positions):
+                vectors[chunk.positions] = chunk.vectors[0]
+        build.report_unreadable(items, problems)
+        return vectors
+
+    def search(
+        self,
+        queries: Source,
+        k: int = DEFAULT_NEIGHBORS,
+        *,
+        search: SearchBackend = "exact",
+        batch_size: int | None = None,
+    ) -> Neighbors:
+        """Find the `k` nearest base items of each query, nearest first.
+
+        Args:
+            queries: Images or texts, a matrix of embeddings, or one embedding.
+            k: Neighbors for each query; at most `len(index)`.
+            search: The back end: "exact", "chroma", or the URL of a Chroma server.
+            batch_size: Items in each batch of the model. The default suits the device.
+
+        Returns:
+            Distances, ids and row numbers, each of shape (queries, k).
+
+        Example:
+            >>> index.search(x_new[:2], k=3).ids.shape
+            (2, 3)
+            >>> image_index.search("new/red/2-000.png", k=1).ids[0, 0].startswith("red/")
+            True
+        """
+        base_set = self._base_set
+        base_set.check_neighbors(k)
+        items = self._read(np.atleast_2d(as_floats(queries, "queries")) if _is_one_vector(queries) else queries)
+        if items.embeddings is not None:
+            return base_set.search_prepared(prepare(items.embeddings, self.metric, items.ids), k, search)
+        vectors = self.embed(items, batch_size=batch_size)
+        readable = ~np.isnan(vectors[:, 0])
+        found = base_set.search_prepared(vectors[readable], k, search)
+        distances, rows = np.full((len(items), k), np.nan, np.float32), np.full((len(items), k), -1)
+        distances[readable], rows[readable] = found.distances, found.rows
+        return Neighbors(distances, rows, base_set.column("id"))
+
+    def score(self, source: Source, *, neighbors: int | None = None, batch_size: int | None = None) -> Scores:
+        """Measure how far each item lies from the base set. It needs no classifier and no labels.
+
+        Args:
+            source: Images, texts or embeddings, in any form that `build` takes.
+            neighbors: N, the number of nearest base items to measure by. The default is 10.
+            batch_size: Items in each batch of the model. The default suits the device.
+
+        Returns:
+            One row for each item, in input order.
+
+        Example:
+            >>> bool(index.score(x_other).familiarity.mean() < index.score(x_new).familiarity.mean())
+            True
+        """
+        base_set = self._base_set
         neighbors = min(DEFAULT_NEIGHBORS, len(self)) if neighbors is None else neighbors
-        self.check_neighbors(neighbors)
-        items = self.read(source)
-        items.check_matrices(1)
+        base_set.check_neighbors(neighbors)
+        items = self._read(source)
         listed = min(LISTED_NEIGHBORS, len(self))
         distance, densities = np.full(len(items), np.nan, np.float32), np.full(len(items), np.nan)
-        nearest, problems = self.blank_nearest(len(items)), np.full(len(items), None, object)
-        for chunk in in_chunks(items, [self.view(items.embeddings)]):
+        nearest, problems = base_set.blank_nearest(len(items)), np.full(len(items), None, object)
+        for chunk in in_chunks(items, [base_set.view(items.embeddings)], batch_size=batch_size):
             problems[list(chunk.problems)] = list(chunk.problems.values())
             if not len(chunk.positions):
                 continue
-            found = self.search_prepared(chunk.vectors[0], max(neighbors, listed))
+            found = base_set.search_prepared(chunk.vectors[0], max(neighbors, listed))
             at = chunk.positions
             distance[at] = found.distances[:, neighbors - 1]
             densities[at] = density(found.distances, neighbors, self.metric)
             nearest.rows[at], nearest.distances[at] = found.rows[:, :listed], found.distances[:, :listed]
-        if neighbors not in self._references:
-            self._references[neighbors] = reference_densities(self, neighbors)
-        p_values = np.where(np.isnan(densities), np.nan, familiarity(densities, self._references[neighbors]))
+        if neighbors not in self._reference_densities:
+            self._reference_densities[neighbors] = reference_densities(base_set, neighbors)
+        p_values = np.where(np.isnan(densities), np.nan, familiarity(densities, self._reference_densities[neighbors]))
         return Scores(np.array(items.ids, object), problems, nearest, distance, densities, p_values)
 
-    def read(self, source: Any) -> Items:
-        """Any SOURCE, checked to be comparable with this index."""
-        if other := _as_index(source):
-            other._check_usable_as(self.metric)
-            ours, theirs = self.manifest.embedder, other.manifest.embedder
-            if ours and theirs and not ours.is_same_model(theirs):
-                raise InputError(
-                    f"{other.path} was embedded with {theirs.title}, but the base set with {ours.title}. "
-                    "Give the images themselves, or index them with the same embedder."
-                )
-        items = other.as_items() if other else read_source(source, self.modality)
-        if self.manifest.embedder and items.embeddings is None:
-            check_reads(self.manifest.embedder, "index", items)
-        self.check_dimensions(items.embeddings, items.name)
+    def _read(self, source: Source) -> Items:
+        items = self._base_set.read(unwrap(source))
+        items.check_matrices(1)
         return items
 
-    def _check_usable_as(self, metric: Metric) -> None:
-        if (self.metric, metric) == ("cosine", "euclidean"):
-            raise InputError(
-                f"{self.path or 'That index'} keeps only directions, so it cannot give Euclidean distances. "
-                "Index its source with --metric euclidean."
-            )
 
-    def check_dimensions(self, embeddings: Floats | None, where: str) -> None:
-        if embeddings is not None and embeddings.shape[1] != self.dimensions:
-            raise InputError(
-                f"The embeddings in {where} have {embeddings.shape[1]} dimensions, but the index has "
-                f"{self.dimensions}. Use embeddings of the model that made the index."
-            )
-
-    def view(self, embeddings: Floats | None) -> View:
-        """How this index sees some items: by their `embeddings` or, with none, through its embedder."""
-        return View(self.metric, self._embedder if embeddings is None else embeddings, self.manifest.pixel_ranges)
-
-    @cached_property
-    def _embedder(self) -> Model:
-        if self.manifest.embedder is None:
-            raise InputError(
-                "This index was built from bare embeddings, so it cannot embed images or texts. "
-                "Give embeddings, or build the index with --embedder."
-            )
-        return load_again(self.manifest.embedder, self._given_embedder, "embedder", self.device)[0]
+@overload
+def unwrap(source: Index) -> BaseSet: ...
+@overload
+def unwrap(source: object) -> Any: ...
+def unwrap(source: object) -> Any:
+    """Give an `Index`'s base set, for use within the library. Anything else is returned as it is."""
+    return source._base_set if isinstance(source, Index) else source
 
 
-def _as_index(source: Any) -> Index | None:
-    if is_place(source) and store.is_index(locate(source)):
-        return Index.open(source)
-    return source if isinstance(source, Index) else None
+def _expected_modality(source: Source, location: PathOrS3, embedder: ModelSource | None) -> Modality | None:
+    """Tell whether a list or a table holds paths or texts, by the embedder that will read it."""
+    if store.has_commit(location) and (record := store.Snapshot(location).manifest.embedder):
+        return record.modality
+    is_unambiguous = is_path(source) and locate(source).suffix.lower() not in TABLE_SUFFIXES
+    return None if is_unambiguous else modality_of(embedder)
+
+
+def _is_one_vector(queries: Any) -> bool:
+    if getattr(queries, "ndim", None) == 1 and hasattr(queries, "tolist"):
+        queries = queries[:1].tolist()
+    return isinstance(queries, list | tuple) and bool(queries) and isinstance(queries[0], Real)

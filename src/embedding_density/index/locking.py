@@ -10,8 +10,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ..data.places import Place
-from ..data.s3 import StoreError, Url
+from ..data.storage.paths import PathOrS3
+from ..data.storage.s3 import StoreError, Url
 from ..errors import InputError
 
 LOCK = "writer.lock"
@@ -19,12 +19,12 @@ LOCK = "writer.lock"
 LEASE_SECONDS = 15.0
 
 
-def locked(path: Place) -> AbstractContextManager[Callable[[], None]]:
+def locked(path: PathOrS3) -> AbstractContextManager[Callable[[], None]]:
     """Gives a check to make before each commit, which raises if the lock was lost."""
     return _lease(path) if isinstance(path, Url) else _file_lock(path)
 
 
-def _taken(path: Place) -> InputError:
+def _taken(path: PathOrS3) -> InputError:
     return InputError(f"Another process is writing to {path}. Run this again when it has finished.")
 
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from ..data.places import Place, locate
-from ..models.records import ModelRecord
+from ..data.storage.paths import PathOrS3, locate
+from ..models.fingerprint import ModelRecord
 from ..scores.density import Metric
 
 FORMAT = 2
@@ -22,13 +22,13 @@ class Source(BaseModel, frozen=True):
     # Format 1 scaled pictures of more than 8 bits by their brightest pixel. Those are embedded again.
     has_robust_scaling: bool = False
 
-    def find(self, index: Place | None) -> Place | None:
+    def find(self, index: PathOrS3 | None) -> PathOrS3 | None:
         """Where it is now: beside the index if the two moved together, or else where it was."""
         if isinstance(index, Path) and self.relative_location and (index / self.relative_location).exists():
             return (index / self.relative_location).resolve()
         return locate(self.location) if self.location else None
 
-    def root(self, index: Place | None) -> str:
+    def root(self, index: PathOrS3 | None) -> str:
         """The folder that its items' paths count from."""
         found = self.find(index)
         return str(found.parent if self.is_file else found) if found else ""

@@ -12,7 +12,7 @@ from ..models.model import Batch
 from ..scores.density import Metric
 from ..search.vectors import to_stored
 from .store import with_vectors
-from .writing import Stage
+from .writer import Stage
 
 # The most work that a kill can cost, and the most rows that wait in memory.
 COMMIT_SECONDS = 10.0

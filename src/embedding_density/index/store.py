@@ -16,8 +16,8 @@ import numpy as np
 import pyarrow as pa
 
 from ..arrays import Floats, Ints
-from ..data.places import Place
-from ..data.s3 import Url
+from ..data.storage.paths import PathOrS3
+from ..data.storage.s3 import Url
 from ..errors import InputError, first_line, warn
 from ..search.vectors import STORED_TYPES
 from .locking import LOCK
@@ -76,22 +76,22 @@ def fingerprint(manifest: Manifest, items: pa.Table, vector_blocks: Iterable[Flo
     return str(digest.hexdigest()[:FINGERPRINT_DIGITS])
 
 
-def is_index(path: Place) -> bool:
+def is_index(path: PathOrS3) -> bool:
     if isinstance(path, Url):
         return (path / LOCK).exists() or (path / "_versions").is_dir()
     return os.path.isdir(path / "_versions") or os.path.exists(path / LOCK)
 
 
-def lance_uri(path: Place) -> str:
+def lance_uri(path: PathOrS3) -> str:
     """Absolute, since Lance takes a relative name with a colon for a URL."""
     return str(path.absolute())
 
 
-def lance_options(path: Place, *, uploading: bool = False) -> dict[str, Any]:
+def lance_options(path: PathOrS3, *, uploading: bool = False) -> dict[str, Any]:
     return {"storage_options": path.lance_options(uploading=uploading)} if isinstance(path, Url) else {}
 
 
-def patiently[Result](path: Place, work: Callable[[], Result]) -> Result:
+def patiently[Result](path: PathOrS3, work: Callable[[], Result]) -> Result:
     """Run one of Lance's transfers, however slow the link, unless the store stops answering."""
     return path.while_answering(work) if isinstance(path, Url) else work()
 
@@ -99,7 +99,7 @@ def patiently[Result](path: Place, work: Callable[[], Result]) -> Result:
 class Snapshot:
     """One version of a stored index. Row positions hold only within it."""
 
-    def __init__(self, path: Place, version: str | None = None) -> None:
+    def __init__(self, path: PathOrS3, version: str | None = None) -> None:
         self.path = path
         with _reading(path):
             self.dataset = patiently(path, partial(lance.dataset, lance_uri(path), version, **lance_options(path)))
@@ -140,7 +140,7 @@ class Snapshot:
                 if isinstance(error, InputError) or not self.manifest.complete:
                     raise
                 # A writer has stored the same rows anew, and cleared away the files of this copy.
-                self.dataset = open_whole(self.path, self.manifest.fingerprint).dataset
+                self.dataset = open_snapshot(self.path, self.manifest.fingerprint).dataset
                 return patiently(self.path, partial(read, self.dataset))
 
     def items(self, columns: list[str] = ITEM_FIELDS.names) -> pa.Table:
@@ -170,7 +170,7 @@ class Snapshot:
 
 
 @contextmanager
-def _reading(path: Place) -> Iterator[None]:
+def _reading(path: PathOrS3) -> Iterator[None]:
     try:
         yield
     except InputError:
@@ -181,19 +181,19 @@ def _reading(path: Place) -> Iterator[None]:
         raise _damaged(path, first_line(error)) from error
 
 
-def _damaged(path: Place, cause: str) -> InputError:
+def _damaged(path: PathOrS3, cause: str) -> InputError:
     return InputError(
         f"Cannot read the index {path}: it is damaged, or was not made by embedding-density ({cause}). "
         "Restore it, or build a new one."
     )
 
 
-def has_commit(path: Place) -> bool:
+def has_commit(path: PathOrS3) -> bool:
     versions = path / "_versions"
     return versions.is_dir() and any(file.suffix == ".manifest" for file in versions.iterdir())
 
 
-def open_whole(path: Place, wanted: str | None = None) -> Snapshot:
+def open_snapshot(path: PathOrS3, wanted: str | None = None) -> Snapshot:
     """The state with the `wanted` fingerprint, or else the newest whole one."""
     if not is_index(path):
         cause = "is not an index" if path.exists() else "does not exist"
@@ -207,16 +207,16 @@ def open_whole(path: Place, wanted: str | None = None) -> Snapshot:
         warn(f"An update of {path} is running or was interrupted, so its last whole state is used.")
     wanted = wanted or latest.manifest.fingerprint
     # Twice, since a writer may move a snapshot to a newer version between the listing and the reading.
-    for snapshot in chain(whole_snapshots(path), whole_snapshots(path)):
+    for snapshot in chain(all_snapshots(path), all_snapshots(path)):
         if snapshot.manifest.fingerprint == wanted:
             return snapshot
     raise InputError(
         f"{path} does not hold the vectors that this gate was calibrated on: it was rebuilt, its old snapshots were "
-        "dropped, or it is another index. Point --index at the original, or calibrate again."
+        "dropped, or it is another index. Point `index` at the original, or calibrate again."
     )
 
 
-def whole_snapshots(path: Place) -> Iterator[Snapshot]:
+def all_snapshots(path: PathOrS3) -> Iterator[Snapshot]:
     """Every snapshot that the index keeps, newest first. One that is stored in two ways comes twice."""
     with _reading(path):
         tags = Snapshot(path).dataset.tags.list()

@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 from ..arrays import Bools, Floats, Ints, Objects
 from ..data.contents import Content, Modality, Text, from_address, verified
 from ..data.items import Items
-from ..data.rows import LISTED_NEIGHBORS, NearestItems
+from ..data.tables.results import LISTED_NEIGHBORS, NearestItems
 from ..scores.density import Metric
 from . import store
+from .checksum import VerifiedVectors
 from .manifest import Manifest
-from .verified import VerifiedVectors
 
 
 class StoredItems:

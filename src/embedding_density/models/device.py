@@ -27,7 +27,9 @@ def pick_device(name: str | None) -> torch.device:
             torch.zeros(1, device=device).cpu()
     except Exception as error:  # the type depends on how torch was built
         if is_out_of_memory(error):
-            raise UnavailableError(f"The device {name!r} is out of memory. Free some, or use --device cpu.") from error
+            raise UnavailableError(
+                f'The device {name!r} is out of memory. Free some, or use `device="cpu"`.'
+            ) from error
         others = " or ".join(kind for kind in ("cpu", "cuda", "mps") if kind != name)
         raise InputError(f"Cannot use the device {name!r}: {first_line(error)}. Try {others}.") from error
     return device

@@ -11,8 +11,8 @@ import torch
 from ..arrays import Floats
 from ..errors import InputError
 from ..scores.logits import log_odds
+from .batching import to_device
 from .model import Model, Network
-from .placing import place
 
 
 def head_name(module: torch.nn.Module) -> str:
@@ -40,7 +40,7 @@ def with_features(classifier: Model) -> Model:
 
     network.module.get_submodule(head_name(network.module)).register_forward_pre_hook(keep)
     device = next(network.module.parameters()).device
-    return replace(classifier, run=place(replace(network, forward=forward), device).run)
+    return replace(classifier, run=to_device(replace(network, forward=forward), device).run)
 
 
 def odin(classifier: Model, settings: Sequence[tuple[float, float]], columns: Sequence[int]) -> Model:
@@ -66,7 +66,7 @@ def odin(classifier: Model, settings: Sequence[tuple[float, float]], columns: Se
             moved = [logits_of(pixels - epsilon * steps[heat]) if epsilon else logits for heat, epsilon in settings]
             return torch.hstack([each / heat for each, (heat, _) in zip(moved, settings, strict=True)])
 
-    scaled_logits = place(replace(network, forward=forward, needs_gradients=True), device).run
+    scaled_logits = to_device(replace(network, forward=forward, needs_gradients=True), device).run
 
     def run(inputs: Sequence[Any]) -> Floats:
         each_setting = np.split(scaled_logits(inputs), len(settings), axis=1)

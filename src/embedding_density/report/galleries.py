@@ -7,14 +7,14 @@ import numpy as np
 
 from ..arrays import Bools, Floats, Ints
 from ..data.contents import Content, Text, fetch
-from ..data.images import Unreadable, thumbnail
+from ..data.images.decode import Unreadable, thumbnail
 from ..data.labels import Label
-from ..data.rows import NearestItems
+from ..data.tables.results import NearestItems
 from ..errors import InputError
-from ..gate.decisions import Decisions
-from ..gate.watching import Unfamiliar
-from ..index.index import Index
-from .words import percent
+from ..gate.drift.samples import Unfamiliar
+from ..gate.predict import Decisions
+from ..index.base_set import BaseSet
+from .text import percent
 
 _ITEMS = 6
 _NEIGHBORS = 4
@@ -63,7 +63,7 @@ def tile_of(name: str, caption: str, content: Content | None) -> Tile:
         return Tile(name, caption, None, f"{name}: {error}")
 
 
-def _neighbor_tiles(index: Index, nearest: NearestItems, item: int) -> list[Tile]:
+def _neighbor_tiles(index: BaseSet, nearest: NearestItems, item: int) -> list[Tile]:
     rows = nearest.rows[item, :_NEIGHBORS]
     names, labels = (column.take(rows).to_pylist() for column in (nearest.base_ids, nearest.base_labels))
     return [
@@ -79,7 +79,7 @@ def _lowest(values: Floats, among: Bools, number: int = _ITEMS) -> Ints:
     return rows[np.argsort(values[rows], kind="stable")[:number]]
 
 
-def of_decisions(index: Index, decided: Decisions, labels: list[Label] | None, mistakes: Any) -> list[Gallery]:
+def of_decisions(index: BaseSet, decided: Decisions, labels: list[Label] | None, mistakes: Any) -> list[Gallery]:
     readable, accepted, confidence = decided.reason != "unreadable", decided.accepted, decided.confidence
     # Items that another rule refused may lie far above the threshold.
     below = readable & ~accepted & (confidence < confidence[accepted].min(initial=np.inf))
@@ -105,7 +105,7 @@ def of_decisions(index: Index, decided: Decisions, labels: list[Label] | None, m
     return [Gallery(title, [card(int(row)) for row in rows]) for title, rows in picks.items() if len(rows)]
 
 
-def of_unfamiliar(index: Index, worst: Unfamiliar) -> Gallery:
+def of_unfamiliar(index: BaseSet, worst: Unfamiliar) -> Gallery:
     cards = [
         Card(
             tile_of(name, "this item", picture),

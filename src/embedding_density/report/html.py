@@ -7,8 +7,8 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ..data.files import begins_with, check_output, replacing
-from . import galleries, words
+from ..data.storage.atomic import begins_with, check_output, replacing
+from . import galleries, text
 
 
 @dataclass
@@ -16,7 +16,7 @@ class Section:
     title: str
     sentences: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    table: words.Table | None = None
+    table: text.Table | None = None
     plots: dict[str, bytes] = field(default_factory=dict)
     cards: list[galleries.Card] = field(default_factory=list)
     # The table's cells are prose, not figures.

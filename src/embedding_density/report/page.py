@@ -4,13 +4,14 @@ from pathlib import Path
 
 import numpy as np
 
-from ..data.files import PathLike
+from ..data.storage.atomic import PathLike
 from ..errors import InputError
-from ..gate.decisions import Decisions
-from ..gate.evaluation import Evaluation
+from ..gate.drift.samples import Drift
+from ..gate.evaluation.evaluate import Evaluation
 from ..gate.gate import Gate
-from ..gate.watching import Drift
-from . import galleries, plots, words
+from ..gate.predict import Decisions
+from ..index.index import unwrap
+from . import galleries, plots, text
 from .html import Section, write_page
 
 _LISTED_ROWS = 200
@@ -40,7 +41,7 @@ def write_report(gate: Gate, result: Decisions | Evaluation | Drift, path: PathL
 
 
 def _about(gate: Gate) -> Section:
-    return Section("What the gate was calibrated to", [*words.rule(gate.spec), *gate.spec.notes])
+    return Section("What the gate was calibrated to", [*text.rule(gate.spec), *gate.spec.notes])
 
 
 def _ranking(gate: Gate, evaluation: Evaluation, title: str) -> Section:
@@ -59,11 +60,11 @@ def _ranking(gate: Gate, evaluation: Evaluation, title: str) -> Section:
         "Mistakes rank lower with a higher normalized confidence gain (NCG), and with smaller areas under the "
         "risk-coverage curve (AURC) and its generalized form (AUGRC)."
     )
-    return Section(title, [legend], table=words.baselines(spec, evaluation), plots=drawn)
+    return Section(title, [legend], table=text.baselines(spec, evaluation), plots=drawn)
 
 
 def _classes(evaluation: Evaluation, where: str = "") -> list[Section]:
-    tables = {"true": words.true_classes(evaluation.true_classes), "predicted": words.classes(evaluation.classes)}
+    tables = {"true": text.true_classes(evaluation.true_classes), "predicted": text.classes(evaluation.classes)}
     return [
         Section(
             f"Each {kind} class{where}",
@@ -94,12 +95,12 @@ def _decisions(gate: Gate, decided: Decisions) -> list[Section]:
     return [
         Section(
             "",
-            [words.decisions(decided)],
-            [f"At calibration: {each}" for each in words.bad_news(gate.spec, gate.calibration)],
+            [text.decisions(decided)],
+            [f"At calibration: {each}" for each in text.bad_news(gate.spec, gate.calibration)],
         ),
         _about(gate),
         _ranking(gate, gate.calibration, "On the calibration set"),
-        *_pictures(galleries.of_decisions(gate.index, decided, None, None)),
+        *_pictures(galleries.of_decisions(unwrap(gate.index), decided, None, None)),
         *_unreadable(decided),
         *_classes(gate.calibration, ", on the calibration set"),
     ]
@@ -107,18 +108,18 @@ def _decisions(gate: Gate, decided: Decisions) -> list[Section]:
 
 def _evaluation(gate: Gate, evaluation: Evaluation) -> list[Section]:
     decided, labels, mistakes = evaluation.decisions, evaluation.labels, evaluation.accepted_mistakes
-    warnings = [*words.bad_news(gate.spec, evaluation), *evaluation.notes]
-    lead = [words.outcome(evaluation), words.verdict(evaluation), words.groups_of(evaluation)]
+    warnings = [*text.bad_news(gate.spec, evaluation), *evaluation.notes]
+    lead = [text.outcome(evaluation), text.verdict(evaluation), text.groups_of(evaluation)]
     sections = [
         Section("", [sentence for sentence in lead if sentence not in warnings], warnings),
         _about(gate),
         _ranking(gate, evaluation, "Ranking the mistakes"),
     ]
     if evaluation.ood:
-        sentence, figures = words.ood(evaluation.ood)
+        sentence, figures = text.ood(evaluation.ood)
         sections.append(Section("Out-of-distribution items", [sentence], table=figures))
     if decided is not None and labels is not None:
-        sections += _pictures(galleries.of_decisions(gate.index, decided, labels, mistakes))
+        sections += _pictures(galleries.of_decisions(unwrap(gate.index), decided, labels, mistakes))
         listed = [
             [decided.id[row], str(decided.prediction[row]), labels[row] or "", f"{decided.confidence[row]:.3f}"]
             for row in mistakes[np.argsort(-decided.confidence[mistakes])[:_LISTED_ROWS]]
@@ -137,7 +138,7 @@ def _unbroken(p_value: float) -> str:
 
 
 def _drift(gate: Gate, result: Drift) -> list[Section]:
-    verdict, *details = words.drift(result)
+    verdict, *details = text.drift(result)
     reference = gate.spec.reference.signals
     drawn = {
         label.capitalize(): plots.distributions(label, reference[name], result.signals[name])
@@ -161,6 +162,8 @@ def _drift(gate: Gate, result: Drift) -> list[Section]:
         Section(
             "What was watched", ["Each p-value allows for all the signals together."], [], table, drawn, wordy=True
         ),
-        *_pictures([galleries.of_unfamiliar(gate.index, result.most_unfamiliar)] if result.most_unfamiliar else []),
+        *_pictures(
+            [galleries.of_unfamiliar(unwrap(gate.index), result.most_unfamiliar)] if result.most_unfamiliar else []
+        ),
         _about(gate),
     ]

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ..arrays import Bools, Floats
-from ..gate.evaluation import Evaluation
+from ..gate.evaluation.evaluate import Evaluation
 from ..metrics.intervals import interval
 from ..metrics.selective import LOWEST_COVERAGE, curve
 

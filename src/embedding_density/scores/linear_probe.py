@@ -6,7 +6,7 @@ import scipy  # its slow parts load on first use
 from ..arrays import Floats, Ints
 from .mahalanobis import Gaussians
 
-MOST_CLASSES = 2000
+MAX_CLASSES = 2000
 _MOST_ROWS = 20_000
 # For vectors scaled to a total variance of 1.
 _WEIGHT_VARIANCE = 30.0

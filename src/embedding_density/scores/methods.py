@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit, ndtri
 
 from ..arrays import Bools, Floats, Ints
-from . import fused, paper_rule
+from . import fused, knn_distance
 from .evidence import Evidence, Parameters
 from .logistic import fit_probability_map
 from .ranks import ranks
@@ -78,5 +78,5 @@ METHODS = {
         lambda evidence, _: evidence.margin,
         lambda evidence: "logits or probabilities for every class" if evidence.margin is None else None,
     ),
-    "density": Method("minus the distance to the N-th nearest base item", paper_rule.score, fit=paper_rule.fit),
+    "density": Method("minus the distance to the N-th nearest base item", knn_distance.score, fit=knn_distance.fit),
 }

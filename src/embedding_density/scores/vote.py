@@ -7,7 +7,7 @@ import numpy as np
 from ..arrays import Floats, Ints
 from .density import DEFAULT_NEIGHBORS
 
-VOTERS = 30
+VOTE_NEIGHBORS = 30
 # As a share of the 10th neighbor's squared distance, so that it suits any embedder and metric.
 _TEMPERATURE = 0.1
 
@@ -42,7 +42,7 @@ class Vote:
 
 def vote(squared_distances: Floats, classes: Ints) -> Vote:
     """Weights fall off as exp(-distance / temperature). Both arrays are (items, k), nearest first."""
-    distances, classes = squared_distances[:, :VOTERS].astype(np.float64), classes[:, :VOTERS]
+    distances, classes = squared_distances[:, :VOTE_NEIGHBORS].astype(np.float64), classes[:, :VOTE_NEIGHBORS]
     scale = distances[:, :DEFAULT_NEIGHBORS][:, -1:]
     weights = np.exp((distances[:, :1] - distances) / (_TEMPERATURE * scale + 1e-30)) * (classes >= 0)
     return Vote(weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300), classes)

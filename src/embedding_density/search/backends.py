@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import Protocol
 
 from ..arrays import Floats, Ints
-from ..data.places import Place
+from ..data.storage.paths import PathOrS3
 from ..errors import InputError
 from ..scores.density import Metric
 
 # By name or URL scheme. Each module has `open_search(base, search, refill)`, and is imported only when used.
-_MODULES = {"exact": ".by_size", "chroma": ".chroma", "http": ".chroma", "https": ".chroma"}
+_MODULES = {"exact": ".dispatch", "chroma": ".chroma", "http": ".chroma", "https": ".chroma"}
 
 
 class Searchable(Protocol):
@@ -25,7 +25,7 @@ class Searchable(Protocol):
     @property
     def dimensions(self) -> int: ...
 
-    path: Place | None
+    path: PathOrS3 | None
     device: str | None
 
     def __len__(self) -> int: ...

@@ -12,7 +12,7 @@ import numpy as np
 from .. import progress
 from ..arrays import Floats, Ints
 from ..errors import InputError, UnavailableError, first_line, needing_extra, needs_older_python
-from . import by_size
+from . import dispatch
 from .backends import Searchable
 from .vectors import prepare
 
@@ -104,7 +104,7 @@ class ChromaSearch:
         distances = distances if self._space == "cosine" else np.sqrt(distances)
         # Its graph may not reach k rows, as among many copies of one vector.
         if (short := rows[:, 0] < 0).any():
-            exact = by_size.open_search(self._base, "exact", False)
+            exact = dispatch.open_search(self._base, "exact", False)
             distances[short], rows[short] = exact.search(queries[short], k)
         order = np.lexsort((rows, distances))
         return np.take_along_axis(distances, order, axis=1), np.take_along_axis(rows, order, axis=1)
@@ -116,7 +116,7 @@ def _connect(search: str, base: Searchable) -> Any:
     settings = chromadb.Settings(anonymized_telemetry=False)
     if search == "chroma":
         if chromadb.config.is_thin_client:
-            raise needs_older_python("The embedded Chroma store", "chroma", ". Or give a server's URL as --search.")
+            raise needs_older_python("The embedded Chroma store", "chroma", ". Or give a server's URL as `search`.")
         if not isinstance(base.path, Path):
             return chromadb.EphemeralClient(settings)
         return chromadb.PersistentClient(base.path / "chroma", settings)

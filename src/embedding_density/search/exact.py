@@ -13,13 +13,13 @@ import torch
 from torch import Tensor
 
 from ..arrays import Floats, Ints
-from ..models.cores import on_every_core
 from ..models.device import device_lock, pick_device
+from ..models.thread_pool import on_every_core
 from ..scores.density import Metric
 from . import rescoring
 from .candidates import Candidates
 from .distances import Nearest, as_distances
-from .products import GROUP, Base, Products
+from .matmul import GROUP, Base, Products
 
 _QUERIES_A_STREAM = 128
 

@@ -7,7 +7,7 @@ from importlib import import_module
 import numpy as np
 
 from ..arrays import Floats
-from ..errors import InputError, some
+from ..errors import InputError, preview
 from ..scores.density import Metric
 
 # Half precision moves cosine distances by about 0.00005, but Euclidean ones by far more.
@@ -51,7 +51,7 @@ def prepare(embeddings: Floats, metric: Metric, ids: Sequence[str]) -> Floats:
     """As `prepare_each`, for a caller that needs every row. `ids` names the rows in messages."""
     vectors, problems = prepare_each(embeddings, metric)
     if problems:
-        names, problem = some(ids[row] for row in problems), next(iter(problems.values()))
+        names, problem = preview(ids[row] for row in problems), next(iter(problems.values()))
         raise InputError(f"For {names}, {problem}. Remove those items, or embed them again.")
     return vectors
 

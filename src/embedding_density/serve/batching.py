@@ -3,14 +3,14 @@
 import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import CancelledError, Future, InvalidStateError
-from contextlib import nullcontext, suppress
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from .. import progress
-from ..gate.observing import Observer
-from .bodies import overloaded
-from .questions import characters
+from ..cancellation import cancel_when
+from ..gate.features import FeatureExtractor
+from .requests import characters
+from .uploads import overloaded
 
 type Rows = list[dict[str, Any]]
 # Past this, more items gain no speed, and only delay the first answer.
@@ -19,13 +19,13 @@ _CHARACTERS_AN_ITEM = 500
 
 
 class _Job(NamedTuple):
-    observer: Observer
+    extractor: FeatureExtractor
     answer: Future[Rows]
     size: int
 
 
 class Batcher:
-    def __init__(self, decide: Callable[[list[Observer]], Rows], capacity: int) -> None:
+    def __init__(self, decide: Callable[[list[FeatureExtractor]], Rows], capacity: int) -> None:
         self._decide, self._capacity = decide, capacity
         self._waiting: deque[_Job] = deque()
         self._changed = threading.Condition()
@@ -38,11 +38,11 @@ class Batcher:
         if len(self) >= self._capacity:
             raise overloaded()
 
-    def submit(self, observer: Observer) -> Future[Rows]:
-        size = len(observer.items) + characters(observer.items) // _CHARACTERS_AN_ITEM
+    def submit(self, extractor: FeatureExtractor) -> Future[Rows]:
+        size = len(extractor.items) + characters(extractor.items) // _CHARACTERS_AN_ITEM
         with self._changed:
             self.check_room()
-            self._waiting.append(job := _Job(observer, Future(), size))
+            self._waiting.append(job := _Job(extractor, Future(), size))
             self._changed.notify()
         return job.answer
 
@@ -71,7 +71,7 @@ class Batcher:
             left, items = deque[_Job](), 0
             for job in self._waiting:
                 items_with = items + job.size
-                if not taken or (items_with <= _ITEMS_A_BATCH and job.observer.form == taken[0].observer.form):
+                if not taken or (items_with <= _ITEMS_A_BATCH and job.extractor.form == taken[0].extractor.form):
                     taken, items = [*taken, job], items_with
                 else:
                     left.append(job)
@@ -79,14 +79,9 @@ class Batcher:
             return taken
 
     def _answer(self, jobs: list[_Job]) -> None:
-        def stop_if_abandoned(done: int) -> None:
-            if all(job.answer.cancelled() for job in jobs):
-                raise CancelledError
-
         try:
-            stop_if_abandoned(0)
-            with progress.listen(lambda activity, total: nullcontext(stop_if_abandoned)):
-                rows = iter(self._decide([job.observer for job in jobs]))
+            with cancel_when(lambda: all(job.answer.cancelled() for job in jobs)):
+                rows = iter(self._decide([job.extractor for job in jobs]))
         except Exception as error:  # it belongs to one of the requests, and must not fail the others
             for job in jobs:
                 with suppress(InvalidStateError):
@@ -94,4 +89,4 @@ class Batcher:
             return
         for job in jobs:
             with suppress(InvalidStateError):  # its client has hung up
-                job.answer.set_result([next(rows) for _ in job.observer.items.ids])
+                job.answer.set_result([next(rows) for _ in job.extractor.items.ids])

@@ -17,18 +17,18 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic_core import to_json
 
 from .. import __version__
-from ..data.s3 import StoreError
+from ..data.storage.s3 import StoreError
 from ..errors import InputError, UnavailableError, reporting_exhaustion
-from ..gate.observing import Observer
+from ..gate.features import FeatureExtractor
 from ..report.galleries import tile_of
 from ..report.html import templates
-from . import answers, questions
-from .access import HEADERS, check_access
+from . import requests, responses
+from .auth import HEADERS, check_access
 from .batching import Rows
-from .bodies import Intake, overloaded, read_parts
-from .metering import Meters
+from .metrics import Metrics
 from .service import Service
 from .settings import Settings
+from .uploads import Intake, overloaded, read_parts
 
 _REFUSALS = {
     400: "The body is malformed.",
@@ -44,7 +44,7 @@ class Routes:
     """`service` is None until the gate has loaded."""
 
     def __init__(self, settings: Settings) -> None:
-        self.settings, self.meters, self._intake = settings, Meters(), Intake(settings)
+        self.settings, self.meters, self._intake = settings, Metrics(), Intake(settings)
         self.service: Service | None = None
 
     def app(self) -> FastAPI:
@@ -62,12 +62,12 @@ class Routes:
             telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
             exception_handlers={InputError: _unprocessable, RequestValidationError: _no_id},
         )
-        app.post("/predict", responses=_described(list[answers.Decision]), openapi_extra=questions.request_schema())(
+        app.post("/predict", responses=_described(list[responses.Decision]), openapi_extra=requests.request_schema())(
             self.predict
         )
-        app.get("/health", responses=_described(answers.Health, 503))(self.health)
-        app.get("/drift", responses=_described(answers.Stream, 503))(self.drift)
-        app.post("/drift/reset", responses=_described(answers.Stream, 503))(self.reset_drift)
+        app.get("/health", responses=_described(responses.Health, 503))(self.health)
+        app.get("/drift", responses=_described(responses.Stream, 503))(self.drift)
+        app.post("/drift/reset", responses=_described(responses.Stream, 503))(self.reset_drift)
         app.get("/metrics", response_class=Response)(self.metrics)
         app.get("/base", response_class=Response)(self.base_item)
         app.get("/", response_class=HTMLResponse)(self.page)
@@ -85,8 +85,8 @@ class Routes:
             service = self._ready()
             service.batcher.check_room()
             with self._intake.receiving(request) as chunks, _unless_unavailable():
-                observer = service.gate.observer(*await self._question(request, chunks))
-                response = _json(await _unless_hung_up(request, service, observer))
+                extractor = service.pipeline.extractor(*await self._question(request, chunks))
+                response = _json(await _unless_hung_up(request, service, extractor))
             status = 200
             self.meters.latency.observe(time.monotonic() - started)
             return response
@@ -96,13 +96,13 @@ class Routes:
         finally:
             self.meters.requests.labels(status).inc()
 
-    async def _question(self, request: Request, chunks: Any) -> questions.Question:
+    async def _question(self, request: Request, chunks: Any) -> requests.Question:
         content_type = request.headers.get("content-type", "")
         kind = content_type.partition(";")[0].strip().lower()
         if kind == "multipart/form-data":
-            return questions.from_form(await read_parts(content_type, chunks, self.settings), self.settings)
+            return requests.from_form(await read_parts(content_type, chunks, self.settings), self.settings)
         if kind == "application/json":
-            return questions.from_json(b"".join([chunk async for chunk in chunks]), self.settings)
+            return requests.from_json(b"".join([chunk async for chunk in chunks]), self.settings)
         raise HTTPException(415, "Send multipart/form-data with 'files', or application/json.")
 
     async def health(self) -> Response:
@@ -112,22 +112,22 @@ class Routes:
 
     def drift(self) -> Response:
         """The stream monitor, after all items that were answered so far."""
-        return _json(self._ready().watcher.status())
+        return _json(self._ready().drift_feeder.status())
 
     def reset_drift(self) -> Response:
         """Clear the monitor's alarm and its evidence."""
         with _unless_unavailable():
-            return _json(self._ready().watcher.status(reset=True))
+            return _json(self._ready().drift_feeder.status(reset=True))
 
     def metrics(self) -> Response:
         """In Prometheus's text format."""
         service = self._ready()
-        content = self.meters.render(service.watcher.status() | {"queue_depth": len(service.batcher)})
+        content = self.meters.render(service.drift_feeder.status() | {"queue_depth": len(service.batcher)})
         return Response(content, headers=HEADERS, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     def base_item(self, id: str) -> Response:
         """A base item by its id: a small JPEG, or the start of its text."""
-        index = self._ready().gate.index
+        index = self._ready().pipeline.base_set
         row = pc.index(index.column("id"), id).as_py()
         with _unless_unavailable():
             tile = tile_of(id, "", index.verified_contents(np.array([row]))[0]) if row >= 0 else None
@@ -137,7 +137,7 @@ class Routes:
 
     def page(self) -> Response:
         """A page to try an image or a text."""
-        nonce, gate = secrets.token_urlsafe(), self.service and self.service.gate
+        nonce, gate = secrets.token_urlsafe(), self.service and self.service.pipeline
         policy = (
             f"default-src 'none'; script-src 'nonce-{nonce}'; style-src 'unsafe-inline'; img-src blob: data:; "
             "connect-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'"
@@ -149,7 +149,7 @@ class Routes:
                 nonce=nonce,
                 needs_token=bool(self.settings.token),
                 is_ready=bool(gate),
-                modality=gate and gate.index.modality,
+                modality=gate and gate.base_set.modality,
                 needs_outputs=gate and not gate.has_classifier,
                 outputs=gate and gate.spec.outputs,
                 width=gate and gate.spec.classes.width,
@@ -168,8 +168,8 @@ def _unless_unavailable() -> Iterator[None]:
         raise overloaded(str(error)) from error
 
 
-async def _unless_hung_up(request: Request, service: Service, observer: Observer) -> Rows:
-    job = service.batcher.submit(observer)
+async def _unless_hung_up(request: Request, service: Service, extractor: FeatureExtractor) -> Rows:
+    job = service.batcher.submit(extractor)
     # The body has been read, so the only message left is that the client is gone.
     hang_up: asyncio.Future[Any] = asyncio.ensure_future(request.receive())
     answer = asyncio.wrap_future(job)
@@ -189,7 +189,7 @@ def _json(content: Any) -> Response:
 
 
 def _described(answer: Any, *refusals: int) -> dict[int | str, dict[str, Any]]:
-    refused = {code: {"model": answers.Refusal, "description": _REFUSALS[code]} for code in refusals or _REFUSALS}
+    refused = {code: {"model": responses.Refusal, "description": _REFUSALS[code]} for code in refusals or _REFUSALS}
     return {200: {"model": answer}, **refused}  # type: ignore[dict-item]
 
 

@@ -4,7 +4,7 @@ import ipaddress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..errors import InputError, check_positive, check_share
+from ..errors import InputError, check_fraction, check_positive
 
 TOKEN_VARIABLE = "EMBEDDING_DENSITY_TOKEN"
 _SHORTEST_TOKEN = 16
@@ -26,8 +26,8 @@ class Settings:
     max_queue: int = 64
 
     def __post_init__(self) -> None:
-        check_share("alpha", self.alpha)
-        check_share("The audit rate", self.audit_rate, zero=True, one=True)
+        check_fraction("alpha", self.alpha)
+        check_fraction("The audit rate", self.audit_rate, zero=True, one=True)
         for name in ("max_megabytes", "max_items", "max_characters", "max_queue"):
             check_positive(f"--{name.replace('_', '-')}", getattr(self, name))
         remedy = f"Set {TOKEN_VARIABLE} to a secret of at least {_SHORTEST_TOKEN} ASCII characters, with no spaces."

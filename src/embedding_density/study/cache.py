@@ -11,21 +11,21 @@ import pyarrow.compute as pc
 from PIL import ImageOps
 
 from ..arrays import Floats, Ints
-from ..data.files import replacing
+from ..data.storage.atomic import replacing
 from ..errors import InputError
-from ..gate.observing import Observed, Observer
+from ..gate.features import FeatureExtractor, Features
 from ..index import store
-from ..index.index import Index
+from ..index.index import Index, unwrap
+from ..models.canary import canary_for
+from ..models.fingerprint import Loaded
 from ..models.model import Model
-from ..models.probe import probe_for
-from ..models.records import Loaded
 from ..search.vectors import prepare
 from .datasets import DataSet
 
 
 def derived(loaded: Loaded, model: Model) -> Loaded:
     """Another use of a loaded model, with the probe that its own outputs give."""
-    probe = model.run([model.prepare(probe_for(model.modality))])[0]
+    probe = model.run([model.prepare(canary_for(model.modality))])[0]
     return Loaded(model, loaded.record.model_copy(update={"name": None, "probe": probe.tolist()}))
 
 
@@ -64,19 +64,21 @@ class Cache:
             raise InputError(f"Images in {data.items.name} became unreadable while the study ran. Run it again.")
         return index.vectors[rows]
 
-    def observed(self, base: Index, data: DataSet, embeddings: Floats, neighbors: int) -> Observed:
+    def features(self, base: Index, data: DataSet, embeddings: Floats, neighbors: int) -> Features:
         """The items with their neighbors, searched once at the largest k."""
         digest = hashlib.sha256(f"{base.fingerprint} {neighbors}".encode() + embeddings.tobytes()).hexdigest()
         file = self._folder / f"neighbors-{digest[:24]}.npz"
         if not file.exists():
-            found = Observer([base], replace(data.items, embeddings=embeddings), None, None).whole(neighbors)
+            found = FeatureExtractor([unwrap(base)], replace(data.items, embeddings=embeddings), None, None).whole(
+                neighbors
+            )
             with replacing(file) as scratch, scratch.open("wb") as stream:
                 np.savez(stream, rows=found.rows.astype(np.int32), distances=found.distances)
         with np.load(file) as kept:
             vectors = prepare(embeddings, base.metric, data.items.ids)
-            return Observed(np.arange(len(vectors)), vectors, None, kept["rows"], kept["distances"], None)
+            return Features(np.arange(len(vectors)), vectors, None, kept["rows"], kept["distances"], None)
 
 
 def rows_in(index: Index, data: DataSet) -> Ints:
     """Each item's row, or -1 if it could not be read."""
-    return np.asarray(pc.index_in(pa.array(data.items.ids), index.column("id")).fill_null(-1))
+    return np.asarray(pc.index_in(pa.array(data.items.ids), unwrap(index).column("id")).fill_null(-1))

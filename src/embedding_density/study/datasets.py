@@ -7,11 +7,11 @@ import numpy as np
 
 from ..arrays import Ints
 from ..data.items import Items
-from ..data.sources import read_source
-from ..data.tables import read_table, read_text
-from ..errors import InputError, some
-from ..gate.naming import require_labels
-from ..models.hub import read_json
+from ..data.sources.read import read_source
+from ..data.tables.read import read_table, read_text
+from ..errors import InputError, preview
+from ..gate.calibration.label_matching import require_labels
+from ..models.loaders.hub import read_json
 from .settings import SetSettings
 
 _OBJECTNET_BORDER = 2
@@ -69,7 +69,7 @@ def _from_solution(items: Items, file: Path) -> list[str | None]:
     known = dict(zip(table.text("imageid"), wordnet_ids, strict=True))
     labels = [known.get(PurePosixPath(name).stem) or None for name in items.ids]
     if missing := [name for name, label in zip(items.ids, labels, strict=True) if not label]:
-        raise InputError(f"{file} has no label for {some(missing)}. Check that it belongs to {items.name}.")
+        raise InputError(f"{file} has no label for {preview(missing)}. Check that it belongs to {items.name}.")
     return labels
 
 

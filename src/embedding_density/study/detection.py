@@ -9,16 +9,17 @@ import numpy as np
 
 from .. import metrics
 from ..arrays import Floats, Ints
-from ..gate.base_set import BaseSet
-from ..gate.interpreting import Interpreter
-from ..gate.signals import rows_of, signals_of, typicality
+from ..gate.base_set_model import BaseSetModel
+from ..gate.evidence import EvidenceBuilder
+from ..gate.signals import in_distribution_score, rows_of, signals_of
+from ..index.index import unwrap
+from ..models.fingerprint import Loaded
 from ..models.internals import odin
-from ..models.records import Loaded
 from ..scores.density import Metric, density
+from ..scores.familiarity import support_scales
 from ..scores.logits import energy, log_odds
 from ..scores.mahalanobis import fit_gaussians
-from ..scores.support import support_scales
-from ..scores.vote import VOTERS
+from ..scores.vote import VOTE_NEIGHBORS
 from ..search.vectors import prepare
 from .protocol import label_disjoint_subsets
 from .results import Result, Row, spread
@@ -99,23 +100,23 @@ def _of_embeddings(study: Study) -> Iterator[Detector]:
 def _of_neighbors(study: Study, embedder: str, metric: Metric, embeddings: dict[str, Floats]) -> Iterator[Detector]:
     index = study.base_index(embedder, metric)
     grid = [neighbors for neighbors in DENSITY_NEIGHBORS if neighbors <= len(index)]
-    searched = {part: max(grid[-1], VOTERS, max_neighbors(study) * (part in TEST_SETS)) for part in SETS}
-    observed = {part: study.cache.observed(index, study.sets[part], embeddings[part], searched[part]) for part in SETS}
+    searched = {part: max(grid[-1], VOTE_NEIGHBORS, max_neighbors(study) * (part in TEST_SETS)) for part in SETS}
+    features = {part: study.cache.features(index, study.sets[part], embeddings[part], searched[part]) for part in SETS}
 
     def one_less_density(neighbors: int, part: str) -> Floats:
-        return 1 - density(observed[part].distances, neighbors, metric)
+        return 1 - density(features[part].distances, neighbors, metric)
 
     yield _computed(embedder, f"density, {metric}", {f"N={n}": partial(one_less_density, n) for n in grid})
     for name in study.settings.featured_classifiers if metric == study.settings.metrics[0] else ():
         classifier, signals, scales = study.classifiers[name], {}, None
-        interpreter = Interpreter([BaseSet(index, classifier.classes)], classifier.classes)
+        evidence_builder = EvidenceBuilder([BaseSetModel(unwrap(index), classifier.classes)], classifier.classes)
         for part in SETS:
             outputs = classifier.outputs(study.run(classifier.job, study.sets[part]), study.sets[part])
-            evidence = interpreter.evidence(replace(observed[part], outputs=outputs))
+            evidence = evidence_builder.evidence(replace(features[part], outputs=outputs))
             scales = support_scales(evidence.take(tuning_rows(study, part))) if scales is None else scales
             signals[part] = signals_of(evidence, scales, outputs.kind, None, None)
         reference = rows_of(signals["validation"], tuning_rows(study, "validation"))
-        scores = {part: -typicality(signals[part], reference, with_logits=True) for part in SETS}
+        scores = {part: -in_distribution_score(signals[part], reference, with_logits=True) for part in SETS}
         yield _computed(f"{embedder} + {name}", DEFAULT_GATE, {"": scores.__getitem__})
 
 

@@ -11,10 +11,10 @@ from typing import Any
 import pyarrow as pa
 import torch
 
-from ..data.files import replacing
-from ..data.table_writing import write_table
+from ..data.storage.atomic import replacing
+from ..data.tables.write import write_table
 from ..models.device import pick_device
-from ..report import plots, words
+from ..report import plots, text
 from ..report.html import Section, write_page
 from .protocol import mean_and_deviation
 from .setup import Study
@@ -31,7 +31,7 @@ class Result:
     title: str
     note: str
     rows: list[Row] = field(default_factory=list)
-    shown: words.Table | None = None
+    shown: text.Table | None = None
     drawn: dict[str, plots.Lines] = field(default_factory=dict)
 
 
@@ -51,7 +51,7 @@ def cell(row: Row, name: str) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-def pivot(rows: list[Row], keys: list[str], column: str, text: Any) -> words.Table:
+def pivot(rows: list[Row], keys: list[str], column: str, text: Any) -> text.Table:
     """One line for each combination of `keys`, and one column for each value of `column`."""
     columns = list(dict.fromkeys(row[column] for row in rows))
     lines: dict[tuple[str, ...], dict[str, str]] = {}

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ..data.files import claim_folder
+from ..data.storage.atomic import claim_folder
 from ..errors import InputWarning, warn
 from ..index.index import Index
-from ..report.words import Table
+from ..report.text import Table
 from . import detection, selective_results
 from .results import write_results
 from .selective import TEST_SETS, max_neighbors, run_trials

@@ -6,18 +6,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..arrays import Bools, Floats, Ints
-from ..gate.base_set import BaseSet
-from ..gate.choosing import choose
-from ..gate.class_order import check_class_order
-from ..gate.goal import Goal
-from ..gate.interpreting import Interpreter
-from ..gate.observing import Observed
-from ..gate.splitting import fit_rows
+from ..gate.base_set_model import BaseSetModel
+from ..gate.calibration.class_order import check_class_order
+from ..gate.calibration.data_split import fit_indices
+from ..gate.calibration.method_selection import select_method
+from ..gate.calibration.target import Target
+from ..gate.evidence import EvidenceBuilder
+from ..gate.features import Features
+from ..index.index import unwrap
 from ..metrics.groups import Groups
 from ..scores.density import Metric
 from ..scores.evidence import Evidence
 from ..scores.methods import METHODS
-from ..scores.vote import VOTERS
+from ..scores.vote import VOTE_NEIGHBORS
 from .datasets import DataSet
 from .protocol import label_disjoint_subsets
 from .setup import Classifier, Study
@@ -28,7 +29,7 @@ DEFAULT_GATE = "default gate"
 # Anything smaller is a trial run, perhaps with untrained models, whose classes are in no order.
 _FEWEST_TO_CHECK_ORDER = 100
 # The figures do not depend on the threshold, so any coverage will do.
-_GOAL = Goal.checked("auto", None, 0.8, 0.95)
+_GOAL = Target.checked("auto", None, 0.8, 0.95)
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,8 @@ class Trial:
 class _View:
     """One embedder's base set for each classifier, and its view of each set."""
 
-    bases: dict[str, BaseSet]
-    observed: dict[str, Observed]
+    bases: dict[str, BaseSetModel]
+    features: dict[str, Features]
 
 
 def max_neighbors(study: Study) -> int:
@@ -71,18 +72,18 @@ def max_neighbors(study: Study) -> int:
 
 def _view(study: Study, embedder: str, metric: Metric) -> _View:
     index, job = study.base_index(embedder, metric), study.embedders[embedder]
-    fitted: dict[bytes, BaseSet] = {}
+    fitted: dict[bytes, BaseSetModel] = {}
     bases = {}
     for name, classifier in study.classifiers.items():
         # Classifiers with the same classes share one fit.
         key = np.append(classifier.classes.codes(index.classes), len(classifier.classes)).tobytes()
-        bases[name] = fitted[key] = fitted.get(key) or BaseSet(index, classifier.classes)
-    searched = max(max_neighbors(study), VOTERS)
-    observed = {
-        name: study.cache.observed(index, study.sets[name], study.run(job, study.sets[name]), searched)
+        bases[name] = fitted[key] = fitted.get(key) or BaseSetModel(unwrap(index), classifier.classes)
+    searched = max(max_neighbors(study), VOTE_NEIGHBORS)
+    features = {
+        name: study.cache.features(index, study.sets[name], study.run(job, study.sets[name]), searched)
         for name in TEST_SETS
     }
-    return _View(bases, observed)
+    return _View(bases, features)
 
 
 def run_trials(study: Study) -> Iterator[Trial]:
@@ -96,11 +97,13 @@ def run_trials(study: Study) -> Iterator[Trial]:
                 for part in TEST_SETS
             }
             for embedder, group in groups.items():
-                interpreter = Interpreter([view.bases[name] for view in group], classifier.classes)
+                evidence_builder = EvidenceBuilder([view.bases[name] for view in group], classifier.classes)
                 evidence = {}
                 for part in TEST_SETS:
-                    first, *others = (view.observed[part] for view in group)
-                    evidence[part] = interpreter.evidence(replace(first, outputs=outputs[part], others=tuple(others)))
+                    first, *others = (view.features[part] for view in group)
+                    evidence[part] = evidence_builder.evidence(
+                        replace(first, outputs=outputs[part], others=tuple(others))
+                    )
                 yield _trial(study, metric, name, embedder, evidence)
 
 
@@ -122,9 +125,9 @@ def _trial(study: Study, metric: Metric, name: str, embedder: str, evidence: dic
         true = classifier.classes.codes(study.sets["internal"].labels)
         check_class_order(classifier.classes, tuning.predicted, true[is_tuning], by_name=False)
     groups = Groups.independent(len(tuning))
-    choice = choose(_GOAL, tuning, correct, np.ones(len(tuning), bool), groups, max_neighbors(study))
+    choice = select_method(_GOAL, tuning, correct, np.ones(len(tuning), bool), groups, max_neighbors(study))
     # As a certified gate is fitted, not on all of the labels.
-    fitted = METHODS[choice.method].prepare(tuning, correct, fit_rows(groups), max_neighbors(study))[0]
+    fitted = METHODS[choice.method].prepare(tuning, correct, fit_indices(groups), max_neighbors(study))[0]
     parameters = {"density": choice.parameters["density"], "softmax": {}, DEFAULT_GATE: fitted}
     methods = {"density": "density", "softmax": "softmax", DEFAULT_GATE: choice.method}
 

@@ -7,7 +7,7 @@ import numpy as np
 from .. import metrics
 from ..arrays import Bools, Floats
 from ..metrics.selective import LOWEST_COVERAGE
-from ..models.records import Loaded
+from ..models.fingerprint import Loaded
 from ..report.plots import Lines
 from .results import Result, Row, cell, figure, pivot, spread
 from .selective import COMBINATION, DEFAULT_GATE, TEST_SETS, Ranked, Trial

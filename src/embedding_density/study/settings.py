@@ -10,7 +10,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, ValidationError
 
-from ..data.tables import read_text
+from ..data.tables.read import read_text
 from ..errors import InputError
 from ..scores.density import Metric
 

@@ -8,14 +8,14 @@ import numpy as np
 
 from ..arrays import Bools, Floats, Ints
 from ..data.classes import Classes
-from ..data.files import check_folder
-from ..data.outputs import Outputs, from_scores
-from ..errors import InputError, count
-from ..gate.naming import settle_classes
+from ..data.classifier_outputs import Outputs, from_scores
+from ..data.storage.atomic import check_folder
+from ..errors import InputError, pluralize
+from ..gate.calibration.label_matching import settle_classes
 from ..index.index import Index
+from ..models.fingerprint import Loaded, load_recorded
 from ..models.internals import with_features
 from ..models.model import Role
-from ..models.records import Loaded, load_recorded
 from ..scores.density import Metric
 from ..scores.linear_probe import training_rows
 from .cache import Cache, derived, rows_in
@@ -100,7 +100,7 @@ def set_up(path: Path, folder: Path, data: Path | None, device: str | None) -> S
         with file.at("sets", name, "path"):
             sets[name] = replace(read_set(chosen, data, settings.seed), role=name)
             if len(sets[name].items) < _FEWEST_ITEMS:
-                raise InputError(f"{count(len(sets[name].items), 'labeled item')} cannot be split. Give more.")
+                raise InputError(f"{pluralize(len(sets[name].items), 'labeled item')} cannot be split. Give more.")
     embedders, classifiers = {}, {}
     for name, entry in settings.embedders.items():
         with file.at("embedders", name, "model"):

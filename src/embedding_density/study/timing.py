@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Floats
-from ..gate.base_set import BaseSet
-from ..gate.interpreting import Interpreter
-from ..gate.observing import Observed
-from ..index.index import Index
+from ..gate.base_set_model import BaseSetModel
+from ..gate.evidence import EvidenceBuilder
+from ..gate.features import Features
+from ..index.index import Index, unwrap
+from ..models.inference import run_models
 from ..models.model import Model
-from ..models.running import run_models
 from ..scores.logits import energy, log_odds
 from ..scores.mahalanobis import fit_gaussians
 from ..scores.methods import METHODS
-from ..scores.vote import VOTERS
+from ..scores.vote import VOTE_NEIGHBORS
 from .detection import odin_job
 from .results import Result, Row
 from .selective import DEFAULT_GATE
@@ -77,18 +77,22 @@ def timing_tables(study: Study) -> list[Result]:
     size, count = len(index), min(len(data.items), 1024)
     embeddings, rows = study.run(study.embedders[embedder], data)[:count], study.run(classifier.job, data)[:count]
     data = data.take(np.arange(count))
-    observed = replace(study.cache.observed(index, data, embeddings, VOTERS), outputs=classifier.outputs(rows, data))
+    searched = replace(
+        study.cache.features(index, data, embeddings, VOTE_NEIGHBORS), outputs=classifier.outputs(rows, data)
+    )
     logits, features = rows[:, : classifier.width], rows[:, classifier.width :]
 
     def searching(base: Index, search: str) -> Floats:
-        return _each_and_together(lambda at: base.search(embeddings[at], min(VOTERS, len(base)), search=search), count)
+        return _each_and_together(
+            lambda at: base.search(embeddings[at], min(VOTE_NEIGHBORS, len(base)), search=search), count
+        )
 
     encoding, classifying = (
         _both_ways(study, study.embedders[embedder].loaded.model),
         _both_ways(study, classifier.loaded.model),
     )
     recording, stored_bytes = _recording(embeddings, index)
-    exact, gating = searching(index, "exact"), _gating(index, classifier.classes, observed)
+    exact, gating = searching(index, "exact"), _gating(index, classifier.classes, searched)
     softmax = _each_and_together(lambda at: log_odds(logits[at], logits[at].argmax(axis=1)), count)
 
     def line(step: str, seconds: Floats) -> Row:
@@ -165,11 +169,11 @@ def timing_tables(study: Study) -> list[Result]:
     ]
 
 
-def _gating(index: Index, classes: Any, observed: Observed) -> Floats:
-    interpreter = Interpreter([BaseSet(index, classes)], classes)
-    evidence, nothing = interpreter.evidence(observed), np.empty(0, int)
+def _gating(index: Index, classes: Any, features: Features) -> Floats:
+    evidence_builder = EvidenceBuilder([BaseSetModel(unwrap(index), classes)], classes)
+    evidence, nothing = evidence_builder.evidence(features), np.empty(0, int)
     fused = METHODS["fused"]
-    parameters = fused.prepare(evidence, np.ones(len(evidence), bool), nothing, VOTERS)[0]
+    parameters = fused.prepare(evidence, np.ones(len(evidence), bool), nothing, VOTE_NEIGHBORS)[0]
     return _each_and_together(
-        lambda at: fused.confidence(interpreter.evidence(observed.take(at)), parameters), len(observed)
+        lambda at: fused.confidence(evidence_builder.evidence(features.take(at)), parameters), len(features)
     )

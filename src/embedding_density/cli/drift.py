@@ -1,0 +1,72 @@
+"""The commands that watch a gate in use. Each exits with 3 on an alarm."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from ..errors import InputError
+from . import common
+from .console import echo, echo_json
+from .options import Alpha, Device, GatePath, Groups, Json, MovedClassifier, MovedIndex, Predictions, Report, Source
+
+_ALARM = 3
+
+
+def drift(
+    gate: GatePath,
+    source: Source,
+    predictions: Predictions = None,
+    groups: Groups = None,
+    alpha: Alpha = 0.01,
+    state: Annotated[
+        Path | None, Option(metavar="FILE", help="Watch a stream: add these items to the earlier ones.")
+    ] = None,
+    reset: Annotated[bool, Option("--reset", help="First clear the stream's alarm and its evidence.")] = False,
+    report: Report = None,
+    as_json: Json = False,
+    index: MovedIndex = None,
+    classifier: MovedClassifier = None,
+    device: Device = None,
+) -> None:
+    """Test new items for drift; exit 3 if there is some."""
+    from ..report import text
+
+    if reset and state is None:
+        raise InputError("--reset clears a stream's state. Name its file with --state.")
+    common.check_distinct(state, report)
+    loaded = common.load_gate(gate, index, classifier, device, report)
+    items = common.read(loaded.index, source).given(None, groups=groups)
+    if state is None:
+        result = loaded.drift(items, predictions=predictions, alpha=alpha)
+    else:
+        result = loaded.monitor(alpha=alpha, state=state).update(items, predictions=predictions, reset=reset)
+    common.report_if_asked(loaded, result, report)
+    _conclude(result.to_dict() if as_json else text.drift(result), alarm=result.drifted)
+
+
+def audit(
+    gate: GatePath,
+    table: Annotated[Path, Argument(metavar="TABLE", help="From predict --audit-rate, with a label column added.")],
+    groups: Groups = None,
+    as_json: Json = False,
+    index: MovedIndex = None,
+    classifier: MovedClassifier = None,
+) -> None:
+    """Check the certificate with labels; exit 3 if violated."""
+    from ..gate.evaluation.audit import audit
+    from ..gate.spec import read_spec
+    from ..report import text
+
+    result = audit(read_spec(gate), table, None, groups)
+    _conclude(result.to_dict() if as_json else text.audit(result), alarm=result.verdict == "violated")
+
+
+def _conclude(result: dict[str, Any] | list[str], *, alarm: bool) -> None:
+    if isinstance(result, dict):
+        echo_json(result)
+    else:
+        echo("\n".join(result))
+    if alarm:
+        raise typer.Exit(_ALARM)

@@ -1,0 +1,163 @@
+"""The commands that make a gate, decide with it and measure it."""
+
+from pathlib import Path
+from typing import Annotated, cast
+
+from typer import Option
+
+from . import common
+from .console import echo, echo_json, echo_table
+from .options import (
+    AuditRate,
+    Device,
+    GatePath,
+    Groups,
+    IndexPath,
+    Json,
+    MovedClassifier,
+    MovedIndex,
+    Predictions,
+    Ray,
+    Report,
+    Source,
+    TableOutput,
+)
+
+
+def calibrate(
+    index: IndexPath,
+    source: Source,
+    output: Annotated[Path, Option("--output", "-o", metavar="GATE", help="The JSON file to write.")],
+    classifier: Annotated[str | None, Option(metavar="MODEL", help="The classifier to run.")] = None,
+    predictions: Predictions = None,
+    groups: Groups = None,
+    max_error: Annotated[
+        float | None, Option(metavar="E", help="The error to certify among accepted items.  [default: 0.05]")
+    ] = None,
+    mistake_cost: Annotated[
+        float | None, Option(metavar="K", help="How many reviews an accepted mistake costs.  [default: 2]")
+    ] = None,
+    coverage: Annotated[float | None, Option(metavar="C", help="Accept this share instead, with no guarantee.")] = None,
+    confidence_level: Annotated[float, Option(metavar="P", help="How sure the certificate is.")] = 0.95,
+    method: Annotated[
+        str, Option("--method", metavar="METHOD", help="auto, fused, softmax, margin or density.")
+    ] = "auto",
+    always_review: Annotated[
+        list[str] | None, Option(metavar="CLASS", help="Never accept this prediction. May be repeated.")
+    ] = None,
+    only_base_classes: Annotated[
+        bool, Option("--only-base-classes", help="Ignore the outputs for classes that the base set lacks.")
+    ] = False,
+    class_names: Annotated[
+        Path | None, Option(metavar="FILE", help="The names of the classifier's outputs, in their order.")
+    ] = None,
+    max_neighbors: Annotated[
+        int | None, Option(metavar="K", help="The largest N to try for density.  [default: 100]")
+    ] = None,
+    also_index: Annotated[
+        list[str] | None, Option(metavar="INDEX", help="The base set by another embedder. May be repeated.")
+    ] = None,
+    search: Annotated[str, Option(metavar="exact|chroma|URL", help="How the gate finds neighbors.")] = "exact",
+    device: Device = None,
+) -> None:
+    """Make a gate from labeled, held-out items."""
+    from ..gate.gate import Gate, MethodName
+    from ..gate.spec import check_gate_output
+    from ..index.index import Index
+    from ..report import text
+
+    check_gate_output(output)
+    base = Index.open(index, device=device)
+    gate = Gate.calibrate(
+        base,
+        common.read(base, source),
+        classifier=classifier,
+        predictions=predictions,
+        groups=groups,
+        method=cast(MethodName, method),
+        max_error=max_error,
+        mistake_cost=mistake_cost,
+        coverage=coverage,
+        confidence_level=confidence_level,
+        always_review=always_review or (),
+        class_names=class_names,
+        only_base_classes=only_base_classes,
+        max_neighbors=max_neighbors,
+        also_index=also_index,
+        search=search,
+    )
+    gate.save(output)
+    result = gate.calibration
+    common.echo_bad_news(gate, result)
+    echo_table(text.methods(gate.spec))
+    common.echo_classes(result, "predict --report lists them all")
+    for sentence in (text.outcome(result, "calibration items"), text.groups_of(result), *text.rule(gate.spec)):
+        echo(sentence)
+    echo(f"Wrote {output} (gate {gate.id}).")
+
+
+def predict(
+    gate: GatePath,
+    source: Source,
+    output: TableOutput,
+    predictions: Predictions = None,
+    groups: Groups = None,
+    audit_rate: AuditRate = 0.0,
+    ray: Ray = None,
+    report: Report = None,
+    index: MovedIndex = None,
+    classifier: MovedClassifier = None,
+    device: Device = None,
+) -> None:
+    """Accept or abstain on each item, with the reason."""
+    from ..gate.predict import Decisions
+    from ..report import text
+
+    Decisions.check_output(output)
+    common.check_distinct(output, source, predictions, report)
+    loaded = common.load_gate(gate, index, classifier, device, report)
+    with common.spreading(ray, device):
+        items = common.read(loaded.index, source)
+        decisions = loaded.predict(items, predictions=predictions, groups=groups, audit_rate=audit_rate)
+    decisions.save(output)
+    common.warn_of_unread(decisions, loaded.index)
+    echo(text.decisions(decisions))
+    echo(f"Wrote {output}.")
+    common.report_if_asked(loaded, decisions, report)
+
+
+def evaluate(
+    gate: GatePath,
+    source: Source,
+    predictions: Predictions = None,
+    groups: Groups = None,
+    ood: Annotated[str | None, Option(metavar="SOURCE", help="Out-of-distribution items to tell from these.")] = None,
+    ood_predictions: Annotated[
+        str | None, Option(metavar="TABLE", help="The classifier's outputs for the --ood items.")
+    ] = None,
+    report: Report = None,
+    as_json: Json = False,
+    index: MovedIndex = None,
+    classifier: MovedClassifier = None,
+    device: Device = None,
+) -> None:
+    """Measure a gate on labeled items."""
+    from ..report import text
+
+    loaded = common.load_gate(gate, index, classifier, device, report)
+    items = common.read(loaded.index, source)
+    evaluation = loaded.evaluate(
+        items, predictions=predictions, groups=groups, ood=ood, ood_predictions=ood_predictions
+    )
+    common.report_if_asked(loaded, evaluation, report)
+    if as_json:
+        return echo_json(evaluation.to_dict())
+    common.echo_bad_news(loaded, evaluation)
+    echo_table(text.baselines(loaded.spec, evaluation))
+    common.echo_classes(evaluation, "--json and --report list them all")
+    if evaluation.ood:
+        sentence, figures = text.ood(evaluation.ood)
+        echo_table(figures)
+        echo(f"\n{sentence}")
+    for sentence in (text.groups_of(evaluation), text.outcome(evaluation), text.verdict(evaluation)):
+        echo(sentence)

@@ -1,0 +1,1 @@
+"""Decoding images to upright 8-bit RGB."""

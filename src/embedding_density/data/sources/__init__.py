@@ -1,0 +1,1 @@
+"""Readers that turn folders, tables, shards and Python objects into `Items`."""

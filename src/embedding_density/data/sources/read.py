@@ -1,0 +1,154 @@
+"""Reading any SOURCE but an index into `Items`."""
+
+import io
+import os
+import zipfile
+from collections.abc import Mapping
+from itertools import count, takewhile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from PIL import Image
+
+from ...errors import InputError, first_line, preview
+from ..contents import Modality, Text, content_stamp, file_at
+from ..images.decode import SUFFIXES, is_image_file
+from ..items import Items, check_unique, from_embeddings, from_several_embeddings, printable
+from ..storage.paths import PathOrS3, is_path, locate
+from ..storage.s3 import Url
+from ..tables.read import TABLE_SUFFIXES, read_table
+from .hugging_face import from_hugging_face, is_hugging_face
+from .image_folder import from_listing, is_hidden, list_folder
+from .in_memory import from_dataset, from_pictures
+from .listed_files import locate_listed
+from .parquet import holds_images
+from .shards import PACKED_SUFFIXES, SHARD_SUFFIXES, names_matching, read_shards
+from .text import are_texts, from_columns, from_text_table, from_texts
+
+_KINDS = "a folder, an image, a table with a path or text column, tar or Parquet shards, an .npy or .npz, or an index"
+
+
+def read_source(source: Any, expected: Modality | None = None) -> Items:
+    """`expected` settles what could be read as either paths or texts."""
+    if isinstance(source, Items):
+        return source
+    if is_path(source):
+        return _read_place(locate(source), expected)
+    if isinstance(source, Image.Image | Text):
+        source = [source]
+    if is_hugging_face(source):
+        return from_hugging_face(source, expected)
+    if isinstance(source, Mapping) or "text" in getattr(
+        source, "column_names" if hasattr(source, "to_pydict") else "columns", ()
+    ):
+        return from_columns(source)
+    source = source.to_pylist() if isinstance(source, pa.Array | pa.ChunkedArray) else source
+    if hasattr(source, "__array__") and np.ndim(source) == 2:
+        return from_embeddings(source)
+    if hasattr(source, "__getitem__") and hasattr(source, "__len__") and not _is_listed(source):
+        return from_dataset(source, expected)
+    try:
+        listed = list(source)
+    except TypeError:
+        raise InputError(f"Cannot read a {type(source).__name__}. Give {_KINDS}.") from None
+    if not listed:
+        raise InputError("The input is empty. Give at least one item.")
+    if isinstance(listed[0], dict):
+        return from_dataset(listed, expected)
+    if are_texts(listed, expected):
+        return from_texts(listed)
+    if isinstance(listed[0], str | os.PathLike | Image.Image):
+        return from_pictures(listed)
+    return from_several_embeddings(listed) if getattr(listed[0], "ndim", 1) == 2 else from_embeddings(listed)
+
+
+def _is_listed(source: Any) -> bool:
+    return isinstance(source, list | tuple) or hasattr(source, "__array__")
+
+
+def _read_place(path: PathOrS3, expected: Modality | None) -> Items:
+    suffix = path.suffix.lower()
+    if not (path.exists() if isinstance(path, Url) else os.path.exists(path)):
+        if names := names_matching(path):
+            return read_shards(path.parent, names, path)
+        remedy = "Give a table with a text column or, in Python, a list" if expected == "text" else f"Give {_KINDS}"
+        raise InputError(f"{path} does not exist. {remedy}.")
+    if path.is_dir():
+        return _read_folder(path)
+    if suffix in (".npy", ".npz"):
+        return _read_arrays(path)
+    if path.name.lower().endswith((".tar", *PACKED_SUFFIXES)) or (suffix == ".parquet" and holds_images(path)):
+        return read_shards(path.parent, [path.name], path)
+    if suffix in TABLE_SUFFIXES:
+        return _read_listing(path, expected)
+    if suffix in SUFFIXES if isinstance(path, Url) else is_image_file(str(path)):
+        return Items(ids=[printable(path.name)], contents=[file_at(str(path))], origin=path)
+    raise InputError(f"Cannot read {path}. Give {_KINDS}.")
+
+
+def _read_folder(folder: PathOrS3) -> Items:
+    images, others = list_folder(folder)
+    visible = [name for name in others if not any(map(is_hidden, name.split("/")))]
+    shards = [name for name in visible if name.lower().endswith((*SHARD_SUFFIXES, *PACKED_SUFFIXES))]
+    if shards and not images:
+        return read_shards(folder, shards, folder)
+    if len(shards) > max(len(images), 1):
+        raise InputError(
+            f"{folder} holds both shards and images, such as {images[0].name!r}. Move the images away, "
+            f"or name the shards: '{(folder / shards[0]).parent / f'*{(folder / shards[0]).suffix}'}'."
+        )
+    return from_listing(folder, images, len(others))
+
+
+def _read_arrays(path: PathOrS3) -> Items:
+    try:
+        is_local = isinstance(path, Path)
+        loaded = np.load(
+            path if isinstance(path, Path) else io.BytesIO(path.read_bytes()),
+            "r" if is_local else None,
+            allow_pickle=False,
+        )
+        if isinstance(loaded, np.ndarray):
+            arrays: dict[str, Any] = {"embeddings": loaded}
+        else:
+            with loaded:
+                wanted = ("embeddings", "labels", "ids", "groups", "logits")
+                arrays = {name: loaded[name] if name.partition("_")[0] in wanted else None for name in loaded.files}
+    except InputError:
+        raise
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"Cannot read {path}: {first_line(error)}. Save plain arrays of numbers or strings, not objects."
+        ) from error
+    if "embeddings" not in arrays:
+        raise InputError(f"{path} has no array named 'embeddings', only {sorted(arrays)}. Save one by that name.")
+    further = takewhile(arrays.__contains__, (f"embeddings_{number}" for number in count(2)))
+    items = from_several_embeddings([arrays[name] for name in ("embeddings", *further)], path)
+    items.given(arrays.get("labels"), arrays.get("ids"), arrays.get("groups")).logits = arrays.get("logits")
+    items.other_columns = [name for name, array in arrays.items() if array is None]
+    return items
+
+
+def _read_listing(path: PathOrS3, expected: Modality | None) -> Items:
+    table = read_table(path, key=("path", "text"))
+    if "text" in table and ("path" not in table or expected == "text"):
+        return from_text_table(table)
+    if "path" not in table:
+        raise InputError(f"{path} has no 'path' or 'text' column, only {preview(table.headers, 8)}. Add one.")
+    names = [name or "" for name in table.as_written("path")]
+    if (
+        "text" in table
+        and expected is None
+        and not any(os.path.splitext(name.strip())[1].lower() in SUFFIXES for name in names)
+    ):
+        return from_text_table(table)
+    check_unique(table.keys("path"), str(path))
+    files = locate_listed(names, path.parent)
+    if not any(map(content_stamp, files)):
+        raise InputError(
+            f"None of the files that {path} lists exists, starting with {getattr(files[0], 'file', files[0])!s}. "
+            "Give paths that are absolute, or relative to the table's folder."
+        )
+    return table.as_items(names, contents=files, origin=path)

@@ -1,0 +1,75 @@
+"""One source from several tar or Parquet files."""
+
+import fnmatch
+import re
+
+from ... import executor, progress
+from ...errors import InputError, preview
+from ..items import Items, check_unique, printable
+from ..storage.paths import PathOrS3
+from .parquet import read_parquet
+from .webdataset import read_tar
+
+SHARD_SUFFIXES = (".tar", ".parquet")
+PACKED_SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
+_RANGE = re.compile(r"\{(\d{1,9})\.\.(\d{1,9})\}")
+_MOST_SHARDS = 1_000_000
+_SPLIT = re.compile(r"(?<![a-z])(train|val|test)(ing|id|idation)?(?![a-z])")
+
+
+def names_matching(pattern: PathOrS3) -> list[str] | None:
+    """The shards that `train-*.parquet` or `shard-{000..127}.tar` means. None if it is no such pattern."""
+    name = pattern.name
+    numbers = _RANGE.search(name)
+    if not name.lower().endswith(SHARD_SUFFIXES) or not (numbers or "*" in name) or not pattern.parent.is_dir():
+        return None
+    present = sorted(file.name for file in pattern.parent.iterdir() if not file.name.startswith("."))
+    if not numbers:
+        return [file for file in present if fnmatch.fnmatchcase(file, name)]
+    wanted = range(int(numbers[1]), int(numbers[2]) + 1)[:_MOST_SHARDS]
+    names = [name.replace(numbers[0], str(number).zfill(len(numbers[1])), 1) for number in wanted]
+    if missing := sorted(set(names) - set(present)):
+        raise InputError(f"{pattern.parent} lacks the shards {preview(missing)}. Copy them there, or change the range.")
+    return names
+
+
+def read_shards(folder: PathOrS3, names: list[str], origin: PathOrS3) -> Items:
+    """Each id begins with its shard's name, unless a Parquet file has ids of its own."""
+    if compressed := [name for name in names if name.lower().endswith(PACKED_SUFFIXES)]:
+        raise InputError(f"{folder} has compressed shards ({preview(compressed, 3)}). Decompress them to plain .tar.")
+    splits = sorted({found[1] for name in names if (found := _SPLIT.search(name.lower()))})
+    if len(splits) > 1 and origin == folder:
+        raise InputError(
+            f"{folder} holds shards of {preview(splits)}, which look like parts of a data set. "
+            f"Name one part's, such as '{folder / f'train*{(folder / names[0]).suffix}'}'."
+        )
+    pieces = [(folder.absolute() / name, printable(name)) for name in names]
+    parts = []
+    with progress.track("Listing shards", len(names)) as advance:
+        for part in executor.spread(_read_shard, pieces) if len(names) > 1 else map(_read_shard, pieces):
+            parts.append(part)
+            advance(1)
+    if len({part.modality for part in parts}) > 1:
+        raise InputError(f"{origin} holds both images and texts. Name the shards of one kind.")
+    ids = [name for part in parts for name in part.ids]
+    if not ids:
+        raise InputError(f"{origin} holds no images. Check the path.")
+    check_unique(ids, str(origin))
+    labels = [label for part in parts for label in part.labels or [None] * len(part)]
+    groups = [name for part in parts for name in part.groups or [None] * len(part)]
+    return Items(
+        ids=ids,
+        labels=labels if any(labels) else None,
+        groups=groups if any(groups) else None,
+        contents=[content for part in parts for content in part.contents or ()],
+        modality=parts[0].modality,
+        origin=origin,
+        class_names=parts[0].class_names,
+        other_columns=parts[0].other_columns,
+        skipped=sum(part.skipped for part in parts),
+    )
+
+
+def _read_shard(piece: tuple[PathOrS3, str]) -> Items:
+    file, name = piece
+    return (read_tar if file.suffix.lower() == ".tar" else read_parquet)(file, f"{name}/")

@@ -1,0 +1,76 @@
+"""Texts as a source, and telling a list of them from a list of paths."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from ...arrays import is_missing
+from ...errors import InputError, preview
+from ..contents import Modality, Text
+from ..images.decode import SUFFIXES, is_image_file
+from ..items import Items, check_unique
+from ..labels import label_column
+from ..storage.paths import is_url
+from ..tables.read import Table
+
+
+def from_text_table(table: Table, prefix: str = "") -> Items:
+    texts = table.as_written("text")
+    ids = table.ids(len(texts), prefix)
+    check_unique(ids, str(table.path))
+    contents = [Text(text or "") for text in texts]
+    origin = None if isinstance(table.path, str) else table.path
+    return table.as_items(ids, contents=contents, modality="text", origin=origin)
+
+
+def from_texts(values: Sequence[Any]) -> Items:
+    return Items(ids=list(map(str, range(len(values)))), contents=list(map(_as_text, values)), modality="text")
+
+
+def from_columns(columns: Any) -> Items:
+    """A dictionary of lists, a pandas DataFrame or an Arrow table."""
+    columns = columns.to_pydict() if hasattr(columns, "to_pydict") else columns
+    if "text" not in columns:
+        raise InputError(
+            f"The input has no 'text' column, only {preview(columns)}. Pass the column of texts or images."
+        )
+    texts = columns["text"]
+    names = list(getattr(columns, "columns", columns))
+    beside = (list(columns[name]) if name in names else None for name in (label_column(names), "id", "group"))
+    items = from_texts([texts] if isinstance(texts, str) else list(texts)).given(*beside)
+    items.other_columns = [str(name) for name in names if name not in ("id", "text", "group")]
+    return items
+
+
+def _as_text(value: Any) -> Text:
+    if isinstance(value, str):
+        return Text(str(value))
+    if isinstance(value, Text) and isinstance(value.value, str):
+        return value
+    if is_missing(value):
+        return Text("")
+    raise InputError(f"Expected a text, but got a {type(value).__name__}. Give texts alone, or images alone.")
+
+
+def are_texts(values: Sequence[Any], expected: Modality | None) -> bool:
+    """`expected` is what the index reads. For an index of texts, the disk is never asked."""
+    present = [value for value in values if not is_missing(value)]
+    if any(isinstance(value, Text) for value in present):
+        return True
+    if expected == "text":
+        return not present or any(isinstance(value, str) for value in present)
+    if not all(isinstance(value, str) for value in present):
+        return False
+    others = [value for value in present if not _looks_like_a_path(value)]
+    if expected == "image":
+        return len(others) == len(present) and any(len(value.split()) > 1 for value in others)
+    if others and (files := [value for value in present if os.path.isfile(value) and is_image_file(value)]):
+        raise InputError(
+            f"Cannot tell whether these are paths or texts: {preview(files, 1)} is an image file, and "
+            f"{preview(others, 1)} is not. Wrap each in pathlib.Path, or in embedding_density.Text."
+        )
+    return bool(others)
+
+
+def _looks_like_a_path(value: str) -> bool:
+    return os.path.splitext(value)[1].lower() in SUFFIXES or is_url(value) or os.path.exists(value)

@@ -1,0 +1,1 @@
+"""Paths, objects in S3, and atomic writes."""

@@ -1,0 +1,85 @@
+"""Writing files so that a failure, or a mistyped output path, loses nothing."""
+
+import os
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ...errors import InputError, kind_of_write_error
+from .paths import is_url
+
+type PathLike = str | os.PathLike[str]
+
+
+def check_output(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> None:
+    """Refuse a path that cannot be written, or that holds something other than an earlier `kind`."""
+    _check_local(path)
+    if os.path.exists(path) and not (path.is_file() and (not path.stat().st_size or is_ours(path))):
+        raise InputError(
+            f"{path} exists and is not {kind} as embedding-density wrote it, so it will not be replaced. "
+            "Choose another output path, or move it away first."
+        )
+    parent = next(folder for folder in path.absolute().parents if os.path.exists(folder))
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise InputError(f"Cannot write {path}: {parent} is not a writable folder. Choose another output path.")
+
+
+def _check_local(path: Path) -> None:
+    if is_url(path):
+        raise InputError("Only an index can be written to an s3:// address. Choose a local output path.")
+
+
+def begins_with(path: Path, mark: bytes, within: int = 1024) -> bool:
+    with path.open("rb") as file:
+        return mark in file.read(within)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch file that takes the place of `path` only once it is whole."""
+    path = Path(os.path.realpath(path))
+    scratch = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield scratch
+        with scratch.open("r+b") as file:
+            os.fsync(file.fileno())
+        if os.path.exists(path):
+            scratch.chmod(path.stat().st_mode)
+        scratch.replace(path)
+    except OSError as error:
+        message = f"Cannot write {path}: {error.strerror or error}. It was left as it was."
+        raise kind_of_write_error(error)(message) from error
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def relative_to(target: PathLike, folder: PathLike) -> str:
+    """A path that still leads from `folder` to `target` after both have moved together."""
+    return relative_path(Path(target).resolve(), Path(folder).resolve())
+
+
+def relative_path(target: PathLike, folder: PathLike) -> str:
+    """The path from `folder` to `target`, with forward slashes. Between two drives there is only the absolute one."""
+    try:
+        return Path(os.path.relpath(target, folder)).as_posix()
+    except ValueError:
+        return Path(os.path.abspath(target)).as_posix()
+
+
+def check_folder(folder: Path, kind: str) -> None:
+    """Refuse a folder that holds anything but an earlier `kind`."""
+    _check_local(folder)
+    is_ours = (folder / f".embedding-density-{kind}").exists()
+    if folder.exists() and not is_ours and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} exists and is not an earlier {kind}. Choose another folder with -o.")
+
+
+def claim_folder(folder: Path, kind: str) -> None:
+    check_folder(folder, kind)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f".embedding-density-{kind}").touch()
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another folder with -o.") from error

@@ -1,0 +1,59 @@
+"""A local path or an s3:// URL."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ...errors import InputError
+from .s3 import Url
+
+type PathOrS3 = Path | Url
+# One slash, too: that is what pathlib leaves of a URL.
+_S3 = re.compile(r"s3://?(.*?)/*", re.IGNORECASE | re.DOTALL)
+
+
+class Listed(NamedTuple):
+    """A file, with its size and time if those came with the listing."""
+
+    name: str
+    stamp: str | None = None
+
+
+def is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike | Url)
+
+
+def is_url(value: Any) -> bool:
+    return _S3.match(str(value)) is not None
+
+
+def locate(value: Any) -> PathOrS3:
+    if isinstance(value, Url):
+        return value
+    found = _S3.fullmatch(os.fspath(value))
+    if not found:
+        return Path(value)
+    # The message leaves the URL out, since it may hold a secret.
+    if not re.fullmatch(r"[\w.-]+", found[1].partition("/")[0]) or "//" in found[1]:
+        raise InputError("An S3 address must be like s3://BUCKET/KEY. Credentials go into the environment.")
+    return Url(found[1])
+
+
+def size_of(file: PathOrS3) -> int:
+    return int(file.info().size or 0) if isinstance(file, Url) else file.stat().st_size
+
+
+def stamp_of(file: PathOrS3 | str) -> str | None:
+    """Changes when a file does, and costs no read. None if there is no such file."""
+    if isinstance(file, Url):
+        return listed_stamp(file.info())
+    try:
+        status = os.stat(file)
+    except OSError, ValueError:
+        return None
+    return f"{status.st_size} {status.st_mtime_ns}"
+
+
+def listed_stamp(info: Any) -> str | None:
+    return f"{info.size} {info.mtime_ns}" if info.is_file else None

@@ -1,0 +1,193 @@
+"""Objects in S3, or in a store that speaks its protocol. Credentials come only from the environment."""
+
+import functools
+import io
+import os
+import posixpath
+import re
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO, Any, Self
+
+from ...errors import InputError, UnavailableError, first_line
+
+# Together they turn a store that is down or silent into an error within half a minute.
+_ATTEMPTS, _SECONDS_OF_SILENCE = 3, 6
+_READ_AHEAD = 1 << 20
+# How Arrow and Lance quote a store that answered, and refused the bucket or the credentials.
+_REFUSAL = re.compile(
+    r"ACCESS_DENIED|ACCESS_KEY|SIGNATURE|NO_SUCH_BUCKET|Bucket '.*' not found|"
+    r"Invalid|status(?: code)?:? 40[0134]"
+)
+_SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+
+
+class StoreError(InputError):
+    """The store has refused or failed, which says nothing about any one object."""
+
+
+class StoreOutageError(StoreError, UnavailableError):
+    """The store is down, silent or overloaded."""
+
+
+@dataclass(frozen=True, slots=True)
+class Url:
+    """`BUCKET/KEY`, with as much of `pathlib.Path` as sources and indexes need."""
+
+    path: str
+
+    def __str__(self) -> str:
+        return f"s3://{self.path}"
+
+    def __truediv__(self, name: str) -> Url:
+        return Url(f"{self.path}/{name}".rstrip("/"))
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+    @property
+    def suffix(self) -> str:
+        return posixpath.splitext(self.path)[1]
+
+    @property
+    def parent(self) -> Url:
+        return Url(posixpath.dirname(self.path) or self.path)
+
+    def resolve(self) -> Self:
+        return self
+
+    absolute = resolve
+
+    @property
+    def store(self) -> Any:
+        return _connect(self.path.partition("/")[0], *(os.environ.get(name) for name in _SECRETS), _endpoint())
+
+    def info(self) -> Any:
+        with self.asking():
+            return self.store.get_file_info(self.path)
+
+    def exists(self) -> bool:
+        return bool(self.info().type.name != "NotFound")
+
+    def is_file(self) -> bool:
+        return bool(self.info().is_file)
+
+    def is_dir(self) -> bool:
+        return bool(self.info().type.name == "Directory")
+
+    def listing(self, *, recursive: bool = False) -> list[Any]:
+        """Arrow's `FileInfo` for all that lies below, in any number of pages."""
+        from pyarrow.fs import FileSelector
+
+        with self.asking():
+            return list(self.store.get_file_info(FileSelector(self.path, allow_not_found=True, recursive=recursive)))
+
+    def iterdir(self) -> Iterator[Url]:
+        return (Url(entry.path) for entry in self.listing())
+
+    @contextmanager
+    def open(self, mode: str = "rb") -> Iterator[IO[bytes]]:
+        with self.asking(), self.store.open_input_file(self.path) as file:
+            yield io.BufferedReader(file, _READ_AHEAD)
+
+    def read_bytes(self) -> bytes:
+        with self.asking(), self.store.open_input_file(self.path) as file:
+            return bytes(file.read())
+
+    def write_bytes(self, content: bytes) -> None:
+        with self.asking(), self.store.open_output_stream(self.path, compression=None) as file:
+            file.write(content)
+
+    def touch(self) -> None:
+        self.write_bytes(b"")
+
+    def unlink(self) -> None:
+        with self.asking():
+            self.store.delete_file(self.path)
+
+    @contextmanager
+    def asking(self) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError:
+            raise FileNotFoundError(2, os.strerror(2), str(self)) from None
+        except OSError as error:
+            raise self.failure(error) from None  # the cause may quote a credential
+
+    def failure(self, error: Exception) -> StoreError:
+        cause = str(error)
+        for secret in filter(None, map(os.environ.get, _SECRETS)):
+            cause = cause.replace(secret, "***")
+        return (StoreError if _REFUSAL.search(cause) else StoreOutageError)(
+            f"Cannot use {self}: {first_line(OSError(cause))}. Check the bucket, that the store can be reached "
+            "(AWS_ENDPOINT_URL), and the credentials. Finished work is kept, and the same command goes on from it."
+        )
+
+    def lance_options(self, *, uploading: bool = False) -> dict[str, str]:
+        """The same store for Lance, which has a client of its own.
+
+        Its `timeout` covers a whole request, however healthy. Its `read_timeout` is for silence, but counts an upload
+        as that too, so only `while_answering` limits those.
+        """
+        with self.asking():
+            options = {"aws_region": self.store.region}
+        if endpoint := _endpoint():
+            options |= {"aws_endpoint": endpoint, "allow_http": str(endpoint.startswith("http://")).lower()}
+        return options | {
+            "connect_timeout": f"{_SECONDS_OF_SILENCE}s",
+            "read_timeout": "24h" if uploading else f"{_SECONDS_OF_SILENCE}s",
+            "timeout": "24h",
+            "client_max_retries": str(_ATTEMPTS - 1),
+            "client_retry_timeout": str(2 * _SECONDS_OF_SILENCE),
+            "download_retry_count": "1",
+        }
+
+    def while_answering[Result](self, work: Callable[[], Result]) -> Result:
+        """Wait for `work` for as long as the store still answers other requests."""
+        outcome = Future[Result]()
+
+        def run() -> None:
+            try:
+                outcome.set_result(work())
+            except BaseException as error:  # raised again in the caller's thread
+                outcome.set_exception(error)
+
+        # A daemon, since Lance's calls cannot be cancelled.
+        threading.Thread(target=run, daemon=True).start()
+        while not wait([outcome], _SECONDS_OF_SILENCE).done:
+            self.info()
+        return outcome.result()
+
+
+def where_stores_are() -> dict[str, str]:
+    """The part of the environment that other machines need, and that is no secret."""
+    _endpoint()
+    names = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION")
+    return {name: os.environ[name] for name in names if name in os.environ}
+
+
+def _endpoint() -> str | None:
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    if endpoint and ("@" in endpoint or not endpoint.startswith(("http://", "https://"))):
+        raise InputError("AWS_ENDPOINT_URL must begin with http:// or https://, and hold no credentials.")
+    return endpoint and endpoint.rstrip("/")
+
+
+@functools.lru_cache(maxsize=8)
+def _connect(bucket: str, *settings: str | None) -> Any:
+    """`settings` only make a changed environment connect anew: the client finds its credentials itself."""
+    from pyarrow import fs
+
+    endpoint = _endpoint()
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    return fs.S3FileSystem(
+        endpoint_override=endpoint,
+        region=(region or "us-east-1") if endpoint else fs.resolve_s3_region(bucket),
+        connect_timeout=_SECONDS_OF_SILENCE,
+        request_timeout=_SECONDS_OF_SILENCE,
+        retry_strategy=fs.AwsStandardS3RetryStrategy(_ATTEMPTS),
+    )

@@ -1,0 +1,1 @@
+"""Reading and writing CSV, TSV, JSON Lines and Parquet tables."""

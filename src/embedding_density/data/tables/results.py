@@ -1,0 +1,165 @@
+"""Results with one row for each item."""
+
+import csv
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Self, overload
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as parquet
+
+from ...arrays import Bools, Floats, Ints, Objects
+from ...errors import InputError
+from ..storage.atomic import PathLike, check_output
+from .read import TABLE_SUFFIXES
+from .write import write_table
+
+LISTED_NEIGHBORS = 5
+
+
+@dataclass(frozen=True)
+class NearestItems:
+    """The first few neighbors of each item, as rows of the base set; -1 where it was unreadable."""
+
+    rows: Ints
+    distances: Floats
+    base_ids: pa.Array
+    base_labels: pa.Array
+
+    def nearest(self) -> pa.Array:
+        return self.base_ids.take(pa.array(self.rows[:, 0], mask=self.rows[:, 0] < 0))
+
+    def to_arrow(self) -> pa.Array:
+        found = self.rows >= 0
+        rows = self.rows[found]
+        columns = [self.base_ids.take(rows), self.base_labels.take(rows), pa.array(self.distances[found])]
+        offsets = np.append(0, np.cumsum(found.sum(axis=1))).astype(np.int32)
+        return pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(columns, ["id", "label", "distance"]))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Rows:
+    """Each column is a NumPy attribute. A missing number is NaN, and a missing text is None."""
+
+    COLUMNS: ClassVar[tuple[str, ...]]
+    # Last columns that a table has only if their attribute is not None.
+    OPTIONAL_COLUMNS: ClassVar[tuple[str, ...]] = ()
+
+    id: Objects
+    problem: Objects
+    nearest_items: NearestItems
+
+    @cached_property
+    def nearest(self) -> Objects:
+        return self.nearest_items.nearest().to_numpy(zero_copy_only=False)
+
+    @cached_property
+    def neighbors(self) -> Objects:
+        """For each item, a list of `{id, label, distance}`."""
+        return np.fromiter(self.nearest_items.to_arrow().to_pylist(), dtype=object, count=len(self))
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (*self.COLUMNS, *(name for name in self.OPTIONAL_COLUMNS if getattr(self, name) is not None))
+
+    def __len__(self) -> int:
+        return len(self.id)
+
+    @overload
+    def __getitem__(self, rows: int) -> dict[str, Any]: ...
+    @overload
+    def __getitem__(self, rows: slice | Sequence[int] | Ints | Bools) -> Self: ...
+    def __getitem__(self, rows: int | slice | Sequence[int] | Ints | Bools) -> dict[str, Any] | Self:
+        """Give one row as a dictionary, or the rows of a slice, a mask or a list as a smaller table."""
+        if isinstance(rows, str):
+            raise TypeError(f"Rows are chosen by number, slice or mask. For a column, write .{rows}")
+        if isinstance(rows, int | np.integer):
+            return next(iter(self[[rows]]))
+        positions = np.arange(len(self))[rows]
+        return replace(self, **{field.name: _take(getattr(self, field.name), positions) for field in fields(self)})
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for batch in self.to_arrow().to_batches(4096):
+            yield from batch.to_pylist()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({len(self):,} rows: {', '.join(self.columns)})"
+
+    def to_pandas(self) -> Any:
+        """Convert the table to a pandas DataFrame. pandas must be installed.
+
+        Returns:
+            A frame with the same columns.
+
+        Example:
+            >>> decisions[:3].to_pandas().shape
+            (3, 14)
+        """
+        return self.to_arrow().to_pandas()
+
+    def to_arrow(self) -> pa.Table:
+        """Convert the table to Arrow.
+
+        Returns:
+            A `pyarrow.Table` with the same columns.
+
+        Example:
+            >>> decisions.to_arrow().num_rows
+            600
+        """
+        stored = {field.name for field in fields(self)} & set(self.columns)
+        columns = {name: pa.array(getattr(self, name), from_pandas=True) for name in stored}
+        columns |= {"nearest": self.nearest_items.nearest(), "neighbors": self.nearest_items.to_arrow()}
+        # A column with no values still has its type, so that tables of several runs can be joined.
+        return pa.table({
+            name: columns[name].cast(pa.string()) if pa.types.is_null(columns[name].type) else columns[name]
+            for name in self.columns
+        })  # fmt: skip
+
+    def save(self, path: PathLike) -> None:
+        """Write the table to a file, atomically. Only a table of the same kind is ever replaced.
+
+        Args:
+            path: A name that ends in .csv, .tsv, .jsonl or .parquet.
+
+        Example:
+            >>> decisions.save("decisions.csv")
+        """
+        path = Path(path)
+        self.check_output(path)
+        write_table(self.to_arrow(), path)
+
+    @classmethod
+    def check_output(cls, path: Path) -> None:
+        if path.suffix.lower() not in TABLE_SUFFIXES:
+            raise InputError(f"Cannot tell what kind of table {path} is. End it in {', '.join(TABLE_SUFFIXES)}.")
+        kind = f"a table of {cls.__name__.lower()}"
+        layouts = {cls.COLUMNS, cls.COLUMNS + cls.OPTIONAL_COLUMNS}
+        check_output(path, kind, lambda existing: any(_has_only(columns, existing) for columns in layouts))
+
+
+def _take(column: Any, positions: Ints) -> Any:
+    if isinstance(column, NearestItems):
+        return replace(column, rows=column.rows[positions], distances=column.distances[positions])
+    if isinstance(column, np.ndarray):
+        return column[positions]
+    return column and [column[position] for position in positions.tolist()]
+
+
+def _has_only(columns: tuple[str, ...], path: Path) -> bool:
+    """Whether every row has exactly these columns. Anything that a person has added, such as a label, is their work."""
+    suffix = path.suffix.lower()
+    try:
+        if suffix == ".parquet":
+            return tuple(parquet.read_schema(path).names) == columns
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            if suffix == ".jsonl":
+                return all(tuple(json.loads(line)) == columns for line in file)
+            rows = csv.reader(file, delimiter="\t" if suffix == ".tsv" else ",")
+            return tuple(next(rows, ())) == columns and all(len(row) == len(columns) for row in rows)
+    except ValueError, TypeError, csv.Error, pa.ArrowException:
+        return False

@@ -1,0 +1,70 @@
+"""Writing tables, so that text stays text in a spreadsheet and reads back as it was."""
+
+import csv
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as parquet
+
+from ..storage.atomic import replacing
+from .csv_dialects import FORMULA
+
+_FORMULA = re.compile(FORMULA)
+_PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+_to_json = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def write_table(table: pa.Table, path: Path) -> None:
+    suffix = path.suffix.lower()
+    with replacing(path) as scratch:
+        if suffix == ".parquet":
+            parquet.write_table(table, scratch)
+            return
+        with scratch.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file, delimiter="\t" if suffix == ".tsv" else ",")
+            if suffix != ".jsonl":
+                writer.writerow(table.column_names)
+            for batch in table.to_batches(16384):
+                if suffix == ".jsonl":
+                    file.writelines(_to_json(row) + "\n" for row in batch.to_pylist())
+                else:
+                    writer.writerows(zip(*map(_cells, batch.columns), strict=True))
+
+
+def _cells(column: pa.Array) -> list[Any]:
+    if pa.types.is_list(column.type):
+        return _neighbors_as_json(column).to_pylist()
+    if pa.types.is_boolean(column.type) or pa.types.is_float32(column.type):
+        return pc.cast(column, pa.string()).to_pylist()
+    cells = column.to_pylist()
+    if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
+        return cells
+    return [
+        f"'{cell}" if cell and _FORMULA.match(cell) and not _PLAIN_NUMBER.fullmatch(cell) else cell for cell in cells
+    ]
+
+
+def _neighbors_as_json(lists: pa.ListArray) -> pa.Array:
+    """Joined by Arrow, with each distinct text encoded once: row by row, this was most of the time."""
+
+    def encoded(values: pa.Array) -> pa.Array:
+        distinct = pc.dictionary_encode(values, null_encoding="encode")
+        return pa.array(map(_to_json, distinct.dictionary.to_pylist()), pa.string()).take(distinct.indices)
+
+    ids, labels, distances = lists.flatten().flatten()
+    parts = (
+        '{"id": ',
+        encoded(ids),
+        ', "label": ',
+        encoded(labels),
+        ', "distance": ',
+        distances.cast(pa.string()),
+        "}",
+    )
+    objects = pc.binary_join_element_wise(*parts, "")
+    offsets = pc.subtract(lists.offsets, lists.offsets[0])
+    return pc.binary_join_element_wise("[", pc.binary_join(pa.ListArray.from_arrays(offsets, objects), ", "), "]", "")

@@ -1,0 +1,1 @@
+"""Calibration: choosing a confidence score, and certifying its threshold on labeled items."""

@@ -1,0 +1,112 @@
+"""Settling a gate's classes from the classifier's outputs and the labels, before any long work."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ...data.classes import Classes, is_number, read_class_names
+from ...data.classifier_outputs import Outputs
+from ...data.items import Items
+from ...data.labels import Label
+from ...errors import InputError, pluralize, preview, warn
+
+_REMEDY = "Name the classifier's outputs in order with `class_names`."
+
+
+def settle_classes(
+    base_labels: list[str], items: Items, outputs: Outputs, class_names: Any, *, only_base_classes: bool
+) -> Classes:
+    """`outputs` need only show their form: their columns, or else all their predictions."""
+    assert items.labels is not None
+    labels = sorted(filter(None, set(items.labels)))
+    given = None if class_names is None else read_class_names(class_names)
+    predictions = [] if outputs.predictions is None else sorted(set(outputs.predictions) - {""})
+    if outputs.scores is not None:
+        width = outputs.scores.shape[1]
+        if given and len(given) != width:
+            raise InputError(f"There are {len(given):,} class names for {width:,} outputs. Give one name for each.")
+        names = given or outputs.class_names or _numbering(items, width)
+        classes = Classes.of_outputs(width, names, [*labels, *base_labels], named_by_user=bool(given))
+        predictable = set(range(width))
+    else:
+        if given:
+            classes = Classes.of_outputs(len(given), given, [*labels, *base_labels], named_by_user=True)
+        elif all(map(is_number, predictions)) and (numbering := _numbering(items, len(items.class_names or ()))):
+            classes = Classes.of_outputs(len(numbering), numbering, [*labels, *base_labels], named_by_user=False)
+        else:
+            classes = Classes.of_predictions(predictions, labels, base_labels)
+        predictable = set(classes.predicted_codes(predictions).tolist()) - {-1}
+    if predictable.isdisjoint(classes.codes(labels).tolist()):
+        raise InputError(
+            f"None of the labels ({preview(labels)}) matches a class of the classifier "
+            f"({preview(predictions or classes.names)}). {_REMEDY}"
+        )
+    if (missing := classes.placeholders(labels)) and len(labels) - len(missing) == 1:
+        raise InputError(
+            f"The labels are {preview(labels)}, and no class of the classifier is {preview(missing)}. {_REMEDY}"
+        )
+    _warn_of_merged_labels(classes, labels)
+    base_codes = classes.codes(base_labels)
+    if only_base_classes:
+        classes = _restricted(classes, sorted(set(base_codes[base_codes >= 0].tolist())), outputs)
+    elif base_labels and (base_codes < 0).all():
+        warn(f"No label of the base set ({preview(base_labels)}) matches a class, so its items cannot vote. {_REMEDY}")
+    return classes.spelled_as(labels, base_labels, integer=items.integer_labels)
+
+
+def _numbering(items: Items, width: int) -> list[str] | None:
+    """A data set's own class names, which name the outputs of a classifier that was trained on it."""
+    names = items.class_names or []
+    return names if len(names) == width and not any(map(is_number, names)) else None
+
+
+def matches_by_name(items: Items, outputs: Outputs) -> bool:
+    """Whether the labels meet the outputs by their names, with no numbering in between."""
+    predictions = () if outputs.predictions is None else outputs.predictions
+    is_borrowed = items.class_names and outputs.scores is not None and not outputs.class_names
+    return not is_borrowed and not any(map(is_number, filter(None, {*(items.labels or ()), *predictions})))
+
+
+def _restricted(classes: Classes, kept: list[int], outputs: Outputs) -> Classes:
+    if outputs.scores is None:
+        raise InputError("`only_base_classes=True` needs a score for every class. Give logits or probabilities.")
+    if len(kept) < 2:
+        raise InputError(
+            f"`only_base_classes=True` needs base labels that match at least 2 classes, but they match {len(kept)}. "
+            "Index a folder with one subfolder for each class."
+        )
+    return classes.only(kept)
+
+
+def require_labels(items: Items) -> None:
+    if not items.labels or not any(items.labels):
+        raise InputError(
+            f"{items.name} has no labels. Give a folder with one subfolder for each class, "
+            f"a table with a label column, or labels with the embeddings.{items.label_hint}"
+        )
+
+
+def require_known_label(classes: Classes, labels: Iterable[Label]) -> None:
+    distinct = sorted(filter(None, set(labels)))
+    if distinct and (classes.codes(distinct) < 0).all():
+        raise InputError(
+            f"None of the labels ({preview(distinct)}) matches a class of the gate ({preview(classes.spelled)}). "
+            "Spell them as the calibration labels were."
+        )
+
+
+def _warn_of_merged_labels(classes: Classes, labels: list[str]) -> None:
+    codes = classes.codes(labels)
+    uses = np.bincount(codes + 1)
+    if merged := [label for label, code in zip(labels, codes, strict=True) if code >= 0 and uses[code + 1] > 1]:
+        warn(f"The labels {preview(merged, 10)} are read as spellings of fewer classes. Rename any that are not.")
+
+
+def warn_of_unknown_labels(classes: Classes, labels: list[str]) -> None:
+    unknown = [label for label, code in zip(labels, classes.codes(labels), strict=True) if code < 0]
+    if unknown:
+        warn(
+            f"No class of the classifier matches the labels {preview(sorted(set(unknown)), 10)}, "
+            f"so they count as errors ({pluralize(len(unknown), 'item')})."
+        )

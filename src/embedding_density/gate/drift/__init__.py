@@ -1,0 +1,1 @@
+"""Drift detection without labels, for one batch and for a stream."""

@@ -1,0 +1,1 @@
+"""Measuring a gate against labels: evaluation, out-of-distribution detection and audits."""

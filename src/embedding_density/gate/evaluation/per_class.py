@@ -1,0 +1,118 @@
+"""Coverage and mistakes for each predicted class, and for each true one. The certificate says nothing about these."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...arrays import Bools, Floats, Ints, Objects
+from ...metrics.groups import Groups
+from ...metrics.intervals import interval, lower_bound
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """The items that were measured. What is not known is None: the classifier's scores, or a format 1 gate's labels."""
+
+    predictions: Objects
+    confidence: Floats
+    top_probability: Floats | None
+    accepted: Bools
+    correct: Bools
+    labels: Objects | None
+    groups: Groups
+
+
+@dataclass(frozen=True)
+class ClassResult:
+    """One predicted class. The intervals are at 95%. `error` is NaN where nothing was accepted."""
+
+    name: str
+    items: int
+    accepted: int
+    wrong: int
+    coverage: float
+    coverage_interval: tuple[float, float]
+    error: float
+    error_interval: tuple[float, float]
+    far_above_target: bool
+
+
+@dataclass(frozen=True)
+class TrueClassResult:
+    """One true class. `missed` of its items were accepted as another class, most often as `accepted_as`."""
+
+    name: str
+    items: int
+    accepted: int
+    missed: int
+    coverage: float
+    miss_rate: float
+    miss_rate_interval: tuple[float, float]
+    accepted_as: str | None
+    often_missed: bool
+
+
+def by_predicted_class(outcomes: Outcomes, target: float | None) -> list[ClassResult]:
+    """Most doubtful first. Without a `target`, a class is held against the error of all accepted items."""
+    groups, accepted, wrong = outcomes.groups, outcomes.accepted, ~outcomes.correct
+    classes, results = dict(_rows_by_name(outcomes.predictions)), []
+    target = _overall_error(outcomes) if target is None else target
+    for name, rows in classes.items():
+        taken = rows[accepted[rows]]
+        mistakes, effective = int(wrong[taken].sum()), groups.effective_counts(wrong, taken)
+        results.append(
+            ClassResult(
+                name=name,
+                items=len(rows),
+                accepted=len(taken),
+                wrong=mistakes,
+                coverage=len(taken) / len(rows),
+                coverage_interval=interval(*groups.effective_counts(accepted, rows)),
+                error=mistakes / len(taken) if len(taken) else float("nan"),
+                error_interval=interval(*effective),
+                far_above_target=_is_far_above(*effective, target, len(classes)),
+            )
+        )
+    return sorted(results, key=lambda result: (not result.far_above_target, -result.error_interval[0], result.name))
+
+
+def by_true_class(outcomes: Outcomes, target: float | None) -> list[TrueClassResult]:
+    """Most often missed first. A rare class can be missed nearly always while the overall error stays low."""
+    if outcomes.labels is None:
+        return []
+    missed = outcomes.accepted & ~outcomes.correct
+    classes, results = dict(_rows_by_name(outcomes.labels)), []
+    target = _overall_error(outcomes) if target is None else target
+    for name, rows in classes.items():
+        accepted, effective = int(outcomes.accepted[rows].sum()), outcomes.groups.effective_counts(missed, rows)
+        mistaken_for = Counter(map(str, outcomes.predictions[rows[missed[rows]]]))
+        results.append(
+            TrueClassResult(
+                name=name,
+                items=len(rows),
+                accepted=accepted,
+                missed=mistaken_for.total(),
+                coverage=accepted / len(rows),
+                miss_rate=mistaken_for.total() / len(rows),
+                miss_rate_interval=interval(*effective),
+                accepted_as=max(mistaken_for, key=mistaken_for.__getitem__, default=None),
+                often_missed=_is_far_above(*effective, target, len(classes)),
+            )
+        )
+    return sorted(results, key=lambda result: (not result.often_missed, -result.miss_rate_interval[0], result.name))
+
+
+def _rows_by_name(names: Objects) -> Iterator[tuple[str, Ints]]:
+    distinct, codes, sizes = np.unique(names.astype(str), return_inverse=True, return_counts=True)
+    return zip(distinct.tolist(), np.split(np.argsort(codes, kind="stable"), np.cumsum(sizes)[:-1]), strict=True)
+
+
+def _overall_error(outcomes: Outcomes) -> float:
+    return int((outcomes.accepted & ~outcomes.correct).sum()) / max(int(outcomes.accepted.sum()), 1)
+
+
+def _is_far_above(hits: float, total: float, target: float, classes: int) -> bool:
+    # Among many classes some look bad by chance, so the 5% is shared between them.
+    return hits >= 2 * target * total and lower_bound(hits, total, 0.05 / classes) > target

@@ -1,0 +1,32 @@
+"""A threshold means nothing for outputs of another kind, or on another scale, than it was set on."""
+
+from ..data.classifier_outputs import Outputs
+from ..errors import InputError
+from .spec import GateSpec
+
+_DESCRIBED = {
+    "logits": "a score for every class",
+    "probabilities": "a score for every class",
+    "confidence": "predictions with one confidence each",
+    "predictions": "predicted classes alone",
+}
+
+
+def check_like_calibration(spec: GateSpec, outputs: Outputs | None) -> None:
+    """`outputs` is None if a classifier will run, which gives a score for every class."""
+    kind = outputs.kind if outputs else "logits"
+    if spec.rule.method == "density" and kind in ("confidence", "predictions"):
+        return  # the paper's rule reads no scores
+    if _DESCRIBED[kind] != _DESCRIBED[spec.outputs]:
+        raise InputError(
+            f"The gate was calibrated on {_DESCRIBED[spec.outputs]}, but is now given {_DESCRIBED[kind]}. "
+            "Give the same kind of outputs, or calibrate again."
+        )
+    if outputs and outputs.confidence is not None:
+        known, new = spec.reference.signals["top_probability"], outputs.confidence
+        was_share, is_share = ((values >= -1e-6) & (values <= 1 + 1e-6) for values in (known, new))
+        if (was_share.all() and not is_share.all()) or (not was_share.any() and is_share.all() and len(new) >= 10):
+            raise InputError(
+                f"The confidence ran from {known.min():.3g} to {known.max():.3g} at calibration, but now runs from "
+                f"{new.min():.3g} to {new.max():.3g}. Give it on the same scale, or calibrate again."
+            )

@@ -1,0 +1,82 @@
+"""The internal side of a `Gate`: its specification with its base sets and its classifier, ready to run."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from ..data.argument_types import GroupNames
+from ..data.read_outputs import read_outputs
+from ..errors import InputError
+from ..index.base_set import BaseSet
+from ..index.index import Source, unwrap
+from ..models.fingerprint import ModelSource, load_recorded, load_verified
+from ..models.model import Model
+from .base_set_model import BaseSetModel
+from .classifier_check import check_extra_canaries
+from .evidence import EvidenceBuilder
+from .features import FeatureExtractor
+from .output_check import check_like_calibration
+from .spec import GateSpec
+
+HOW_TO_GIVE_OUTPUTS = (
+    "Pass `classifier`, `predictions` or an .npz with logits; in Python and over HTTP, logits or probabilities."
+)
+
+
+class Pipeline:
+    """What predictions, evaluations, drift tests and the server share. The classifier is loaded on first use."""
+
+    def __init__(self, spec: GateSpec, base_sets: Sequence[BaseSet], classifier: ModelSource | None = None) -> None:
+        self.spec, self.base_sets, self.base_set = spec, base_sets, base_sets[0]
+        self._given_classifier = classifier
+        models = [
+            BaseSetModel(each, spec.classes, summary) for each, summary in zip(base_sets, spec.bases, strict=True)
+        ]
+        self.evidence_builder = EvidenceBuilder(models, spec.classes)
+
+    @property
+    def has_classifier(self) -> bool:
+        return self._given_classifier is not None or self.spec.classifier is not None
+
+    def warm_up(self) -> None:
+        if self.has_classifier:
+            _ = self.classifier
+        for base_set in self.base_sets:
+            base_set.warm_up(self.spec.search)
+
+    def extractor(
+        self,
+        source: Source,
+        outputs: Mapping[str, Any],
+        *,
+        groups: GroupNames | None = None,
+        batch_size: int | None = None,
+        optional: bool = False,
+    ) -> FeatureExtractor:
+        """Read the items, and settle where the classifier's outputs come from. They may be `optional`."""
+        items, spec = self.base_set.read(unwrap(source)).given(None, groups=groups), self.spec
+        given = read_outputs(items, expected=spec.outputs, **outputs)
+        model = self.classifier if given is None and self.has_classifier and items.contents is not None else None
+        if given is None and model is None and not optional:
+            raise InputError(f"The gate needs the classifier's predictions for {items.name}. {HOW_TO_GIVE_OUTPUTS}")
+        if given or model:
+            check_like_calibration(spec, given)
+        names = self._output_names(model)
+        return FeatureExtractor(self.base_sets, items, given, model, spec.outputs, spec.search, names, batch_size)
+
+    def _output_names(self, model: Model | None) -> list[str] | None:
+        """A classifier that stands in for a table of outputs may list the same classes in another order."""
+        classes, names = self.spec.classes, model and model.class_names
+        if self.spec.classifier or not names or classes.named_by_user:
+            return None
+        return names if set(classes.header_codes(names).tolist()) >= set(range(len(classes))) else None
+
+    @cached_property
+    def classifier(self) -> Model:
+        if self.spec.classifier is None:
+            return load_recorded(
+                self._given_classifier, "classifier", self.base_set.device, self.base_set.modality or "image"
+            )[0]
+        model = load_verified(self.spec.classifier, self._given_classifier, "classifier", self.base_set.device).model
+        check_extra_canaries(self.spec.classifier, model, self.base_set)
+        return model

@@ -1,0 +1,108 @@
+"""Items as vectors, a bounded number at a time, whether they came as contents or as embeddings."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+
+from .. import progress
+from ..arrays import Floats, Ints
+from ..data.contents import CHANGED
+from ..data.images.bit_depth import PixelRanges
+from ..data.items import Items
+from ..errors import check_positive
+from ..models.fingerprint import check_modality
+from ..models.model import Model
+from ..scores.density import Metric
+from ..search.vectors import prepare_each
+
+CHUNK = 8192
+
+
+@dataclass(frozen=True)
+class View:
+    """How one index sees the items: by embeddings that are at hand, or through its embedder."""
+
+    metric: Metric
+    source: Floats | Model
+    pixel_ranges: PixelRanges
+
+
+@dataclass
+class Chunk:
+    """The usable items at `positions`, with one matrix for each view. The others are in `problems`."""
+
+    positions: Ints
+    vectors: list[Floats]
+    outputs: dict[str, Floats]
+    digests: list[bytes] | None
+    problems: dict[int, str]
+
+    def leave_out(self, problems: dict[int, str]) -> None:
+        """Move these rows of the chunk to its `problems`."""
+        if not problems:
+            return
+        self.problems |= {int(self.positions[row]): problem for row, problem in problems.items()}
+        kept = np.delete(np.arange(len(self.positions)), list(problems))
+        self.positions, self.vectors = self.positions[kept], [matrix[kept] for matrix in self.vectors]
+        self.outputs = {name: matrix[kept] for name, matrix in self.outputs.items()}
+        self.digests = self.digests and [self.digests[row] for row in kept]
+
+
+def check_batch_size(batch_size: int | None) -> None:
+    if batch_size is not None:
+        check_positive("The batch size", batch_size)
+
+
+def in_chunks(
+    items: Items, views: Sequence[View], classifier: Model | None = None, batch_size: int | None = None
+) -> Iterator[Chunk]:
+    """A chunk's `outputs` hold the classifier's under the name "classifier"."""
+    check_batch_size(batch_size)
+    names = [f"embedder {number}" if number > 1 else "embedder" for number in range(1, len(views) + 1)]
+    models = {name: view.source for name, view in zip(names, views, strict=True) if isinstance(view.source, Model)}
+    models |= {"classifier": classifier} if classifier else {}
+    for chunk in (
+        _from_contents(items, models, views[0].pixel_ranges, batch_size) if models else _from_embeddings(items)
+    ):
+        for name, view in zip(names, views, strict=True):
+            if len(chunk.positions):
+                embeddings = chunk.outputs.pop(name) if isinstance(view.source, Model) else view.source[chunk.positions]
+                vectors, problems = prepare_each(embeddings, view.metric)
+                chunk.leave_out(problems)
+                chunk.vectors.append(vectors)
+        yield chunk
+
+
+def _from_embeddings(items: Items) -> Iterator[Chunk]:
+    with progress.track("Searching", len(items)) as advance:
+        for start in range(0, len(items), CHUNK):
+            positions = np.arange(start, min(start + CHUNK, len(items)))
+            yield Chunk(positions, [], {}, items.digests and items.digests[start : start + CHUNK], {})
+            advance(len(positions))
+
+
+def _from_contents(
+    items: Items, models: dict[str, Model], pixel_ranges: PixelRanges, batch_size: int | None
+) -> Iterator[Chunk]:
+    from ..models.inference import run_models
+
+    assert items.contents is not None
+    for name, model in models.items():
+        check_modality(model, name, items)
+    stream = run_models(models, items.contents, range(len(items)), pixel_ranges=pixel_ranges, batch_size=batch_size)
+    for _, together in groupby(stream, lambda batch: batch.positions[0] // CHUNK):
+        batches = list(together)
+        outcomes = [pair for batch in batches for pair in zip(batch.positions, batch.problems, strict=True)]
+        positions = np.array([position for position, problem in outcomes if not problem], dtype=np.int64)
+        problems = {position: problem for position, problem in outcomes if problem}
+        read = [batch for batch in batches if batch.digests]
+        outputs = {name: np.concatenate([batch.outputs[name] for batch in read]) for name in models if read}
+        digests = [digest for batch in read for digest in batch.digests]
+        chunk = Chunk(positions, [], outputs, digests, problems)
+        if items.digests:  # an index as the source: its vectors are of the files as they were then
+            chunk.leave_out(
+                {row: CHANGED for row, at in enumerate(positions.tolist()) if digests[row] != items.digests[at]}
+            )
+        yield chunk

@@ -1,0 +1,135 @@
+"""Telling whether a source is one that an index already remembers."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..arrays import Ints
+from ..data.contents import content_digest
+from ..data.images.decode import digest_of
+from ..data.items import Items, printable
+from ..data.storage.atomic import relative_to
+from ..data.storage.blob_ref import BlobRef
+from ..data.storage.paths import PathOrS3
+from ..errors import InputError, preview
+from ..search.vectors import to_stored
+from .manifest import Source
+from .store import Snapshot
+
+_SAMPLED_ITEMS = 16
+# Whoever asks to add wants to lose nothing, so only a few corrected items still make it the same source.
+_UNCHANGED_TO_ADD = 0.9
+_FILES = "files"
+
+
+def match_source(
+    items: Items, before: Snapshot | None, stored: pa.Table, index: PathOrS3, *, add: bool, prune: bool
+) -> tuple[tuple[Source, ...], int]:
+    """The index's sources with this one among them, and its number."""
+    source, known = _describe(items, index), before.manifest.sources if before else ()
+    number = _recognized(items, source, before, stored, add=add, prune=prune) if before else None
+    if number is not None:
+        source = source.model_copy(update=known[number].model_dump(include={"id_prefix", "has_robust_scaling"}))
+        return (*known[:number], source, *known[number + 1 :]), number
+    source = source.model_copy(update={"has_robust_scaling": True})
+    if not known:
+        return (source,), 0
+    if not add:
+        raise InputError(
+            f"{index} was built from {preview(earlier.location or earlier.name for earlier in known)}. "
+            f"To add {items.name} to it, pass `add=True`. To start anew, choose another path."
+        )
+    prefix = f"{source.name}::"
+    while any(earlier.id_prefix == prefix for earlier in known) or pc.any(pc.starts_with(stored["id"], prefix)).as_py():
+        prefix = f"{len(known) + 1}-{prefix}"
+    return (*known, source.model_copy(update={"id_prefix": prefix})), len(known)
+
+
+def _recognized(
+    items: Items, source: Source, before: Snapshot, stored: pa.Table, *, add: bool, prune: bool
+) -> int | None:
+    """The number of the remembered source that this one is, or None if it is new.
+
+    Ids are often only row numbers, and a name is used again for new items, so the items' contents have a say.
+    """
+    index, known = before.path, before.manifest.sources
+    namesakes = [number for number, earlier in enumerate(known) if _is_same(source, earlier, index)]
+    if source.location and namesakes == [0] and not add:
+        return 0
+    ids = pa.array(items.ids, pa.string())
+    for number in reversed(range(len(known))):
+        was_at = known[number].find(index)
+        may_have_moved = was_at and source.location and items.contents is not None and not was_at.exists()
+        if number in namesakes or may_have_moved:
+            rows, positions = _in_common(ids, stored, number, known[number].id_prefix)
+            if len(rows) and _share_unchanged(items, positions, before, rows) > (_UNCHANGED_TO_ADD if add else 0.5):
+                return number
+            if number in namesakes and source.location and not len(rows) and number == namesakes[-1]:
+                return number  # it replaces nothing
+            if source.name == _FILES and len(rows) and not add:
+                return number
+    if not namesakes or add or not source.location:
+        return None
+    if not prune:
+        raise InputError(
+            f"{items.name} was added to {index} before, and now holds other items under the same ids. "
+            "To keep both, pass `add=True`. To replace the earlier ones, pass `prune=True`."
+        )
+    return namesakes[-1]
+
+
+def _in_common(ids: pa.Array, stored: pa.Table, source: int, prefix: str) -> tuple[Ints, Ints]:
+    """A sample of the source's stored rows whose ids are among these, and their positions among them."""
+    rows = np.flatnonzero(stored["source"].to_numpy() == source)
+    own = pc.utf8_slice_codeunits(stored["id"].take(rows), len(prefix))
+    positions = pc.index_in(own, ids).fill_null(-1).to_numpy()
+    common = np.flatnonzero(positions >= 0)
+    sample = common[_sample(len(common))] if len(common) else common
+    return rows[sample], positions[sample]
+
+
+def _share_unchanged(items: Items, positions: Ints, before: Snapshot, rows: Ints) -> float:
+    if items.embeddings is None:
+        digests = before.items_at(rows, ["digest"])["digest"].to_pylist()
+        same = sum(items.digest_at(at) == digest for at, digest in zip(positions.tolist(), digests, strict=True))
+    else:
+        held = set(map(bytes, before.vectors_at(rows)))
+        same = sum(
+            bytes(vector) in held for vector in to_stored(items.embeddings[positions], before.manifest.metric)[0]
+        )
+    return same / len(rows)
+
+
+def _describe(items: Items, index: PathOrS3) -> Source:
+    if items.origin:
+        location = items.origin.resolve()
+        return Source(
+            name=printable(location.name),
+            is_file=not location.is_dir(),
+            location=printable(str(location)),
+            relative_location=printable(relative_to(location, index))
+            if isinstance(location, Path) and isinstance(index, Path)
+            else None,
+        )
+    if isinstance(items.contents, list) and all(isinstance(file, str | BlobRef) for file in items.contents):
+        return Source(name=_FILES)
+    # Items in memory have no name, so they get one from their content.
+    sample = _sample(len(items))
+    if items.embeddings is not None:
+        content = np.asarray(items.embeddings[sample], np.float32).tobytes()
+    else:
+        assert items.contents is not None
+        content = b"".join(content_digest(items.contents[at]) for at in sample)
+    return Source(name=f"python-{digest_of(content).hex()[:8]}")
+
+
+def _sample(length: int) -> list[int]:
+    return np.unique(np.linspace(0, length - 1, _SAMPLED_ITEMS).astype(int)).tolist()
+
+
+def _is_same(source: Source, earlier: Source, index: PathOrS3) -> bool:
+    if source.location is None:
+        return earlier.location is None and (earlier.name == _FILES) == (source.name == _FILES)
+    return source.location in (earlier.location, printable(str(earlier.find(index))))

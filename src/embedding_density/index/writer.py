@@ -1,0 +1,241 @@
+"""Changing a stored index. Rows are staged as files by whoever made them, and committed by the one writer."""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+import lance
+import numpy as np
+import pyarrow as pa
+from lance.fragment import LanceFragment, write_fragments
+from lance.optimize import Compaction
+
+from .. import executor
+from ..data.storage.paths import PathOrS3
+from ..data.storage.s3 import Url
+from ..errors import InputError, first_line, kind_of_write_error
+from .locking import LOCK, locked
+from .manifest import FORMAT, Manifest, Prefix
+from .store import (
+    ITEM_FIELDS,
+    MANIFEST_KEY,
+    SCAN_ROWS,
+    Snapshot,
+    has_commit,
+    is_index,
+    lance_options,
+    lance_uri,
+    open_snapshot,
+    patiently,
+)
+
+_SMALL_FRAGMENTS_KEPT = 16
+
+
+@dataclass(frozen=True)
+class Staged:
+    """Rows that lie in the index's folder, and are no part of it yet."""
+
+    fragment: Any
+    schema: pa.Schema
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Where rows are put. It can be sent to another machine, so it holds no credential."""
+
+    path: PathOrS3
+    file_format: str | None
+
+    def check(self) -> None:
+        if not isinstance(self.path, Url) and not (self.path / LOCK).exists():
+            raise _not_shared(self.path)
+
+    def put(self, rows: pa.Table) -> Staged:
+        # In this mode Lance does not look at the data set, which may not exist yet.
+        options = {"mode": "create", "data_storage_version": self.file_format}
+        fragment = _upload(self.path, partial(LanceFragment.create, lance_uri(self.path), rows, **options))
+        return Staged(fragment, rows.schema)
+
+
+def _not_shared(path: PathOrS3) -> InputError:
+    return InputError(
+        f"A worker cannot see the index {path}. Mount it at the same path on every node, or put it in S3."
+    )
+
+
+class Writer:
+    """Commits rows as they come. The index counts as unfinished from the first change until `finish`."""
+
+    def __init__(self, path: PathOrS3, check_lock: Callable[[], None]) -> None:
+        self._path, self._check_lock = path, check_lock
+        self.before = Snapshot(path) if has_commit(path) else None
+        # A handle of its own, since writing moves it on to newer versions.
+        self._dataset = self.before.dataset.checkout_version(self.before.dataset.version) if self.before else None
+        self._stored = self.before.manifest if self.before else None
+        self.stage = Stage(path.absolute(), self._committed.data_storage_version if self.before else None)
+
+    def commit(self, parts: list[Staged], manifest: Manifest, replacing: list[str]) -> None:
+        """The stored rows with the ids in `replacing` make way."""
+        fragments = [part.fragment for part in parts]
+        files = (self._path / "data" / file.path for fragment in fragments for file in fragment.files)
+        if executor.current() and not all(file.exists() for file in files):
+            raise _not_shared(self._path)
+        if replacing:
+            self.delete(replacing, manifest)
+        if self._dataset is None:
+            self._check_lock()
+            self._stored = manifest.model_copy(update={"complete": False})
+            schema = parts[0].schema.with_metadata({MANIFEST_KEY: self._stored.model_dump_json()})
+            first = lance.LanceOperation.Overwrite(schema, fragments)
+            self._dataset = lance.LanceDataset.commit(lance_uri(self._path), first, **lance_options(self._path))
+            return
+        self._record(manifest, complete=False)
+        more = lance.LanceOperation.Append(fragments)
+        self._dataset = lance.LanceDataset.commit(
+            self._dataset, more, self._dataset.version, **lance_options(self._path)
+        )
+
+    def delete(self, ids: list[str], manifest: Manifest) -> None:
+        self._record(manifest, complete=False)
+        # Joined as data, so that no id is ever read as a filter.
+        keys = pa.table([ids], schema=pa.schema([ITEM_FIELDS.field("id")]))
+        self._committed.merge_insert("id").when_matched_delete().execute(keys)
+
+    def finish(self, manifest: Manifest) -> None:
+        """Make the rows a whole snapshot. If they only add to the last one, that is kept as their prefix."""
+        assert self._stored
+        if not self._stored.complete:
+            self._merge_small_fragments()
+            written = Snapshot(self._path)
+            content = written.computed_fingerprint()
+            prefixes = self._prefixes_of(written)
+            if content in self._committed.tags.list():  # an earlier snapshot is back, and its tag will move here
+                prefixes = tuple(dict.fromkeys((*Snapshot(self._path, content).manifest.prefixes, *prefixes)))
+            manifest = manifest.model_copy(update={"fingerprint": content, "prefixes": prefixes})
+        else:
+            manifest = manifest.model_copy(update=self._stored.model_dump(include={"fingerprint"}))
+        self._record(manifest, complete=True)
+        self._clean_up({prefix.fingerprint for prefix in manifest.prefixes})
+
+    def _prefixes_of(self, written: Snapshot) -> tuple[Prefix, ...]:
+        if written.manifest.fingerprint is None:
+            return ()
+        last = open_snapshot(self._path, written.manifest.fingerprint)
+        prefix = Prefix(fingerprint=written.manifest.fingerprint, items=len(last))
+        if len(last) <= len(written) and written.first(prefix).computed_fingerprint() == prefix.fingerprint:
+            return (*last.manifest.prefixes, prefix) if len(last) < len(written) else last.manifest.prefixes
+        # Damaged rows that were carried over would otherwise get a new, valid fingerprint.
+        last.check_fingerprint(last.computed_fingerprint())
+        return ()
+
+    def drop_snapshots(self, kept: Collection[str]) -> None:
+        """Drop all but the newest and the `kept` ones, and clear from the disk the rows that no other one has."""
+        assert self.before
+        current, tags = self.before.manifest, self._committed.tags
+        if any(fragment.metadata.deletion_file for fragment in self._committed.get_fragments()):
+            self._rewrite_all(self.before)
+        prefixes = tuple(prefix for prefix in current.prefixes if prefix.fingerprint in kept)
+        self._record(current.model_copy(update={"prefixes": prefixes, "format": FORMAT}), complete=True)
+        needed = {current.fingerprint}
+        missing = set(kept) - {current.fingerprint, *(prefix.fingerprint for prefix in prefixes)}
+        for tag in tags.list():
+            held = {tag, *(prefix.fingerprint for prefix in Snapshot(self._path, tag).manifest.prefixes)}
+            needed |= {tag} if held & missing else set()
+        self._clean_up(set(tags.list()) - needed)
+
+    def _rewrite_all(self, snapshot: Snapshot) -> None:
+        """Lance only marks a deleted row, and its own compaction may change the order of the others."""
+        batches = snapshot.dataset.to_batches(batch_size=SCAN_ROWS, batch_readahead=2, scan_in_order=True)
+        options = {"mode": "append", "schema": snapshot.dataset.schema}
+        fragments = _upload(self._path, partial(write_fragments, batches, lance_uri(self._path), **options))
+        self._check_lock()
+        anew = lance.LanceOperation.Overwrite(snapshot.dataset.schema, fragments)
+        self._dataset = lance.LanceDataset.commit(
+            self._dataset, anew, self._committed.version, **lance_options(self._path)
+        )
+        snapshot.check_fingerprint(Snapshot(self._path).computed_fingerprint())
+
+    def _clean_up(self, needless_tags: Collection[str]) -> None:
+        """Untagged versions are the steps in between. Tagged ones stay, for gates and for readers."""
+        for tag in self._committed.tags.list():
+            if tag in needless_tags:
+                self._committed.tags.delete(tag)
+        self._committed.cleanup_old_versions(timedelta(0), delete_unverified=True, error_if_tagged_old_versions=False)
+
+    @property
+    def _committed(self) -> Any:
+        assert self._dataset is not None
+        return self._dataset
+
+    def _record(self, manifest: Manifest, *, complete: bool) -> None:
+        self._check_lock()
+        self._tag_if_whole()  # in case an earlier run was killed just before it could
+        manifest = manifest.model_copy(update={"complete": complete})
+        if manifest != self._stored:
+            self._committed.update_schema_metadata({MANIFEST_KEY: manifest.model_dump_json()})
+            self._stored = manifest
+            self._tag_if_whole()
+
+    def _tag_if_whole(self) -> None:
+        if self._stored and self._stored.complete:
+            tags = self._committed.tags
+            set_tag = tags.update if self._stored.fingerprint in tags.list() else tags.create
+            set_tag(self._stored.fingerprint, self._committed.version)
+
+    def _merge_small_fragments(self) -> None:
+        """Merge the last fragments, back to one that outweighs them all. A row is then rewritten only a few times."""
+        dataset = self._committed
+        fragments = dataset.get_fragments()
+        sizes = np.array([fragment.metadata.num_rows for fragment in fragments])
+        outweighed = np.flatnonzero(sizes <= sizes.sum() - np.cumsum(sizes))
+        first = int(outweighed[0]) if len(outweighed) else len(fragments)
+        if len(fragments) - first > _SMALL_FRAGMENTS_KEPT:
+            kept = [fragment.fragment_id for fragment in fragments[:first]]
+            options = {"batch_size": SCAN_ROWS, "excluded_fragment_ids": kept}
+            tasks = [(self.stage.path, dataset.version, task) for task in Compaction.plan(dataset, options).tasks]
+            rewrites = list(executor.spread(_rewrite, tasks))
+            self._check_lock()
+            Compaction.commit(dataset, rewrites)
+
+
+def _rewrite(piece: tuple[PathOrS3, int, Any]) -> Any:
+    path, version, task = piece
+    return _upload(path, lambda **options: task.execute(lance.dataset(lance_uri(path), version, **options)))
+
+
+def _upload(path: PathOrS3, write: Callable[..., Any]) -> Any:
+    """Call `write` with Lance's options for sending rows, which may take any time on a slow link."""
+    with _blaming_the_store(path):
+        return patiently(path, partial(write, **lance_options(path, uploading=True)))
+
+
+@contextmanager
+def _blaming_the_store(path: PathOrS3) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, ValueError, RuntimeError) as error:
+        # Lance reports a store's failure in any of the three.
+        if isinstance(path, Url) and (isinstance(error, OSError) or "LanceError" in str(error)):
+            raise path.failure(error) from None
+        if not isinstance(error, OSError):
+            raise
+        raise kind_of_write_error(error)(
+            f"Cannot write the index {path}: {first_line(error)}. What was committed is kept, "
+            "and the same command will finish it."
+        ) from error
+
+
+@contextmanager
+def writing(path: PathOrS3) -> Iterator[Writer]:
+    if path.exists() and not is_index(path) and (not path.is_dir() or any(path.iterdir())):
+        raise InputError(f"{path} exists and is not an index, so it will not be replaced. Choose another path.")
+    if has_commit(path):
+        Snapshot(path)  # refuses someone else's Lance data set before anything is put into it
+    with _blaming_the_store(path), locked(path) as check_lock:
+        yield Writer(path, check_lock)

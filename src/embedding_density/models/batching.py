@@ -1,0 +1,104 @@
+"""A network on a device, with batches that suit it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..arrays import Floats
+from ..errors import UnavailableError, is_out_of_memory
+from .canary import canary_image
+from .device import device_lock, spare_memory
+from .model import Model, Network
+from .text_windows import run_windows
+
+TOKENS_PER_IMAGE = 257
+_VALUES_AN_IMAGE = 3 * 224 * 224
+_TEXTS_AT_ONCE, _MOST_SMALL_IMAGES = 512, 32
+# A first guess at what an image needs while it runs. If it is too low, the batch is halved.
+_BYTES_AN_IMAGE = 64 << 20
+
+
+def to_device(network: Network, device: torch.device) -> Model:
+    forward = _Forward(network, device)
+    size = image_batch_size(device, forward.dtype)
+
+    def run_images(inputs: Sequence[Any]) -> Floats:
+        if len({pixels.shape for pixels in inputs}) > 1:
+            return np.concatenate([run_images([pixels]) for pixels in inputs])
+        return forward(torch.stack(list(map(torch.as_tensor, inputs))))
+
+    combine = network.combine
+    return Model(
+        network.transform,
+        partial(run_windows, forward, combine, size * TOKENS_PER_IMAGE) if combine else run_images,
+        network.preprocessing,
+        network.pooling,
+        network.resizes_to,
+        network.class_names,
+        streams=True,
+        batch_size=_TEXTS_AT_ONCE if combine else size,
+        network=network,
+        modality="text" if combine else "image",
+        other_task=network.other_task,
+    )
+
+
+def image_batch_size(device: torch.device, dtype: torch.dtype) -> int:
+    if device.type == "cpu":
+        # Few, so that a layer's activations stay in the core's cache.
+        return max(1, 8 // dtype.itemsize)
+    return int(np.clip(spare_memory(device) // _BYTES_AN_IMAGE, 1, 128))
+
+
+def in_larger_batches(model: Model) -> Model:
+    """If it shrinks its images, so that Python's own time for a batch stays a small part."""
+    if model.network is None or model.modality != "image":
+        return model
+    times = _VALUES_AN_IMAGE // math.prod(model.prepare(canary_image()).shape)
+    return replace(model, batch_size=max(model.batch_size, min(times * model.batch_size, _MOST_SMALL_IMAGES)))
+
+
+class _Forward:
+    """From a batch in main memory to its outputs there. Several threads may call it.
+
+    On a GPU they take turns, and each sends its batch over while another's runs.
+    """
+
+    def __init__(self, network: Network, device: torch.device) -> None:
+        self._forward, self._device, self._needs_gradients = network.forward, device, network.needs_gradients
+        with device_lock(device):
+            self._module = network.module.eval().to(device)
+        weights = self._module.parameters()
+        self.dtype = next((weight.dtype for weight in weights if weight.is_floating_point()), torch.float32)
+        self._most_values = 1 << 62
+
+    def __call__(self, batch: torch.Tensor) -> Floats:
+        batch = batch.to(self.dtype) if batch.is_floating_point() or batch.ndim > 2 else batch
+        values_each = max(1, batch[0].numel())
+        while True:
+            size = max(1, min(len(batch), self._most_values // values_each))
+            try:
+                return np.concatenate([self._run(part) for part in batch.split(size)])
+            except (MemoryError, RuntimeError) as error:
+                if not is_out_of_memory(error):
+                    raise
+            if size == 1:
+                raise UnavailableError(
+                    f'One item does not fit the memory of {self._device}. Free some, or use `device="cpu"`.'
+                )
+            self._most_values = size // 2 * values_each
+
+    def _run(self, batch: torch.Tensor) -> Floats:
+        if self._device.type == "cuda":
+            with torch.cuda.stream(transfer := torch.cuda.Stream(self._device)):
+                batch = batch.pin_memory().to(self._device, non_blocking=True)
+            transfer.synchronize()
+        with device_lock(self._device), torch.inference_mode(not self._needs_gradients):
+            output = self._forward(self._module, batch.to(self._device))
+            output = getattr(output, "logits", output).float().reshape(len(batch), -1).cpu()
+        return output.numpy()

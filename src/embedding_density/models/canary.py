@@ -1,0 +1,64 @@
+"""A fixed picture, and a fixed text, whose output tells whether a model, or its preprocessing, is still the same."""
+
+import numpy as np
+from PIL import Image
+
+from ..arrays import Floats
+from ..data.contents import Modality
+
+# Stored indexes and gates depend on these exact words.
+CANARY_TEXT = "My order from 12 March hasn't arrived. Could you refund it?"
+_SMALLEST_PROBABILITY = 1e-35
+
+
+def canary_image() -> Image.Image:
+    """Stored indexes and gates depend on these exact pixels."""
+    y, x = np.mgrid[:300, :380]
+    disc = (x - 150) ** 2 + (y - 130) ** 2 < 90**2
+    red = np.where(disc, 230 - y // 3, x * 2 // 3)
+    green = np.where(disc, 40 + (x // 12 + y // 12) % 2 * 90, 60 + y // 2)
+    blue = np.where((x + 2 * y) % 97 < 20, 30, 220 - x // 3)
+    return Image.fromarray(np.dstack([red, green, blue]).astype(np.uint8))
+
+
+def canary_for(modality: Modality) -> Image.Image | str:
+    return CANARY_TEXT if modality == "text" else canary_image()
+
+
+def differs(recorded: Floats | list[float], current: Floats | list[float], tolerance: float = 0.01) -> bool:
+    """Whether two outputs are further apart, relative to their length, than devices explain."""
+    first, second = np.ravel(recorded), np.ravel(current)
+    return first.shape != second.shape or not np.linalg.norm(first - second) <= tolerance * np.linalg.norm(first)
+
+
+def more_probes(modality: Modality, size: tuple[int, int]) -> dict[str, Image.Image | str]:
+    """Inputs of a given size, some of them faint, for a model that the usual probe tells nothing about."""
+    if modality == "text":
+        return {text: text for text in ("a", "the of and", "12 34", "good bad", CANARY_TEXT[::-1])}
+    picture, grey = canary_image().resize(size, Image.Resampling.NEAREST), Image.new("RGB", size, "grey")
+    faded = {f"contrast {share}": Image.blend(grey, picture, share) for share in (1, 0.3, 0.05, 0)}
+    return {**faded, "black": Image.new("RGB", size), "white": Image.new("RGB", size, "white")}
+
+
+def comparable(output: Floats) -> Floats:
+    """One flat row, in which a class that is masked by an infinite logit counts as 0."""
+    return np.where(np.isinf(output), 0, output).reshape(-1)
+
+
+def is_telling(output: list[float]) -> bool:
+    """Whether another model would hardly give the same output. Many give the same sure answer."""
+    values = np.abs(output)
+    return bool((np.minimum(values, np.abs(1 - values)) > 0.01).any())
+
+
+def outputs_differ(recorded: list[float], current: list[float]) -> bool:
+    """As `differs`, and for probabilities also in their logarithms, where the small ones count."""
+    first, second = np.array(recorded), np.array(current)
+    if differs(first, second):
+        return True
+    if is_telling(recorded) or not ((first >= 0) & (first <= 1)).all():
+        return False
+    # One that has rounded to zero says nothing.
+    both = (first > _SMALLEST_PROBABILITY) & (second > _SMALLEST_PROBABILITY)
+    small = both & (first < 0.5)
+    return differs(np.log(first[small]), np.log(second[small]), 0.03)

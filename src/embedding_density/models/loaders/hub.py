@@ -1,0 +1,141 @@
+"""Finding a Hugging Face model's files, with no network if they are cached."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from ...errors import InputError, UnavailableError, first_line
+from ..model import Role
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+_WEIGHT_PATTERNS = ("model*.safetensors", "pytorch_model*.bin")
+_SMALL_FILES = ("*.json", "vocab.txt", "merges.txt", "*.model")
+_LOG_IN = "and log in with `hf auth login` or set HF_TOKEN."
+_KINDS = "a Hugging Face id such as facebook/dinov2-small, a model's folder, torchvision/NAME or an .onnx file"
+
+
+def model_folder(name: str, role: Role = "classifier") -> Path:
+    if os.path.isdir(name):
+        return Path(name)
+    if os.path.exists(name) or os.path.isabs(name) or name.startswith("."):
+        raise InputError(f"There is no model folder at {name}. Give {_KINDS}.")
+    folder = _cached(name) or _download(name)
+    if role == "embedder" and is_text_folder(folder) and not _has_its_modules(name, folder):
+        folder = _download(name)
+        _note_if_absent(name, "modules.json")
+    return folder
+
+
+def _has_its_modules(name: str, folder: Path) -> bool:
+    """Whether the cache has a text embedder's pooling and settings, or knows that there are none.
+
+    transformers leaves them out when it caches a model, and without them another embedder would run.
+    """
+    from huggingface_hub import _CACHED_NO_EXIST, try_to_load_from_cache
+
+    if not (folder / "modules.json").exists():
+        return try_to_load_from_cache(name, "modules.json") is _CACHED_NO_EXIST
+    with suppress(ValueError, KeyError, TypeError):
+        modules = json.loads((folder / "modules.json").read_bytes())
+        # A normalizing step has no files.
+        return all((folder / each["path"]).exists() or each["type"].endswith("Normalize") for each in modules)
+    return False
+
+
+def _note_if_absent(name: str, file: str) -> None:
+    """Asking for one file makes the cache remember that there is none, so that the next load needs no network."""
+    from huggingface_hub import errors, hf_hub_download
+
+    with _asking_the_hub(name), suppress(errors.RemoteEntryNotFoundError):
+        hf_hub_download(name, file)
+
+
+def _has_weights(folder: Path) -> bool:
+    for listing in folder.glob("*.index.json"):
+        if all((folder / shard).exists() for shard in read_json(listing).get("weight_map", {}).values()):
+            return True
+    return (folder / "model.safetensors").exists() or (folder / "pytorch_model.bin").exists()
+
+
+def _cached(name: str) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    try:
+        config = try_to_load_from_cache(name, "config.json")
+    except ValueError:
+        return None
+    if not isinstance(config, str):
+        return None
+    folder = Path(config).parent
+    has_preprocessing = is_timm_folder(folder) or any(folder.glob("*processor_config.json")) or is_text_folder(folder)
+    return folder if has_preprocessing and _has_weights(folder) else None
+
+
+def _download(name: str) -> Path:
+    from huggingface_hub import snapshot_download
+
+    with _asking_the_hub(name):
+        for weights in _WEIGHT_PATTERNS:
+            folder = Path(snapshot_download(name, allow_patterns=[*_SMALL_FILES, weights, f"[0-9]_*/{weights}"]))
+            if _has_weights(folder):
+                return folder
+    raise InputError(f"The model {name!r} has no PyTorch weights. Give {_KINDS}.")
+
+
+@contextmanager
+def _asking_the_hub(name: str) -> Iterator[None]:
+    from huggingface_hub import errors
+
+    try:
+        yield
+    except Exception as error:  # from the Hub's client, its HTTP library or the disk
+        cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__ else error
+        status = getattr(getattr(cause, "response", None), "status_code", None)
+        failed = f"Cannot find or download the model {name!r} ({first_line(cause)})."
+        if isinstance(cause, errors.GatedRepoError):
+            raise InputError(
+                f"The model {name!r} is gated. Ask for access at https://huggingface.co/{name}, {_LOG_IN}"
+            ) from error
+        if status == 401:
+            raise InputError(f"{failed} Check its name. If it is private, get access to it, {_LOG_IN}") from error
+        if status in (400, 403, 404) or isinstance(cause, errors.HFValidationError):
+            raise InputError(f"{failed} Give {_KINDS}.") from error
+        raise UnavailableError(f"{failed} Check its name and the connection, or give a model's folder.") from error
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return {**json.loads(path.read_bytes())}
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(f"Cannot read {path}: {first_line(error)}. Save the model again.") from error
+
+
+def is_timm_folder(folder: Path) -> bool:
+    return "architecture" in read_json(folder / "config.json")
+
+
+def is_text_folder(folder: Path) -> bool:
+    """A model that has a tokenizer and an image processor, such as CLIP, is used for images."""
+    has_tokenizer = any((folder / name).exists() for name in ("tokenizer.json", "tokenizer_config.json", "vocab.txt"))
+    return has_tokenizer and not any(folder.glob("*processor_config.json"))
+
+
+def names_in_config(config: dict[str, Any]) -> list[str] | None:
+    """Class names from a config.json, unless they are the placeholders that transformers makes up."""
+    names = config.get("id2label") or config.get("label_names")
+    if isinstance(names, dict):
+        names = [names[number] for number in sorted(names, key=int)]
+    return None if not names or names[0] == "LABEL_0" else [str(name) for name in names]
+
+
+def other_task_in_config(config: dict[str, Any]) -> str | None:
+    """What a head was trained for, unless that is to pick one class."""
+    outputs, task = len(config.get("id2label") or ()) or 2, config.get("problem_type")
+    # transformers trains a single output as a regression, unless told otherwise.
+    if task == "regression" or (task is None and outputs == 1):
+        return "regression"
+    return "several labels at once" if task == "multi_label_classification" and outputs > 1 else None

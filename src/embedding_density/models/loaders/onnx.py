@@ -1,0 +1,51 @@
+"""Classifiers in an .onnx file, with a preprocessor_config.json beside it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...arrays import Floats
+from ...errors import InputError, needing_extra
+from ..model import Model
+from .hub import names_in_config, other_task_in_config, read_json
+from .transformers import load_processor
+
+_INPUT_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
+
+
+def load(file: Path, on_cuda: bool) -> Model:
+    with needing_extra("onnx", "An .onnx classifier"):
+        import onnxruntime
+    if not file.is_file():
+        raise InputError("the file does not exist")
+    transform, preprocessing, _ = load_processor(file.parent)
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    # Its idle threads would otherwise spin on the cores that the embedder needs.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    wanted = ["CUDAExecutionProvider"] * on_cuda + ["CPUExecutionProvider"]
+    providers = [name for name in wanted if name in onnxruntime.get_available_providers()]
+    session = onnxruntime.InferenceSession(file, options, providers=providers)
+    pixels, *others = session.get_inputs()
+    if others or len(pixels.shape) != 4 or pixels.type not in _INPUT_TYPES:
+        raise InputError("it must take one input: a batch of images as floating-point numbers")
+    outputs = [output.name for output in session.get_outputs()]
+    output = "logits" if "logits" in outputs else outputs[0]
+    fixed_batch = pixels.shape[0] if isinstance(pixels.shape[0], int) else None
+    channels_last = pixels.shape[3] == 3 and pixels.shape[1] != 3
+
+    def run(inputs: Sequence[Any]) -> Floats:
+        batch: Floats = np.stack(inputs).astype(_INPUT_TYPES[pixels.type])
+        batch = batch.transpose(0, 2, 3, 1) if channels_last else batch
+        step = fixed_batch or len(batch)
+        padded = [
+            np.resize(batch[start : start + step], (step, *batch.shape[1:])) for start in range(0, len(batch), step)
+        ]
+        return np.concatenate([session.run([output], {pixels.name: part})[0] for part in padded])[: len(batch)]
+
+    config = file.with_name("config.json")
+    settings = read_json(config) if config.exists() else {}
+    names, task = names_in_config(settings), other_task_in_config(settings)
+    return Model(lambda image: transform(image).numpy(), run, preprocessing, class_names=names, other_task=task)

@@ -1,0 +1,104 @@
+"""Models in the transformers format."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from PIL import Image
+
+from ...errors import InputError, preview
+from ..model import Network, Role
+from .hub import names_in_config, other_task_in_config, read_json
+
+LOCAL = {"local_files_only": True, "trust_remote_code": False}
+
+
+def load(folder: Path, role: Role) -> Network:
+    kind = transformers.AutoModel if role == "embedder" else transformers.AutoModelForImageClassification
+    module, missing = load_trained(kind, folder, role)
+    transform, preprocessing, side = load_processor(folder)
+    if role == "classifier":
+        config = read_json(folder / "config.json")
+        names, task = names_in_config(config), other_task_in_config(config)
+        return Network(module, transform, preprocessing, _logits, class_names=names, other_task=task)
+    if getattr(module.config, "mask_ratio", 0):  # ViT-MAE would hide most of each image, at random
+        module.config.mask_ratio = 0.0
+    pooling, forward = _pooling(module, has_pooler=not missing)
+    return Network(module, transform, preprocessing, forward, pooling, side)
+
+
+def load_trained(kind: Any, folder: Path, role: Role, **options: Any) -> tuple[Any, list[str]]:
+    """The module, and the harmless weights that it lacks."""
+    with quiet():
+        dtype = torch.float32 if role == "embedder" else "auto"
+        module, report = kind.from_pretrained(folder, dtype=dtype, output_loading_info=True, **LOCAL, **options)
+    # transformers fills missing weights with random numbers and goes on.
+    missing = sorted(name for name in report["missing_keys"] if "mask_token" not in name)
+    untrained = [name for name in missing if role == "classifier" or not name.startswith("pooler.")]
+    if untrained:
+        raise InputError(f"it has no weights for {preview(untrained, 3)}, so it is not a trained {role}")
+    return module, missing
+
+
+def load_processor(folder: Path) -> tuple[Callable[[Image.Image], torch.Tensor], str, int | None]:
+    """The folder's own preprocessing, a description of it, and the size that it resizes to."""
+    config = folder / "preprocessor_config.json"
+    if not config.exists() and not (folder / "processor_config.json").exists():
+        raise InputError(f"{config} is missing, and preprocessing is never guessed. Save the model's own there")
+    settings = [read_json(file) for file in (config, folder / "config.json") if file.exists()]
+    names_its_class = not config.exists() or any(key.endswith("_type") for each in settings for key in each)
+    with quiet():
+        if names_its_class:
+            processor = transformers.AutoImageProcessor.from_pretrained(folder, **LOCAL)
+        else:
+            processor = _plain_processor(config)
+    size = {name: value for name, value in dict(getattr(processor, "size", None) or {}).items() if value}
+    side = int(max(size.values()) / (getattr(processor, "crop_pct", None) or 1)) if size else None
+
+    def transform(image: Image.Image) -> torch.Tensor:
+        return processor(image, return_tensors="pt")["pixel_values"][0]
+
+    return transform, f"{type(processor).__name__} {size}", side if processor.do_resize else None
+
+
+def _plain_processor(config: Path) -> Any:
+    """For a file that names no processor class, and so has no defaults to fall back on."""
+    settings = read_json(config)
+    unstated = [step for step in ("do_resize", "do_rescale", "do_normalize") if step not in settings]
+    if unstated:
+        raise InputError(f"{config} must state {preview(unstated)}, or an image_processor_type")
+    return transformers.TorchvisionBackend.from_dict({"rescale_factor": 1 / 255, **settings})
+
+
+def _logits(module: Any, pixels: torch.Tensor) -> torch.Tensor:
+    return module(pixel_values=pixels).logits
+
+
+def _pooling(module: Any, has_pooler: bool) -> tuple[str, Callable[[Any, torch.Tensor], torch.Tensor]]:
+    if hasattr(module, "get_image_features"):
+        return "image features", lambda module, pixels: module.get_image_features(pixels).pooler_output
+    has_class_token = hasattr(getattr(module, "embeddings", None), "cls_token")
+    # BEiT has a class token, but is trained on the mean of its patches.
+    if has_class_token and not getattr(module.config, "use_mean_pooling", False):
+        return "class token", lambda module, pixels: module(pixel_values=pixels).last_hidden_state[:, 0]
+    if not has_pooler:
+        raise InputError("it has neither a class token nor a trained pooler, so it gives no embedding")
+    return "pooler", lambda module, pixels: module(pixel_values=pixels).pooler_output
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Without the load report and its progress bar: what matters in them is checked here."""
+    logging = transformers.logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()

@@ -1,0 +1,117 @@
+"""Running models on this machine's cores: each item is decoded once, while the models work on earlier ones."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from ..arrays import Floats
+from ..data.contents import content_digest, fetch, take, unpack
+from ..data.images.bit_depth import PixelRanges
+from ..data.images.decode import Unreadable, exact_reduction, problem_of
+from ..data.storage.blob_ref import BlobRef
+from ..data.storage.s3 import StoreError, Url
+from ..errors import InputError
+from .model import Batch, Model
+from .thread_pool import on_every_core
+
+_DOWNLOADS_AT_ONCE = 16
+# An embedder is given at least this many times its own size. At twice, small print fell to a cosine of 0.992.
+_OVERSAMPLING = 4
+
+
+def run_locally(
+    models: dict[str, Model], contents: Any, positions: Sequence[int], ranges: PixelRanges, batch_size: int | None
+) -> Iterator[Batch]:
+    """`contents` is indexed by position. Batches come in order, and memory stays bounded."""
+    size = batch_size or min(model.batch_size for model in models.values())
+    if all(model.streams for model in models.values()):
+        size = min(size, -(-len(positions) // torch.get_num_threads()))
+    parts = (positions[start : start + size] for start in range(0, len(positions), size))
+    reader = _Reader(models, contents, ranges)
+    try:
+        for batch in (map if len(positions) <= size else on_every_core)(reader.read, map(reader.ask_ahead, parts)):
+            for name, inputs in batch.waiting.items():
+                batch.outputs[name] = _run(models[name], name, inputs)
+            batch.waiting.clear()
+            yield batch
+    finally:
+        reader.downloads.shutdown(wait=False, cancel_futures=True)
+
+
+def _run(model: Model, name: str, inputs: list[Any]) -> Floats:
+    output = model.run(inputs)
+    if len(output) != len(inputs):
+        raise InputError(
+            f"The {name} gave {len(output)} rows for {len(inputs)} {model.modality}s. It must give one each."
+        )
+    return np.reshape(output, (len(inputs), -1))
+
+
+def _shrunk(item: Image.Image | str, model: Model) -> Image.Image | str:
+    """By halves, as a JPEG decoder does it. An embedder's own resizing takes five times as long."""
+    if isinstance(item, str) or not model.resizes_to:
+        return item
+    times = exact_reduction(item.size, _OVERSAMPLING * model.resizes_to)
+    return item.reduce(times) if times > 1 else item
+
+
+class _Reader:
+    def __init__(self, models: dict[str, Model], contents: Any, ranges: PixelRanges) -> None:
+        self._models, self._contents, self._ranges = models, contents, ranges
+        # A caller's Dataset, and an image that PIL has not read yet, are not safe across threads.
+        self._taking = threading.Lock()
+        sides = [model.resizes_to for model in models.values()]
+        self._shortest_side = _OVERSAMPLING * max(filter(None, sides)) if all(sides) else None
+        self.downloads = ThreadPoolExecutor(_DOWNLOADS_AT_ONCE)
+        self._failure: StoreError | None = None
+        self._coming: dict[int, Future[bytes]] = {}
+
+    def ask_ahead(self, positions: Sequence[int]) -> Sequence[int]:
+        """A store answers slowly, but many requests at a time."""
+        for position in positions if isinstance(self._contents, list | dict) else ():
+            content = self._contents[position]
+            if isinstance(content, BlobRef) and isinstance(content.file, Url):
+                self._coming[position] = self.downloads.submit(self._download, content)
+        return positions
+
+    def _download(self, content: BlobRef) -> bytes:
+        if self._failure:  # each further request to a silent store would add its own wait
+            raise self._failure
+        try:
+            return content.read()
+        except StoreError as error:
+            self._failure = error
+            raise
+
+    def read(self, positions: Sequence[int]) -> Batch:
+        batch = Batch(positions)
+        for position in positions:
+            try:
+                inputs, digest = self._prepare(position)
+            except (Unreadable, OSError) as error:
+                batch.problems.append(problem_of(error))
+                continue
+            batch.problems.append(None)
+            batch.digests.append(digest)
+            for name, prepared in inputs.items():
+                batch.waiting.setdefault(name, []).append(prepared)
+        for name in [name for name in batch.waiting if self._models[name].streams]:
+            batch.outputs[name] = _run(self._models[name], name, batch.waiting.pop(name))
+        return batch
+
+    def _prepare(self, position: int) -> tuple[dict[str, Any], bytes]:
+        with self._taking:
+            content = take(self._contents, position)
+        coming = self._coming.pop(position, None)
+        content = coming.result() if coming else fetch(content)
+        item = unpack(content, self._shortest_side, self._ranges)
+        # Resizing the short side of a sliver would take gigabytes.
+        if isinstance(item, Image.Image) and max(item.size) > 1000 * min(item.size):
+            raise Unreadable(f"{item.width:,} x {item.height:,} pixels; the limit is a ratio of 1,000")
+        inputs = {name: model.prepare(_shrunk(item, model)) for name, model in self._models.items()}
+        return inputs, content_digest(content)

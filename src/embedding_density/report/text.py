@@ -1,0 +1,257 @@
+"""Results as sentences and small tables, for the terminal and the page alike."""
+
+import math
+
+from ..errors import pluralize, preview
+from ..gate.drift.samples import Drift
+from ..gate.evaluation.audit import Audit
+from ..gate.evaluation.evaluate import Evaluation
+from ..gate.evaluation.ood import OodResult
+from ..gate.evaluation.per_class import ClassResult, TrueClassResult
+from ..gate.predict import Decisions
+from ..gate.spec import GateSpec
+from ..scores.methods import METHODS
+
+type Table = list[list[str]]
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None or math.isnan(share) else f"{share:.1%}"
+
+
+def figure(value: float | None, digits: int = 3) -> str:
+    return "-" if value is None or math.isnan(value) else f"{value:.{digits}f}"
+
+
+def between(bounds: tuple[float, float]) -> str:
+    return f"{percent(bounds[0])} to {percent(bounds[1])}"
+
+
+def rule(spec: GateSpec) -> list[str]:
+    """What the gate does, and what it promises."""
+    own = spec.rule
+    if own.method == "density" and len(spec.indexes) > 1:
+        counts = ", ".join(str(int(neighbors)) for neighbors in own.parameters["neighbors"])
+        sentences = [
+            f"The gate accepts a prediction when the paper's rule does in any of its {len(spec.indexes)} indexes "
+            f"(N* = {counts}), each set to a coverage of {percent(min(1, 1 - own.threshold))}."
+        ]
+    elif own.method == "density":
+        sentences = [
+            f"The gate accepts a prediction when at least {pluralize(own.distance_neighbors, 'base item')} (N*) "
+            f"{'lies' if own.distance_neighbors == 1 else 'lie'} within a {spec.index.metric} distance of "
+            f"{-own.threshold:.4g} (L*)."
+        ]
+    else:
+        sentences = [
+            f"The gate accepts a prediction when its confidence is at least {own.threshold:.4g}. "
+            f"The method is {own.method}: confidence is {METHODS[own.method].description}."
+        ]
+    if spec.certificate and (cost := spec.certificate.mistake_cost) > 1:
+        sentences.append(
+            f"A mistake costs as much as {cost:g} reviews, so it accepts only what is right with an estimated chance "
+            f"of {percent(1 - 1 / cost)} or more."
+        )
+    if own.lowest_support is not None:
+        refused = (spec.reference.signals["support"] < own.lowest_support).mean()
+        beyond = f"all but {percent(refused)} of the calibration items" if refused else "every calibration item"
+        sentences.append(
+            f"However sure the classifier is, it refuses what lies further from the base set than {beyond}."
+        )
+    if own.always_review:
+        sentences.append(f"It never accepts {preview((spec.classes.spelled[code] for code in own.always_review), 20)}.")
+    promise = spec.certificate.statement if spec.certificate else "It was set by coverage, and promises no error rate."
+    return [*sentences, promise]
+
+
+def outcome(evaluation: Evaluation, items: str = "items") -> str:
+    accepted = f"The gate accepts {percent(evaluation.coverage)}"
+    if evaluation.coverage:
+        accepted += (
+            f", and {percent(evaluation.error)} of those are wrong (95% interval {between(evaluation.error_interval)})"
+        )
+    return f"The classifier is right on {percent(evaluation.accuracy)} of {evaluation.items:,} {items}. {accepted}."
+
+
+def grouping(items: int, groups: int, *, named: bool) -> str:
+    if groups == items and not named:
+        return (
+            f"No dependent items were found, so the {pluralize(items, 'item')} count as {pluralize(groups, 'group')}."
+        )
+    source = "as they were named" if named else "as found from their embeddings"
+    return f"The {pluralize(items, 'item')} form {pluralize(groups, 'group')}, {source}. Groups set the uncertainty."
+
+
+def groups_of(evaluation: Evaluation) -> str:
+    return grouping(evaluation.items, evaluation.groups, named=evaluation.groups_named)
+
+
+def verdict(evaluation: Evaluation) -> str:
+    """Say what the measured error means for the certificate."""
+    if evaluation.verdict is None:
+        return "This gate has no certificate, so there is no verdict."
+    target = percent(evaluation.max_error)
+    return {
+        "holds": f"The certificate holds on these items: the error is at most {target}.",
+        "violated": (
+            f"The certificate is violated on these items: the error is above the certified {target}. "
+            "They are not drawn like the calibration set, so calibrate again on items like them."
+        ),
+        "too few labels": f"Too few labels to tell whether the error is above or below the certified {target}.",
+        "not held out": "No verdict on the certificate: most of these items are not held out.",
+    }[evaluation.verdict]
+
+
+def bad_news(spec: GateSpec, evaluation: Evaluation) -> list[str]:
+    """What a reader must know before any table."""
+    news = [verdict(evaluation)] if evaluation.verdict == "violated" else []
+    return news + list(
+        filter(None, [missed_classes(evaluation.true_classes), doubtful_classes(spec, evaluation.classes)])
+    )
+
+
+def methods(spec: GateSpec) -> Table:
+    certified = ["certified coverage"] if spec.certificate else []
+    rows = [
+        [
+            result.method + (" (taken)" if result.method == spec.rule.method else ""),
+            figure(result.ncg),
+            figure(result.aurc, 4),
+            *([percent(result.coverage)] if certified else []),
+        ]
+        for result in spec.comparison
+    ]
+    return [["method", "NCG", "AURC", *certified], *rows]
+
+
+def baselines(spec: GateSpec, evaluation: Evaluation) -> Table:
+    rankings = {
+        f"gate ({spec.rule.method})": evaluation,
+        "softmax": evaluation.softmax,
+        "perfect ranking": evaluation.perfect,
+    }
+    rows = [
+        [name, figure(ranking.ncg), figure(ranking.aurc, 4), figure(ranking.augrc, 4), percent(ranking.error)]
+        for name, ranking in rankings.items()
+        if ranking
+    ]
+    return [["", "NCG", "AURC", "AUGRC", f"error at {percent(evaluation.coverage)} coverage"], *rows]
+
+
+def ood(result: OodResult) -> tuple[str, Table]:
+    rejected = "" if result.rejected is None else f" The gate rejects {percent(result.rejected)} of the latter."
+    rows = [
+        [name, *map(figure, (found.auroc, found.aupr_in, found.aupr_out, found.fpr95, found.best_accuracy))]
+        for name, found in {"the gate's OOD score": result, **result.baselines}.items()
+    ]
+    sentence = f"{result.in_items:,} ordinary items against {result.out_items:,} out of distribution.{rejected}"
+    return sentence, [["", "AUROC", "AUPR in", "AUPR out", "FPR95", "best accuracy"], *rows]
+
+
+def classes(results: list[ClassResult]) -> Table:
+    header = ["predicted class", "items", "coverage", "95% interval", "error", "95% interval"]
+    rows = [
+        [
+            result.name,
+            f"{result.items:,}",
+            percent(result.coverage),
+            between(result.coverage_interval),
+            percent(result.error),
+            between(result.error_interval) if result.accepted else "-",
+        ]
+        for result in results
+    ]
+    return [header, *rows]
+
+
+def true_classes(results: list[TrueClassResult]) -> Table:
+    header = ["true class", "items", "coverage", "accepted as another", "95% interval", "mostly as"]
+    rows = [
+        [
+            result.name,
+            f"{result.items:,}",
+            percent(result.coverage),
+            percent(result.miss_rate),
+            between(result.miss_rate_interval),
+            result.accepted_as or "-",
+        ]
+        for result in results
+    ]
+    return [header, *rows]
+
+
+def missed_classes(results: list[TrueClassResult]) -> str | None:
+    missed = [result for result in results if result.often_missed]
+    if not missed:
+        return None
+    worst, *others = missed
+    more = f" That also happens often to {preview((result.name for result in others), 20)}." if others else ""
+    return (
+        f"The true class {worst.name!r} is often accepted as another, mostly as {worst.accepted_as!r}: "
+        f"{worst.missed:,} of its {pluralize(worst.items, 'item')} ({percent(worst.miss_rate)}).{more} "
+        "A low overall error does not protect a rare class."
+    )
+
+
+def doubtful_classes(spec: GateSpec, results: list[ClassResult]) -> str | None:
+    names = [result.name for result in results if result.far_above_target]
+    if not names:
+        return None
+    usual = "the target" if spec.certificate else "that of all accepted items"
+    return f"The error is far above {usual} for {preview(names, 20)}. Consider calibrating with `always_review`."
+
+
+def decisions(decided: Decisions) -> str:
+    reasons = decided.reasons()
+    accepted = reasons.pop("accepted")
+    others = ", ".join(f"{number:,} {reason}" for reason, number in reversed(reasons.items()))
+    marked = f" {decided.audit.sum():,} marked for audit." if decided.audit.any() else ""
+    share = percent(accepted / len(decided))
+    return f"{accepted:,} of {pluralize(len(decided), 'item')} accepted ({share}); {others}.{marked}"
+
+
+def drift(result: Drift) -> list[str]:
+    """The verdict first, then what moved."""
+    test = f"p = {result.p_value:.2g}, alpha = {result.alpha:g}"
+    verdict = f"Drift found ({test})." if result.drifted else f"No drift found ({test})."
+    groups = pluralize(result.counted, "group" if result.stream_items is None else "new group")
+    counted = (
+        f"Counted {groups}, {'as named' if result.groups_named else 'found'} in {pluralize(result.items, 'item')}: "
+        f"{result.repeated:,} more in those or earlier groups, {result.in_base_set:,} in the base set, "
+        f"{result.unreadable:,} unreadable."
+    )
+    if result.unsampled:
+        counted += f" Only a random {result.items - result.unsampled:,} were read."
+    if result.stream_items is not None:
+        counted += f" The stream now has {result.stream_items:,}."
+    if result.alarm_at is not None:
+        verdict += f" The alarm rose by group {result.alarm_at:,} of the stream, and stays until it is reset."
+    sentences = [verdict, *(found.description for found in result.findings if found.moved), counted]
+    if "predicted" not in result.signals and result.signals:
+        sentences.append("Only familiarity was watched, because the classifier's outputs were not given.")
+    if result.drifted:
+        sentences.append("What the gate was calibrated to may no longer hold. Audit it, or calibrate it again.")
+    return sentences
+
+
+def audit(result: Audit) -> list[str]:
+    level = f"{result.confidence_level * 100:.6g}%"
+    grouped = f" in {pluralize(result.groups, 'group')}" if result.groups < result.labeled else ""
+    measured = (
+        f"{result.wrong:,} of {pluralize(result.labeled, 'audited item')}{grouped} wrong: "
+        f"an error of {percent(result.error)}, with a {level} interval of {between(result.interval)} "
+        "that stays valid as labels are added."
+    )
+    if result.verdict is None:
+        return [measured, "This gate has no certificate, so there is no verdict."]
+    target = percent(result.max_error)
+    if result.verdict == "holds":
+        return [measured, f"The certificate holds: the error is at most {target}."]
+    if result.verdict == "violated":
+        return [measured, f"The certificate is violated: the error is above {target}. Calibrate again on recent items."]
+    more = (
+        f"About {result.more_labels:,} more should settle it."
+        if result.more_labels
+        else "The error lies too near it for more to help."
+    )
+    return [measured, f"Too few labels to tell whether the error is above or below {target}. {more}"]

@@ -1,0 +1,36 @@
+"""Exact search in an index that does not fit the memory: one slab at a time, with the same answers."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from ..arrays import Floats, Ints
+from .backends import Searchable
+from .distances import Nearest, as_distances
+from .exact import ExactSearch
+from .vectors import row_bytes
+
+SLAB_BYTES = 32 << 20
+
+
+class OutOfCoreSearch:
+    def __init__(self, base: Searchable) -> None:
+        self._base = base
+        rows = max(1, SLAB_BYTES // row_bytes(base.metric, base.dimensions))
+        self._slab = rows // 4096 * 4096 or rows  # whole blocks of products
+
+    def search(self, queries: Floats, k: int) -> tuple[Floats, Ints]:
+        best: Nearest | None = None
+        for start, slab in self._slabs(max(self._slab, k)):
+            best = ExactSearch(slab, self._base.metric, self._base.device).nearest(queries, k, best, start)
+        assert best is not None
+        return as_distances(best, self._base.metric)
+
+    def _slabs(self, size: int) -> Iterator[tuple[int, Floats]]:
+        """The next is read while one is searched."""
+        with ThreadPoolExecutor(1) as reader:
+            coming = reader.submit(self._base.vectors_at, slice(0, size))
+            for start in range(0, len(self._base), size):
+                slab = coming.result()
+                if start + size < len(self._base):
+                    coming = reader.submit(self._base.vectors_at, slice(start + size, start + 2 * size))
+                yield start, slab

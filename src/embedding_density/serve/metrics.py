@@ -1,0 +1,33 @@
+"""The figures that /metrics reports."""
+
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+
+from ..gate.predict import REASONS
+
+_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._registry = CollectorRegistry()
+        ProcessCollector(registry=self._registry)
+        ours: dict[str, Any] = {"namespace": "embedding_density", "registry": self._registry}
+        self.decisions = Counter("decisions", "Items decided, by reason.", ["reason"], **ours)
+        self.requests = Counter("requests", "Requests to /predict, by status.", ["status"], **ours)
+        self.latency = Histogram("request_seconds", "Of answered requests to /predict.", buckets=_SECONDS, **ours)
+        self.batches = Histogram("batch_requests", "Requests in a batch.", buckets=(1, 2, 4, 8, 16, 32), **ours)
+        self._gauges = {
+            "queue_depth": Gauge("queue_depth", "Requests that wait for the gate.", **ours),
+            "drifted": Gauge("drifted", "1 from the monitor's alarm until its reset.", **ours),
+            "p_value": Gauge("drift_p_value", "The monitor's p-value.", **ours),
+            "stream_items": Gauge("drift_items", "Groups that the monitor has counted since its reset.", **ours),
+        }
+        for reason in REASONS:
+            self.decisions.labels(reason)
+
+    def render(self, current: dict[str, Any]) -> bytes:
+        for name, gauge in self._gauges.items():
+            gauge.set(current[name])
+        return generate_latest(self._registry)

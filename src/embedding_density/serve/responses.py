@@ -1,0 +1,54 @@
+"""The shapes of the answers, for the OpenAPI description."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from ..gate.drift.result import Finding
+
+
+class Neighbor(BaseModel):
+    id: str
+    label: str | int | None
+    distance: float
+
+
+class Decision(BaseModel):
+    """A row of the predict command."""
+
+    id: str
+    prediction: str | int | None
+    accepted: bool
+    reason: Literal["unreadable", "unfamiliar", "uncertain", "accepted"]
+    confidence: float | None
+    distance: float | None
+    familiarity: float | None
+    vote: float | None
+    suggested_label: str | int | None
+    nearest: str | None
+    neighbors: list[Neighbor]
+    audit: bool
+    gate: str
+    problem: str | None
+    group: str | None = Field(None, description="Only if the request named groups.")
+
+
+class Health(BaseModel):
+    status: Literal["ready"]
+
+
+class Stream(BaseModel):
+    """`stream_items` counts each group once, and neither base items nor what could not be read."""
+
+    drifted: bool
+    p_value: float
+    alpha: float
+    gate: str
+    stream_items: int
+    alarm_at: int | None
+    findings: list[Finding]
+    problem: str | None
+
+
+class Refusal(BaseModel):
+    detail: str
