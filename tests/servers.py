@@ -110,13 +110,6 @@ class S3:
             "filer.localSocket": self._folder / "filer.sock",
             "s3.localSocket": self._folder / "s3.sock",
         }
-        self.process = subprocess.Popen(
-            ["weed", "server", "-s3", *(f"-{name}={value}" for name, value in options.items())],
-            cwd=self._folder,
-            env=os.environ | self.environment,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-        )
         self.files = fs.S3FileSystem(
             access_key=self.environment["AWS_ACCESS_KEY_ID"],
             secret_key=self.environment["AWS_SECRET_ACCESS_KEY"],
@@ -125,8 +118,19 @@ class S3:
             allow_bucket_creation=True,
             allow_delayed_open=True,
         )
-        wait_until(self._takes_a_file)
-        return self
+        command = ["weed", "server", "-s3", *(f"-{name}={value}" for name, value in options.items())]
+        log = self._folder / "weed.log"
+        for _ in range(3):  # on a busy machine it sometimes does not come up
+            with log.open("w") as output:
+                environment = os.environ | self.environment
+                self.process = subprocess.Popen(
+                    command, cwd=self._folder, env=environment, stdout=output, stderr=output
+                )
+            with contextlib.suppress(AssertionError):
+                wait_until(self._takes_a_file, 60)
+                return self
+            self.kill()
+        raise AssertionError(log.read_text()[-3000:])
 
     def _takes_a_file(self):
         with contextlib.suppress(OSError):

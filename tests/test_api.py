@@ -21,7 +21,9 @@ def public_calls():
         if not inspect.isclass(value):
             yield name, value
         elif not issubclass(value, Exception):
-            for member, call in inspect.getmembers(value, inspect.isroutine):
+            for member, call in inspect.getmembers(
+                value, lambda each: inspect.isfunction(each) or inspect.ismethod(each)
+            ):
                 if member[0] != "_" and getattr(call, "__module__", "").startswith("embedding_density"):
                     yield f"{name}.{member}", call
 

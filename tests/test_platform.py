@@ -72,7 +72,7 @@ def test_what_has_no_build_for_a_newer_python_says_so(cli, monkeypatch, tmp_path
         monkeypatch.setitem(sys.modules, module, None)
     monkeypatch.setattr(chromadb.config, "is_thin_client", True)
     monkeypatch.setattr("embedding_density.errors.sys", type("Newer", (), {"version_info": (3, 15)}))
-    assert cli("index", base, "-o", "other", "--ray").refused("--ray needs Python 3.14 for now")
+    assert cli("index", base, "-o", "other", "--ray").refused("Ray needs Python 3.14 for now")
     assert cli("index", "val.npz", "-o", "other", "--embedder", "model.onnx").refused("needs Python 3.14 for now")
     assert cli("calibrate", "index", "val.npz", "-o", "g.json", "--search", "chroma").refused("3.14", "server's URL")
 
@@ -84,8 +84,8 @@ def test_heif_is_read_and_its_library_is_imported_only_then(tmp_path):
     (tmp_path / "c.mp4").write_bytes(b"\0\0\0\x18ftypmp42" + bytes(100))
     script = """if True:
         import sys, numpy
-        from embedding_density.data.images import decode
-        from embedding_density.data.sources import read_source
+        from embedding_density.data.images.decode import decode
+        from embedding_density.data.sources.read import read_source
         png, heic = read_source(".").contents
         expected = numpy.asarray(decode(png), float)
         print("pillow_heif" in sys.modules, numpy.abs(numpy.asarray(decode(heic)) - expected).mean() < 4)

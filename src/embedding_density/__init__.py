@@ -12,8 +12,7 @@ if TYPE_CHECKING:
     from .cluster.ray_data import on_ray
     from .data.contents import Text
     from .gate.drift.monitor import Monitor
-    from .gate.drift.result import Finding
-    from .gate.drift.samples import Drift
+    from .gate.drift.result import Drift, Finding
     from .gate.evaluation.audit import Audit
     from .gate.evaluation.evaluate import Evaluation
     from .gate.gate import Gate
@@ -56,7 +55,7 @@ _HOMES = {
     "Audit": ".gate.evaluation.audit",
     "Certificate": ".gate.spec",
     "Decisions": ".gate.predict",
-    "Drift": ".gate.drift.samples",
+    "Drift": ".gate.drift.result",
     "Evaluation": ".gate.evaluation.evaluate",
     "Finding": ".gate.drift.result",
     "Gate": ".gate.gate",

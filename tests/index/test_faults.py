@@ -87,8 +87,8 @@ def test_inputs_past_the_limits_are_refused_within_little_memory_and_time(tmp_pa
         with open(tmp_path / name, "wb") as sparse:
             sparse.truncate(size)
     script = """
-        from embedding_density.data.images import decode
-        from embedding_density.data.sources import read_source
+        from embedding_density.data.images.decode import decode
+        from embedding_density.data.sources.read import read_source
         used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (used + (200 << 20),) * 2)
         resource.setrlimit(resource.RLIMIT_CPU, (20, 20))

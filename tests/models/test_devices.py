@@ -12,8 +12,8 @@ from worlds import World, paint_folder
 from embedding_density import Gate, Index
 from embedding_density.models import device as devices
 from embedding_density.models.fingerprint import load_recorded
-from embedding_density.models.internals import odin
 from embedding_density.search.exact import ExactSearch
+from embedding_density.study.baselines import odin
 
 
 @pytest.fixture(params=["cuda", "mps"])

@@ -149,7 +149,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
 
 def test_a_gated_model_and_a_hub_that_is_down(tmp_path):
     script = """if True:
-        from embedding_density.models.hub import model_folder
+        from embedding_density.models.loaders.hub import model_folder
         for name in ("someone/gated", "someone/open"):
             try:
                 model_folder(name)

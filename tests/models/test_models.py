@@ -133,7 +133,7 @@ def test_a_cached_model_loads_with_no_network():
                 attempts.append(arguments)
                 raise OSError("no network")
         sys.addaudithook(refuse)
-        from embedding_density.models.records import load_recorded
+        from embedding_density.models.fingerprint import load_recorded
         load_recorded("facebook/dinov2-small", "embedder", "cpu")
         load_recorded("timm/resnet18.a1_in1k", "classifier", "cpu")
         print(attempts)

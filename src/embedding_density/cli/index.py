@@ -11,7 +11,7 @@ from .console import echo, echo_json
 from .options import Device, IndexPath, Json, MovedClassifier, MovedIndex, Ray, Source, TableOutput
 
 if TYPE_CHECKING:
-    from ..scores.density import Metric
+    from ..scores.distance import Metric
 
 
 def index(

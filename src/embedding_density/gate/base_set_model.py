@@ -7,7 +7,7 @@ from ..data.classes import Classes
 from ..index.base_set import BaseSet
 from ..scores import linear_probe
 from ..scores.base_copies import copies_of_base, largest_groups
-from ..scores.density import squared
+from ..scores.distance import squared
 from ..scores.evidence import Evidence
 from ..scores.mahalanobis import Gaussians, fit_gaussians
 from ..scores.vote import VOTE_NEIGHBORS

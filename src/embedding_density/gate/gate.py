@@ -27,7 +27,8 @@ from .calibration.target import Target
 from .classifier_check import with_extra_canaries
 from .drift.batch import check_alpha, detect_batch_drift
 from .drift.monitor import Monitor
-from .drift.samples import Drift, extract_for_drift, read_signals
+from .drift.result import Drift
+from .drift.samples import extract_for_drift, read_signals
 from .evaluation.audit import Audit, audit
 from .evaluation.evaluate import Evaluation, evaluate, on_calibration_set
 from .evaluation.ood import against_ood

@@ -10,7 +10,7 @@ from ..arrays import Bools, Floats, Ints
 from ..data.images.decode import digest_of
 from ..index.base_set import BaseSet
 from ..metrics.groups import Groups
-from ..scores.density import squared, unsquared
+from ..scores.distance import squared, unsquared
 from ..scores.find_groups import find_groups, usual_distance
 from ..scores.vote import VOTE_NEIGHBORS
 from .features import Features, short_hashes

@@ -11,9 +11,8 @@ import numpy as np
 from ..arrays import Bools, Floats, Objects
 from ..data.tables.results import Rows
 from ..errors import preview, warn
-from ..scores.density import familiarity
 from ..scores.evidence import Evidence
-from ..scores.familiarity import support
+from ..scores.familiarity import familiarity, support
 from ..scores.methods import METHODS
 from ..scores.vote import VOTE_NEIGHBORS
 from .evidence import EvidenceBuilder

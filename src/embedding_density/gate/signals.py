@@ -8,7 +8,7 @@ from ..arrays import Bools, Floats
 from ..data.classifier_outputs import Kind
 from ..scores.evidence import Evidence
 from ..scores.familiarity import support
-from ..scores.logits import energy, joint
+from ..scores.logits import joint, negative_energy
 
 type Signals = dict[str, Any]
 
@@ -27,12 +27,12 @@ def signals_of(
     joint_energy = None
     if logits is not None and evidence.probe is not None:
         # High only if the classifier and the base set both know one and the same class.
-        joint_energy = energy(joint(logits, [(1.0, evidence.probe)]))
+        joint_energy = negative_energy(joint(logits, [(1.0, evidence.probe)]))
     signals = {
         "support": support(evidence, scales),
         "class_fit": None if evidence.probe is None else evidence.probe.max(axis=1),
         "gaussian_fit": None if evidence.mahalanobis is None else -evidence.mahalanobis,
-        "energy": None if logits is None else energy(logits, _ENERGY_TEMPERATURE),
+        "energy": None if logits is None else negative_energy(logits, _ENERGY_TEMPERATURE),
         "joint_energy": joint_energy,
         "logit_spread": None if logits is None else logits.std(axis=1),
         "top_probability": evidence.top_probability,

@@ -15,7 +15,7 @@ from ..data.storage.paths import PathOrS3, is_path, locate
 from ..errors import InputError, check_positive, pluralize
 from ..models.fingerprint import ModelSource, check_modality, load_verified
 from ..models.model import Model
-from ..scores.density import Metric
+from ..scores.distance import Metric
 from ..search.backends import Search, open_search
 from ..search.vectors import check_metric, prepare, to_stored
 from . import build, store

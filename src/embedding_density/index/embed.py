@@ -14,7 +14,7 @@ from ..data.items import Items
 from ..errors import check_positive
 from ..models.fingerprint import check_modality
 from ..models.model import Model
-from ..scores.density import Metric
+from ..scores.distance import Metric
 from ..search.vectors import prepare_each
 
 CHUNK = 8192

@@ -18,7 +18,9 @@ from ..data.tables.read import TABLE_SUFFIXES
 from ..data.tables.results import LISTED_NEIGHBORS, Rows
 from ..errors import InputError
 from ..models.fingerprint import ModelSource, modality_of
-from ..scores.density import DEFAULT_NEIGHBORS, Metric, density, familiarity
+from ..scores.density import DEFAULT_NEIGHBORS, density
+from ..scores.distance import Metric
+from ..scores.familiarity import familiarity
 from ..search.vectors import check_metric, prepare
 from . import build, store
 from .base_set import BaseSet, Neighbors, as_base_set

@@ -9,7 +9,8 @@ from ..arrays import Floats
 from ..data.storage.atomic import replacing
 from ..errors import InputError
 from ..scores.base_copies import LARGEST_GROUP, closeness_ratio, largest_groups, own_group_sizes
-from ..scores.density import density, squared
+from ..scores.density import density
+from ..scores.distance import squared
 from ..search.vectors import ROUNDING, prepare
 from .base_set import BaseSet
 

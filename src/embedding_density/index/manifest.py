@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from ..data.storage.paths import PathOrS3, locate
 from ..models.fingerprint import ModelRecord
-from ..scores.density import Metric
+from ..scores.distance import Metric
 
 FORMAT = 2
 

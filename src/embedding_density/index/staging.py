@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ..arrays import Floats
 from ..models.model import Batch
-from ..scores.density import Metric
+from ..scores.distance import Metric
 from ..search.vectors import to_stored
 from .store import with_vectors
 from .writer import Stage

@@ -10,7 +10,7 @@ from ..arrays import Bools, Floats, Ints, Objects
 from ..data.contents import Content, Modality, Text, from_address, verified
 from ..data.items import Items
 from ..data.tables.results import LISTED_NEIGHBORS, NearestItems
-from ..scores.density import Metric
+from ..scores.distance import Metric
 from . import store
 from .checksum import VerifiedVectors
 from .manifest import Manifest

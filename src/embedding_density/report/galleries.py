@@ -11,7 +11,7 @@ from ..data.images.decode import Unreadable, thumbnail
 from ..data.labels import Label
 from ..data.tables.results import NearestItems
 from ..errors import InputError
-from ..gate.drift.samples import Unfamiliar
+from ..gate.drift.result import Unfamiliar
 from ..gate.predict import Decisions
 from ..index.base_set import BaseSet
 from .text import percent

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..data.storage.atomic import PathLike
 from ..errors import InputError
-from ..gate.drift.samples import Drift
+from ..gate.drift.result import Drift
 from ..gate.evaluation.evaluate import Evaluation
 from ..gate.gate import Gate
 from ..gate.predict import Decisions

@@ -3,7 +3,7 @@
 import math
 
 from ..errors import pluralize, preview
-from ..gate.drift.samples import Drift
+from ..gate.drift.result import Drift
 from ..gate.evaluation.audit import Audit
 from ..gate.evaluation.evaluate import Evaluation
 from ..gate.evaluation.ood import OodResult

@@ -9,7 +9,8 @@ from scipy.special import expit
 
 from ..arrays import Floats, Ints
 from . import logits as from_logits
-from .density import DEFAULT_NEIGHBORS, Metric, density, squared
+from .density import DEFAULT_NEIGHBORS, density
+from .distance import Metric, squared
 from .vote import Vote, vote
 
 type Parameters = dict[str, Floats]

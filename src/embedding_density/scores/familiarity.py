@@ -25,3 +25,11 @@ def support_scales(calibration: Evidence) -> Floats:
 def support(evidence: Evidence, scales: Floats) -> Floats:
     """The mean of the two parts, each standardized. Higher is more familiar."""
     return np.asarray(((_parts(evidence) - scales[0]) / scales[1]).mean(axis=1))
+
+
+def familiarity(scores: Floats, reference: Floats) -> Floats:
+    """The p-value (1 + reference items at least as far out) / (1 + reference items).
+
+    `reference` holds the scores of ordinary items, sorted ascending; lower is further out.
+    """
+    return (1 + np.searchsorted(reference, scores, side="right")) / (1 + len(reference))

@@ -34,7 +34,7 @@ def margin(logits: Floats, predicted: Ints) -> Floats:
     return -_gaps(logits, predicted).max(axis=1).astype(np.float64)
 
 
-def energy(logits: Floats, temperature: float = 1.0) -> Floats:
+def negative_energy(logits: Floats, temperature: float = 1.0) -> Floats:
     """Minus the energy of Liu et al.: T log sum exp(logits / T)."""
     return temperature * _log_sum_exp(logits / temperature)
 

@@ -6,7 +6,7 @@ from typing import Protocol
 from ..arrays import Floats, Ints
 from ..data.storage.paths import PathOrS3
 from ..errors import InputError
-from ..scores.density import Metric
+from ..scores.distance import Metric
 
 # By name or URL scheme. Each module has `open_search(base, search, refill)`, and is imported only when used.
 _MODULES = {"exact": ".dispatch", "chroma": ".chroma", "http": ".chroma", "https": ".chroma"}

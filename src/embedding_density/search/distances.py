@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Ints
-from ..scores.density import Metric
+from ..scores.distance import Metric
 
 # Under this share of the two squared lengths, a squared distance from a product has too few digits left.
 CANCELLED = 1e-3

@@ -15,7 +15,7 @@ from torch import Tensor
 from ..arrays import Floats, Ints
 from ..models.device import device_lock, pick_device
 from ..models.thread_pool import on_every_core
-from ..scores.density import Metric
+from ..scores.distance import Metric
 from . import rescoring
 from .candidates import Candidates
 from .distances import Nearest, as_distances

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..arrays import Floats, Ints
-from ..scores.density import Metric
+from ..scores.distance import Metric
 from .distances import CANCELLED, Nearest, as_points, from_differences, rounded, squared_lengths
 
 _ROWS_AT_ONCE, _QUERIES_AT_ONCE = 1024, 256

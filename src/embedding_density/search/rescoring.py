@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from ..arrays import Floats, Ints
-from ..scores.density import Metric
+from ..scores.distance import Metric
 from .distances import CANCELLED, from_differences, rounded, squared_lengths
 
 _VALUES_AT_ONCE = 1 << 18

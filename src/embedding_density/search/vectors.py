@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import Floats
 from ..errors import InputError, preview
-from ..scores.density import Metric
+from ..scores.distance import Metric
 
 # Half precision moves cosine distances by about 0.00005, but Euclidean ones by far more.
 STORED_TYPES = {"cosine": np.float16, "euclidean": np.float32}

@@ -14,13 +14,14 @@ from ..gate.evidence import EvidenceBuilder
 from ..gate.signals import in_distribution_score, rows_of, signals_of
 from ..index.index import unwrap
 from ..models.fingerprint import Loaded
-from ..models.internals import odin
-from ..scores.density import Metric, density
+from ..scores.density import density
+from ..scores.distance import Metric
 from ..scores.familiarity import support_scales
-from ..scores.logits import energy, log_odds
+from ..scores.logits import log_odds, negative_energy
 from ..scores.mahalanobis import fit_gaussians
 from ..scores.vote import VOTE_NEIGHBORS
 from ..search.vectors import prepare
+from .baselines import odin
 from .protocol import label_disjoint_subsets
 from .results import Result, Row, spread
 from .selective import DEFAULT_GATE, TEST_SETS, max_neighbors
@@ -143,7 +144,7 @@ def _of_classifier(study: Study, name: str) -> Iterator[Detector]:
     }
 
     def energy_of(temperature: float, part: str) -> Floats:
-        return -energy(logits[part], temperature)
+        return -negative_energy(logits[part], temperature)
 
     yield _computed(name, "softmax", {"": lambda part: -log_odds(logits[part], logits[part].argmax(axis=1))})
     yield _computed(name, "Energy", {f"T={heat:g}": partial(energy_of, heat) for heat in ENERGY_TEMPERATURES})

@@ -15,7 +15,7 @@ from ..gate.evidence import EvidenceBuilder
 from ..gate.features import Features
 from ..index.index import unwrap
 from ..metrics.groups import Groups
-from ..scores.density import Metric
+from ..scores.distance import Metric
 from ..scores.evidence import Evidence
 from ..scores.methods import METHODS
 from ..scores.vote import VOTE_NEIGHBORS

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, ValidationEr
 
 from ..data.tables.read import read_text
 from ..errors import InputError
-from ..scores.density import Metric
+from ..scores.distance import Metric
 
 
 class Strict(BaseModel, extra="forbid", frozen=True):

@@ -14,10 +14,10 @@ from ..errors import InputError, pluralize
 from ..gate.calibration.label_matching import settle_classes
 from ..index.index import Index
 from ..models.fingerprint import Loaded, load_recorded
-from ..models.internals import with_features
 from ..models.model import Role
-from ..scores.density import Metric
+from ..scores.distance import Metric
 from ..scores.linear_probe import training_rows
+from .baselines import with_features
 from .cache import Cache, derived, rows_in
 from .datasets import DataSet, read_set
 from .protocol import tuning_mask

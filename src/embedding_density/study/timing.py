@@ -17,7 +17,7 @@ from ..gate.features import Features
 from ..index.index import Index, unwrap
 from ..models.inference import run_models
 from ..models.model import Model
-from ..scores.logits import energy, log_odds
+from ..scores.logits import log_odds, negative_energy
 from ..scores.mahalanobis import fit_gaussians
 from ..scores.methods import METHODS
 from ..scores.vote import VOTE_NEIGHBORS
@@ -128,7 +128,7 @@ def timing_tables(study: Study) -> list[Result]:
         odin["ODIN"] = (0, classifying, stepping - classifying, 0)
     methods = {
         "softmax": (0, classifying, softmax, 0),
-        "Energy": (0, classifying, _each_and_together(lambda at: energy(logits[at]), count), 0),
+        "Energy": (0, classifying, _each_and_together(lambda at: negative_energy(logits[at]), count), 0),
         "Mahalanobis": (
             fitted,
             classifying,

@@ -11,9 +11,9 @@ from worlds import COLORS, World, paint
 
 from embedding_density import Index, InputError, metrics
 from embedding_density.models.fingerprint import load_recorded
-from embedding_density.models.internals import odin, with_features
-from embedding_density.scores.logits import energy
+from embedding_density.scores.logits import negative_energy
 from embedding_density.scores.mahalanobis import fit_gaussians
+from embedding_density.study.baselines import odin, with_features
 
 
 def test_worked_on_paper():
@@ -41,7 +41,7 @@ def test_metrics_with_ties_agree_with_scikit_learn_and_pytorch_ood():
 @pytest.mark.parametrize("temperature", [0.5, 1, 5])
 def test_energy_agrees_with_pytorch_ood(temperature):
     logits = World().draw(50).z
-    assert -energy(logits, temperature) == pytest.approx(
+    assert -negative_energy(logits, temperature) == pytest.approx(
         detector.EnergyBased.score(torch.tensor(logits), temperature).numpy()
     )
 

@@ -16,8 +16,8 @@ from ..signals import Signals, joined, rows_of
 from ..spec import GateSpec
 from .input_faults import UnreadableTest, stuck_input
 from .permutation import Statistic, adjusted_p_values, smallest_p_value
-from .result import finding
-from .samples import Drift, DriftSample, extract_for_drift, summarize, to_drift_samples
+from .result import Drift, finding
+from .samples import DriftSample, extract_for_drift, summarize, to_drift_samples
 from .signal_table import WATCHED, by_finding, watched_values
 
 MIN_ALPHA = 1e-4
@@ -79,8 +79,9 @@ def _refusal(source: str, groups: Groups, reference: int, alpha: float) -> str |
         needed = next((size for size in range(1, 1000) if can_reach(size)), None)
         remedy = f"Give at least {needed} independent ones" if needed else "Calibrate on more items"
         return (
-            f"{batch} is too small to reach alpha {alpha} against {pluralize(reference, 'independent calibration item')}. "
-            f"{remedy}, or collect batches in a monitor with `state`."
+            f"{batch} is too small to reach alpha {alpha} against "
+            f"{pluralize(reference, 'independent calibration item')}. {remedy}, "
+            "or collect batches in a monitor with `state`."
         )
     if groups.count < _SMALL_BATCH:
         warn(

@@ -24,8 +24,8 @@ from ..signals import Signals, joined, rows_of
 from .input_faults import largest_ordinary_group, stuck_input
 from .martingale import Martingale, Ranker
 from .monitor_state import Alarm, MonitorState, locked, read_state, write_state
-from .result import DESCRIBED_ITEMS, Finding, finding
-from .samples import Drift, DriftSample, extract_for_drift, summarize, to_drift_samples
+from .result import DESCRIBED_ITEMS, Drift, Finding, finding
+from .samples import DriftSample, extract_for_drift, summarize, to_drift_samples
 from .signal_table import WATCHED, by_finding, watched_values
 
 # How long a group is remembered by its name or exact content, in distinct keys; and by its embeddings, in rows.

@@ -1,12 +1,14 @@
 """Saying in plain words what has moved."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from ...arrays import Ints
+from ...arrays import Floats, Ints
+from ...data.tables.results import NearestItems
 from ...errors import preview
-from ...scores.density import familiarity
+from ...scores.familiarity import familiarity
 from ..signals import Signals
 
 FAR_OUT = 0.05
@@ -89,3 +91,43 @@ def _class_mix(reference: Ints, batch: Ints, classes: list[str]) -> tuple[float,
         f"All classes that became more frequent together went from {old[gained].sum():.0%} to {new[gained].sum():.0%}."
     )
     return float(old[gained].sum()), float(new[gained].sum()), text
+
+
+@dataclass(frozen=True)
+class Unfamiliar:
+    """The most unfamiliar of the counted items, for the report."""
+
+    ids: list[str]
+    contents: list[Any]
+    familiarity: Floats
+    nearest_items: NearestItems
+
+
+@dataclass(frozen=True)
+class Drift:
+    """The result of a drift test.
+
+    Of the `items` that were given, the test leaves out the unreadable, the base set's and the `unsampled`. The others
+    form `counted` groups that are new to it, and `repeated` of them belong to a group that was counted already.
+    """
+
+    drifted: bool
+    p_value: float
+    alpha: float
+    items: int
+    counted: int
+    repeated: int
+    in_base_set: int
+    unreadable: int
+    gate: str
+    findings: list[Finding]
+    groups_named: bool
+    unsampled: int = 0
+    stream_items: int | None = None
+    alarm_at: int | None = None
+    signals: Signals = field(default_factory=dict, repr=False)
+    most_unfamiliar: Unfamiliar | None = field(default=None, repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        figures = {name: value for name, value in vars(self).items() if name not in ("signals", "most_unfamiliar")}
+        return figures | {"findings": [vars(finding) for finding in self.findings]}

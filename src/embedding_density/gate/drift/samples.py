@@ -1,16 +1,16 @@
 """Reading new items for a drift test, with no labels. Batches and streams both begin and end here."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ...arrays import Bools, Floats, Ints, Objects
-from ...data.tables.results import LISTED_NEIGHBORS, NearestItems
+from ...data.tables.results import LISTED_NEIGHBORS
 from ...errors import pluralize, preview, warn
 from ...index.base_set import BaseSet
-from ...scores.density import familiarity
+from ...scores.familiarity import familiarity
 from ..base_set_model import in_base_set
 from ..evidence import EvidenceBuilder
 from ..features import FeatureExtractor, Features
@@ -18,50 +18,10 @@ from ..groups import Groupable
 from ..predict import judge, neighbors_needed
 from ..signals import Signals, joined, rows_of, signals_of
 from ..spec import GateSpec
-from .result import Finding
+from .result import Drift, Unfamiliar
 
 _SHOWN = 12
 _ARRAYS = ("positions", "ids", "is_new", "rows", "distances")
-
-
-@dataclass(frozen=True)
-class Unfamiliar:
-    """The most unfamiliar of the counted items, for the report."""
-
-    ids: list[str]
-    contents: list[Any]
-    familiarity: Floats
-    nearest_items: NearestItems
-
-
-@dataclass(frozen=True)
-class Drift:
-    """The result of a drift test.
-
-    Of the `items` that were given, the test leaves out the unreadable, the base set's and the `unsampled`. The others
-    form `counted` groups that are new to it, and `repeated` of them belong to a group that was counted already.
-    """
-
-    drifted: bool
-    p_value: float
-    alpha: float
-    items: int
-    counted: int
-    repeated: int
-    in_base_set: int
-    unreadable: int
-    gate: str
-    findings: list[Finding]
-    groups_named: bool
-    unsampled: int = 0
-    stream_items: int | None = None
-    alarm_at: int | None = None
-    signals: Signals = field(default_factory=dict, repr=False)
-    most_unfamiliar: Unfamiliar | None = field(default=None, repr=False)
-
-    def to_dict(self) -> dict[str, Any]:
-        figures = {name: value for name, value in vars(self).items() if name not in ("signals", "most_unfamiliar")}
-        return figures | {"findings": [vars(finding) for finding in self.findings]}
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ from safetensors.torch import load_file
 from torchvision import models
 
 from ...errors import InputError, preview
-from ..internals import head_name
 from ..model import Network, Role
 
 # Built from the published weights, and so when fine-tuned, these rescale their input. Built anew they do not.
@@ -88,3 +87,9 @@ def _rescaling_options(architecture: str, file: Path, variant: str, state: Any) 
             f"torchvision/{architecture}.{_FROM_SCRATCH}:{file} from scratch"
         )
     return {"transform_input": variant not in ("", _FROM_SCRATCH), "aux_logits": False, "init_weights": False}
+
+
+def head_name(module: torch.nn.Module) -> str:
+    """The last layer with weights, which turns features into logits."""
+    layers = [name for name, layer in module.named_modules() if isinstance(layer, torch.nn.Linear | torch.nn.Conv2d)]
+    return layers[-1]

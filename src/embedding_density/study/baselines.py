@@ -10,15 +10,10 @@ import torch
 
 from ..arrays import Floats
 from ..errors import InputError
+from ..models.batching import to_device
+from ..models.loaders.torchvision import head_name
+from ..models.model import Model, Network
 from ..scores.logits import log_odds
-from .batching import to_device
-from .model import Model, Network
-
-
-def head_name(module: torch.nn.Module) -> str:
-    """The last layer with weights, which turns features into logits."""
-    layers = [name for name, layer in module.named_modules() if isinstance(layer, torch.nn.Linear | torch.nn.Conv2d)]
-    return layers[-1]
 
 
 def _network_of(classifier: Model) -> Network:
