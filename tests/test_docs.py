@@ -1,6 +1,7 @@
 """The README's and the manual's examples, run as written, with quick models under the names that they use."""
 
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -15,7 +16,8 @@ from servers import Served
 from shards import as_hugging_face, as_webdataset, in_three
 from worlds import World, paint_folder, read_csv
 
-from embedding_density import Gate, Index
+import embedding_density
+from embedding_density import Gate, Index, metrics, progress
 from embedding_density.models import fingerprint
 
 ROOT = Path(__file__).parent.parent
@@ -83,6 +85,7 @@ def texts():
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_the_examples_run(page, cli, request, monkeypatch, small_embedder, color_classifier):
     monkeypatch.setitem(fingerprint.DEFAULT_EMBEDDERS, "image", small_embedder)
+    monkeypatch.setattr(progress, "_is_shown", True)  # restores the setting after an example's show_progress(False)
     names = texts() if page.name == "text.md" else images(small_embedder, color_classifier)
     if page.name == "server.md":
         if not shutil.which("curl"):
@@ -112,7 +115,7 @@ def test_the_examples_run(page, cli, request, monkeypatch, small_embedder, color
                     assert (program, outcome.code) == ("embedding-density", 0), outcome.err
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     assert page.read_text().startswith("# ")
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
@@ -121,3 +124,21 @@ def test_every_link_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_source_files_that_the_architecture_page_names_exist():
+    named = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
+    assert named
+    assert [file for file in named if not (ROOT / "src/embedding_density" / file).exists()] == []
+
+
+def test_the_reference_is_up_to_date():
+    generated = runpy.run_path(str(ROOT / "docs/make_reference.py"))["render"]()
+    is_current = (ROOT / "docs/reference.md").read_text(encoding="utf-8") == generated
+    assert is_current, "docs/reference.md is out of date. Run: python docs/make_reference.py"
+
+
+def test_the_reference_has_every_export_and_inherited_methods():
+    headings = re.findall(r"^##+ (.*)", (ROOT / "docs/reference.md").read_text(encoding="utf-8"), re.M)
+    exports = [*embedding_density.__all__, *(f"metrics.{name}" for name in metrics.__all__)]
+    assert {*exports, "Gate.calibrate", "Decisions.to_pandas"} <= set(headings)
