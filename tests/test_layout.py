@@ -16,7 +16,7 @@ LAYERS = [
     {"scores"},
     {"metrics"},
     {"arrays", "progress", "executor", "process", "cancellation"},
-    {"errors", "allocators"},
+    {"errors"},
 ]
 
 

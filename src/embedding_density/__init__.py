@@ -1,10 +1,13 @@
-"""May I trust this classifier's prediction?"""
+"""Accept or reject a classifier's predictions, by their embedding distance to a base set.
+
+`Index` embeds and stores the base set. `Gate` is calibrated on labeled items, and decides on new ones.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .allocators import reserve_little_if_limited
 from .errors import InputError, InputWarning, NotCertified, UnavailableError
+from .process import limit_allocator_reserves
 from .progress import show_progress
 
 if TYPE_CHECKING:
@@ -23,7 +26,7 @@ if TYPE_CHECKING:
     from .index.index import Index, Scores
     from .report.page import write_report
 
-reserve_little_if_limited()
+limit_allocator_reserves()
 
 __version__ = "0.1.0"
 __all__ = [
@@ -51,7 +54,7 @@ __all__ = [
     "write_report",
 ]
 
-_HOMES = {
+_LAZY_EXPORTS = {
     "Audit": ".gate.evaluation.audit",
     "Certificate": ".gate.spec",
     "Decisions": ".gate.predict",
@@ -79,6 +82,6 @@ def __getattr__(name: str) -> Any:
     # Loaded on first use, so that `--help` does not wait for NumPy and Arrow.
     if name == "metrics":
         return import_module(".metrics", __name__)
-    if name in _HOMES:
-        return getattr(import_module(_HOMES[name], __name__), name)
+    if name in _LAZY_EXPORTS:
+        return getattr(import_module(_LAZY_EXPORTS[name], __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

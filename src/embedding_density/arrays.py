@@ -1,4 +1,4 @@
-"""Array types, and the one way that a caller's numbers become arrays."""
+"""Array type aliases, and conversion of lists, tensors and columns to NumPy arrays."""
 
 from typing import Any
 
@@ -14,6 +14,7 @@ type Objects = NDArray[Any]
 
 
 def as_array(values: Any) -> NDArray[Any]:
+    """Convert a list, a column or a torch tensor on any device to a NumPy array."""
     if hasattr(values, "detach"):  # a torch tensor, perhaps on a GPU or in a type that NumPy lacks
         values = values.detach().cpu()
         values = values.float() if values.is_floating_point() and values.itemsize < 4 else values
@@ -22,12 +23,13 @@ def as_array(values: Any) -> NDArray[Any]:
 
 
 def is_missing(value: Any) -> bool:
-    """Whether a value is None, NaN, or the marker that NumPy or pandas has for an empty cell."""
+    """Tell whether a value is None, NaN, or the marker that NumPy or pandas has for an empty cell."""
     is_marker = type(value).__name__ in ("NoneType", "NAType", "NaTType", "MaskedConstant")
     return is_marker or (isinstance(value, float | np.floating) and value != value)
 
 
 def as_floats(values: Any, name: str) -> Floats:
+    """Convert a caller's numbers to a float array, with NaN for missing ones. Errors call them `name`."""
     try:
         array = as_array(values)
         if array.dtype == object:

@@ -1,4 +1,4 @@
-"""How the library tells its caller about bad or doubtful input."""
+"""The library's exceptions and warnings, with helpers that word messages and check arguments."""
 
 import errno
 import os
@@ -32,7 +32,7 @@ class InputWarning(UserWarning):
 
 @contextmanager
 def needing_extra(name: str, purpose: str) -> Iterator[None]:
-    """Around the imports of an optional library."""
+    """Turn a failed import of an optional library into an `InputError` that says which extra to install."""
     try:
         yield
     except ImportError as error:
@@ -44,15 +44,16 @@ def needing_extra(name: str, purpose: str) -> Iterator[None]:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
+    """Tell whether an error means that the CPU's or a GPU's memory ran out."""
     # Apple's GPUs and torch's own allocator have no error type for this.
     says_so = isinstance(error, RuntimeError) and re.search("out of memory|can't allocate memory", str(error))
     return isinstance(error, MemoryError) or bool(says_so)
 
 
 def kind_of_write_error(error: OSError) -> type[InputError]:
-    """A full or failing disk is no fault of the path that was given."""
-    is_the_disks = error.errno in _DISK_FAULTS or any(os.strerror(code) in str(error) for code in _DISK_FAULTS)
-    return UnavailableError if is_the_disks else InputError
+    """Choose the exception for a failed write: `UnavailableError` if the disk is full or failing."""
+    is_disk_fault = error.errno in _DISK_FAULTS or any(os.strerror(code) in str(error) for code in _DISK_FAULTS)
+    return UnavailableError if is_disk_fault else InputError
 
 
 @contextmanager
@@ -67,6 +68,7 @@ def reporting_exhaustion() -> Iterator[None]:
 
 
 def needs_older_python(purpose: str, extra: str, otherwise: str = "") -> InputError:
+    """Build the error for a feature whose library has no build for the running Python."""
     return InputError(
         f"{purpose} needs Python 3.14 for now, since a library that it uses has no build for a newer one. "
         f'In a checkout, with Python 3.14, run: pip install ".[{extra}]"{otherwise}'
@@ -79,18 +81,19 @@ def warn(message: str) -> None:
 
 
 def preview(values: Iterable[object], limit: int = 5) -> str:
-    """The first few values, quoted, for a message."""
+    """Quote the first `limit` values for a message, and count the rest."""
     listed = list(values)
     shown = ", ".join(repr(str(value)) for value in listed[:limit])
     return shown if len(listed) <= limit else f"{shown} and {len(listed) - limit:,} more"
 
 
 def pluralize(number: int, noun: str, plural: str | None = None) -> str:
+    """Write a number with its noun, such as "1 item" or "1,200 items"."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def first_line(error: BaseException) -> str:
-    """A library's error, cut down to what fits in one message."""
+    """Shorten another library's error to one line that fits in a message."""
     return (str(error).strip() or type(error).__name__).splitlines()[0][:300].rstrip(".")
 
 
@@ -101,5 +104,6 @@ def check_fraction(name: str, value: float, *, zero: bool = False, one: bool = F
 
 
 def check_positive(name: str, value: int) -> None:
+    """Refuse anything but a whole number of at least 1."""
     if not isinstance(value, Integral) or int(value) < 1:
         raise InputError(f"{name} must be a whole number of at least 1, but it is {value!r}.")

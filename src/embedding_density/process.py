@@ -1,18 +1,38 @@
-"""What a process that runs one command, and ends, can spare itself."""
+"""Process-wide tuning: smaller allocator reserves under `ulimit`, and a fast start and exit for commands."""
 
 import atexit
+import ctypes
 import gc
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+_M_ARENA_MAX = -8  # from glibc's malloc.h
+
+# Whether this process runs one command and then exits.
 is_brief = False
+
+
+def limit_allocator_reserves() -> None:
+    """Keep Arrow and malloc from reserving much memory, if `ulimit -d` or `-v` is set.
+
+    Those limits count reserved memory as used. To have an effect, this must run before Arrow is imported.
+    """
+    if sys.platform != "linux":
+        return
+    import resource
+
+    limits = {resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS)}
+    if limits != {resource.RLIM_INFINITY}:
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # the default reserves a gigabyte
+        if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
+            set_option(_M_ARENA_MAX, 1)  # otherwise each thread keeps what it has freed
 
 
 @contextmanager
 def brief_process() -> Iterator[None]:
-    """Wrap a process's one command, and skip the half second that Python takes to tear the libraries down."""
+    """Mark the process as running one command, and skip Python's half second of teardown when it exits."""
     global is_brief
     is_brief, status = True, 1
     # Exit handlers run in reverse, so those that the libraries register later still run.
@@ -26,15 +46,18 @@ def brief_process() -> Iterator[None]:
 
 
 def _exit_at_once(status: int) -> None:
-    for stream in filter(None, (sys.stdout, sys.stderr)):
+    for file in filter(None, (sys.stdout, sys.stderr)):
         with suppress(BrokenPipeError):
-            stream.flush()
+            file.flush()
     os._exit(status)
 
 
 @contextmanager
 def loading() -> Iterator[None]:
-    """Around large imports. They leave no garbage, and looking for some takes a sixth of their time."""
+    """Pause garbage collection around large imports, if the process runs only one command.
+
+    Imports leave no garbage, and looking for some takes a sixth of their time.
+    """
     if not is_brief:
         yield
         return

@@ -145,7 +145,7 @@ def test_wrong_credentials_and_missing_buckets(s3, many, cli, monkeypatch, small
 
 
 def test_a_store_that_is_down_or_silent(s3, cli, monkeypatch):
-    monkeypatch.setattr(client, "_SECONDS_OF_SILENCE", 1)
+    monkeypatch.setattr(client, "_TIMEOUT_SECONDS", 1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         for port in (*free_ports(1), silent.getsockname()[1]):
             monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
@@ -178,8 +178,8 @@ def test_a_store_that_goes_away_in_a_run_loses_nothing(s3, many, tmp_path, monke
 
 
 def test_a_slow_link_is_waited_for_and_a_silent_one_is_not(s3, monkeypatch):
-    monkeypatch.setattr(client, "_SECONDS_OF_SILENCE", 1)
-    monkeypatch.setattr(client, "_ATTEMPTS", 2)
+    monkeypatch.setattr(client, "_TIMEOUT_SECONDS", 1)
+    monkeypatch.setattr(client, "_MAX_ATTEMPTS", 2)
     vectors = np.random.default_rng(0).normal(size=(1200, 256))
     with closing(SlowLink(int(s3.environment["AWS_ENDPOINT_URL"].rpartition(":")[2]), 250_000)) as link:
         monkeypatch.setenv("AWS_ENDPOINT_URL", link.url)

@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
@@ -75,3 +75,23 @@ def test_the_anytime_interval_survives_looking_again_where_the_plain_one_fails()
 
     assert ever_misses(lambda hits, total: anytime_interval(hits, total, 0.95, 0.05)) <= 0.05
     assert ever_misses(interval) > 0.2
+
+
+SCORES = st.lists(st.sampled_from([-math.inf, 0, 1, 2, math.inf]), min_size=1, max_size=30).map(np.array)
+
+
+@settings(deadline=None)  # the first call imports scikit-learn
+@given(SCORES, SCORES)
+def test_ood_metrics_follow_their_definitions_with_tied_and_infinite_scores(ordinary, outside):
+    def precision(positives, negatives):
+        return np.mean([(positives >= at).sum() / (np.append(positives, negatives) >= at).sum() for at in positives])
+
+    def fpr95(positives, negatives):
+        return min((negatives >= at).mean() for at in positives if (positives >= at).mean() >= 0.95)
+
+    found = metrics.ood(ordinary, outside)
+    assert found.auroc == pytest.approx(np.mean((outside[:, None] > ordinary) + (outside[:, None] == ordinary) / 2))
+    assert (found.aupr_out, found.fpr95) == pytest.approx((precision(outside, ordinary), fpr95(outside, ordinary)))
+    assert (found.aupr_in, found.fpr95_in) == pytest.approx(
+        (precision(-ordinary, -outside), fpr95(-ordinary, -outside))
+    )

@@ -1,1 +1,1 @@
-"""Sources, images, class names and tables."""
+"""Read and check what the caller gives (items, labels, classifier outputs), and write files and tables."""

@@ -1,4 +1,4 @@
-"""The types of the public calls' arguments that hold data."""
+"""Type aliases for the data arguments of public calls: sources, labels, ids and groups."""
 
 import re
 from collections.abc import Iterable, Mapping

@@ -1,4 +1,4 @@
-"""Matching labels to a classifier's classes: by name, by WordNet id or by number."""
+"""Match labels to a classifier's classes by name, WordNet id or number, and read lists of class names."""
 
 import json
 import os
@@ -13,12 +13,13 @@ from typing import Any, Self
 import numpy as np
 from pydantic import BaseModel
 
-from ..arrays import Ints
+from ..arrays import Bools, Ints
 from ..errors import InputError, first_line, preview
 from .labels import PLACEHOLDERS, Label, as_text
 from .tables.csv_dialects import find_header
 from .tables.read import TABLE_SUFFIXES, read_table, read_text
 
+# A stored gate reads labels and predictions with these patterns, so changing one can change its decisions.
 _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,100}(?=([.,]0*)?$)")
 _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}(,[0-9]{3}){1,30}")
 # As numpy.savetxt writes every number.
@@ -28,15 +29,25 @@ _FRACTION = re.compile(r"[+-]?([0-9]*[.,][0-9]+%?|[0-9]+%|[0-9.]+e-[0-9]+)")
 _PLACEHOLDER_NAME = re.compile(r"LABEL_([0-9]{1,9})")
 _BETWEEN_SYNONYMS = re.compile(r",(?![0-9])")
 _WORDNET_ID = re.compile(r"n[0-9]{8}(?![0-9a-z])")
+
 _NAME_COLUMNS = ("name", "label", "class", "class_name")
 _NUMBER_COLUMNS = ("index", "id", "number", "class_id")
 
 
 class Classes(BaseModel, frozen=True):
-    """The classes that a gate can predict, in the order of its codes.
+    """The classes that a gate can predict. A class's code is its position in these lists.
 
-    `columns` says which of the classifier's `width` outputs each is. Both are empty when only the
-    predicted classes are known.
+    This model is stored in the gate's file.
+
+    Attributes:
+        names: Each class's name, as the classifier or the user gave it.
+        spelled: Each class's name as results show it, in the style of the labels.
+        columns: The classifier's output for each class. Empty if only predicted classes were given.
+        width: Number of the classifier's outputs, or 0 if only predicted classes were given.
+        named_by_user: Whether the names came from `class_names`.
+        wordnet_ids: Each class's WordNet id, for an ImageNet classifier.
+        synonyms: Each class's comma-separated synonyms, for an ImageNet classifier.
+        integer: Whether results show the classes as integers.
     """
 
     names: list[str]
@@ -50,6 +61,10 @@ class Classes(BaseModel, frozen=True):
 
     @classmethod
     def of_outputs(cls, width: int, names: list[str] | None, labels: Iterable[str], *, named_by_user: bool) -> Self:
+        """Make one class for each of a classifier's `width` outputs.
+
+        An ImageNet classifier also gets WordNet ids and synonyms, unless all the `labels` are numbers.
+        """
         numbers = [str(number) for number in range(width)]
         classes = cls(
             names=names or numbers,
@@ -64,20 +79,24 @@ class Classes(BaseModel, frozen=True):
         from timm.data import ImageNetInfo  # slow to import
 
         known = ImageNetInfo()
-        return classes._with(wordnet_ids=known.label_names(), synonyms=known.label_descriptions())
+        return classes._replace(wordnet_ids=known.label_names(), synonyms=known.label_descriptions())
 
     @classmethod
     def of_predictions(cls, predictions: list[str], labels: list[str], base_labels: list[str]) -> Self:
-        """Spellings that differ only loosely are one class, unless one set of labels tells them apart."""
-        known = set(map(_loose, (*labels, *base_labels)))
-        _refuse_scores(name for name in predictions if _loose(name) not in known)
+        """Collect the classes from predictions and labels, when there are no per-class scores.
+
+        Spellings that normalize alike are one class, unless one set of labels uses several of them.
+        """
+        known = set(map(_normalize, (*labels, *base_labels)))
+        _refuse_scores(name for name in predictions if _normalize(name) not in known)
         unpredicted = PLACEHOLDERS.difference(predictions)
         labels, base_labels = ([name for name in each if name not in unpredicted] for each in (labels, base_labels))
-        apart = {key for each in (labels, base_labels) for key in _spelled_twice(each)}
-        predicted_apart = _spelled_twice(predictions)
+        apart = {key for each in (labels, base_labels) for key in _ambiguous_spellings(each)}
+        predicted_apart = _ambiguous_spellings(predictions)
         apart = {key for key in apart if not key.isdecimal() or key in predicted_apart}
         by_key = {
-            name if _loose(name) in apart else _loose(name): name for name in (*base_labels, *predictions, *labels)
+            name if _normalize(name) in apart else _normalize(name): name
+            for name in (*base_labels, *predictions, *labels)
         }
         names = sorted(set(by_key.values()))
         return cls(names=names, spelled=names)
@@ -85,31 +104,38 @@ class Classes(BaseModel, frozen=True):
     def __len__(self) -> int:
         return len(self.names)
 
-    def _with(self, **changes: Any) -> Self:
+    def _replace(self, **changes: Any) -> Self:
+        """Copy with changed fields. `model_copy` would also copy the cached lookups."""
         return type(self)(**{**self.model_dump(), **changes})
 
     def only(self, codes: Sequence[int]) -> Self:
+        """Keep the classes with these codes."""
         lists = {name: getattr(self, name) for name in ("names", "spelled", "columns", "wordnet_ids", "synonyms")}
-        return self._with(**{name: [values[code] for code in codes] for name, values in lists.items() if values})
+        return self._replace(**{name: [values[code] for code in codes] for name, values in lists.items() if values})
 
     def spelled_as(self, labels: list[str], others: list[str], *, integer: bool) -> Self:
-        """Each class written as in `labels`; one that is not there, in their style."""
+        """Set the names that results show: as in `labels`, and in their style for the other classes.
+
+        Spellings from `others` are used too, if they are in that style.
+        """
         first_synonyms = [synonym.partition(",")[0] for synonym in self.synonyms]
         styles = [self.names, self.wordnet_ids, first_synonyms, list(map(str, self.columns))]
-        loose_labels = set(map(_loose, labels))
-        style = max(styles, key=lambda names: len(loose_labels.intersection(map(_loose, names))))
+        normalized_labels = set(map(_normalize, labels))
+        style = max(styles, key=lambda names: len(normalized_labels.intersection(map(_normalize, names))))
         # A spelling that two classes share could not be read back.
         uses = Counter(style)
         spelled = [name if uses[name] == 1 else str(self.columns[code]) for code, name in enumerate(style)]
-        in_style = set(map(_loose, style))
-        for label in [*(other for other in others if _loose(other) in in_style), *labels[::-1]]:
+        in_style = set(map(_normalize, style))
+        for label in [*(other for other in others if _normalize(other) in in_style), *labels[::-1]]:
             if (code := self.code(label)) >= 0:
                 spelled[code] = label
-        return self._with(spelled=spelled, integer=integer and all(re.fullmatch("-?[0-9]+", name) for name in spelled))
+        return self._replace(
+            spelled=spelled, integer=integer and all(re.fullmatch("-?[0-9]+", name) for name in spelled)
+        )
 
     @cached_property
     def _lookups(self) -> list[tuple[Callable[[str], str], dict[str, set[int]]]]:
-        """Ways to read a label, strictest first."""
+        """Pairs of a normalizing function and a table from its result to codes, strictest first."""
 
         def lookup(spell: Callable[[str], str], *columns: Sequence[str], split: int = 0) -> Any:
             codes = defaultdict(set)
@@ -125,15 +151,15 @@ class Classes(BaseModel, frozen=True):
             lookup(str, self.names if self.named_by_user else []),
             lookup(str, *names),
             lookup(str, [f"LABEL_{column}" for column in self.columns]),
-            lookup(_loose, *names),
+            lookup(_normalize, *names),
             lookup(_wordnet_id, self.wordnet_ids, [name if _WORDNET_ID.match(name) else "" for name in self.names]),
-            lookup(_loose, *names, split=1),
-            lookup(_loose, *names, split=100),
-            lookup(_loose, [] if has_number_names else list(map(str, self.columns))),
+            lookup(_normalize, *names, split=1),
+            lookup(_normalize, *names, split=100),
+            lookup(_normalize, [] if has_number_names else list(map(str, self.columns))),
         ]
 
     def code(self, label: str) -> int:
-        """The class that a label means, or -1."""
+        """Find the code of the class that a label names, or -1. An ambiguous label is an `InputError`."""
         for spell, codes in self._lookups:
             found = sorted(codes.get(spell(label), ()))
             if len(found) > 1:
@@ -147,26 +173,35 @@ class Classes(BaseModel, frozen=True):
         return -1
 
     def codes(self, labels: Iterable[Label]) -> Ints:
+        """Find the code of each label, with -1 for a missing or unknown one."""
         listed = list(labels)
         known = {label: self.code(label) if label else -1 for label in set(listed)}
         return np.fromiter(map(known.__getitem__, listed), np.int64, len(listed))
 
     def predicted_codes(self, predictions: Collection[Label]) -> Ints:
-        """If the user had to name the outputs 0, 1, 10, 2, then a predicted number is an output's, not a name."""
+        """Find the code of each prediction, and refuse predictions that look like scores.
+
+        If the user named the outputs with their own numbers in another order (0, 1, 10, 2...), a predicted
+        number means an output, not a name.
+        """
         codes = (self._numbered() if self._are_output_numbers(self.names) else self).codes(predictions)
         _refuse_scores(name for name, code in zip(predictions, codes.tolist(), strict=True) if name and code < 0)
         return codes
 
     def placeholders(self, labels: Iterable[Label]) -> set[str]:
-        """Those of the labels, such as NA or -1, that name no class here and so stand for a missing one."""
+        """Find the labels, such as NA or -1, that name no class and so stand for a missing label."""
         return {label for label in PLACEHOLDERS.intersection(labels) if self.code(label) < 0}
 
     def without_placeholders(self, labels: list[Label]) -> list[Label]:
+        """Replace the labels that stand for a missing one by None."""
         missing = self.placeholders(labels)
         return [None if label in missing else label for label in labels]
 
     def header_codes(self, headers: list[str]) -> Ints:
-        """For a table's score columns. Once the user has named the outputs, numbered ones go by their number."""
+        """Find the code of each score column of a table.
+
+        If the user has named the outputs, columns that are numbered from 0 mean outputs, not names.
+        """
         numbers = [header.removeprefix("LABEL_") for header in headers]
         return self._numbered().codes(numbers) if self._are_output_numbers(numbers) else self.codes(headers)
 
@@ -174,19 +209,19 @@ class Classes(BaseModel, frozen=True):
         return self.named_by_user and set(names) == set(map(str, range(self.width)))
 
     def _numbered(self) -> Self:
-        return self._with(names=list(map(str, self.columns)))
+        return self._replace(names=list(map(str, self.columns)))
 
-    def agree(self, predictions: Sequence[str], labels: Sequence[str]) -> Any:
-        """Which predictions are right. Names that the gate does not know are compared as text."""
+    def agree(self, predictions: Sequence[str], labels: Sequence[str]) -> Bools:
+        """Tell which predictions match their labels. Unknown names are compared as normalized text."""
         predicted, true = self.codes(predictions), self.codes(labels)
         right = predicted == true
         for row in np.flatnonzero(right & (true < 0)).tolist():
-            right[row] = _loose(predictions[row]) == _loose(labels[row])
+            right[row] = _normalize(predictions[row]) == _normalize(labels[row])
         return right
 
 
-def _loose(label: str) -> str:
-    """The same for "Golden_Retriever" and "golden retriever", and for "007", "7", "7.0" and "LABEL_7"."""
+def _normalize(label: str) -> str:
+    """Normalize a label: "Golden_Retriever" becomes "golden retriever", and "007", "7.0" and "LABEL_7" become "7"."""
     label = label.strip()
     if _THOUSANDS.fullmatch(label):
         return label.replace(",", "")
@@ -202,10 +237,12 @@ def _loose(label: str) -> str:
 
 
 def is_number(label: str) -> bool:
-    return _loose(label).lstrip("-").isdecimal()
+    """Tell whether a label spells a whole number, such as "7", "7.0" or "LABEL_7"."""
+    return _normalize(label).lstrip("-").isdecimal()
 
 
 def _refuse_scores(unknown_predictions: Iterable[str]) -> None:
+    """Refuse predictions such as "0.93", which are scores given in the place of classes."""
     fractions = sorted(name for name in set(unknown_predictions) if _FRACTION.fullmatch(name) and not is_number(name))
     if fractions:
         raise InputError(
@@ -214,8 +251,9 @@ def _refuse_scores(unknown_predictions: Iterable[str]) -> None:
         )
 
 
-def _spelled_twice(labels: list[str]) -> set[str]:
-    return {key for key, spellings in Counter(map(_loose, set(labels))).items() if spellings > 1}
+def _ambiguous_spellings(labels: list[str]) -> set[str]:
+    """Find the normalized labels that occur in more than one spelling."""
+    return {key for key, spellings in Counter(map(_normalize, set(labels))).items() if spellings > 1}
 
 
 def _wordnet_id(label: str) -> str:
@@ -224,7 +262,10 @@ def _wordnet_id(label: str) -> str:
 
 
 def read_class_names(given: Any) -> list[str]:
-    """Names in the order of the classifier's outputs, from a file, a list, or a mapping to or from numbers."""
+    """Read class names in the order of the classifier's outputs.
+
+    `given` is a file, a list, a Hugging Face `ClassLabel`, or a mapping to or from output numbers.
+    """
     where = str(given) if isinstance(given, str | os.PathLike) else "class_names"
     if isinstance(given, str | os.PathLike):
         given = _read_names_file(Path(given))
@@ -244,18 +285,20 @@ def read_class_names(given: Any) -> list[str]:
 
 
 def _in_number_order(mapping: dict[Any, Any], where: str) -> list[Any]:
+    """List the names of a mapping from numbers to names, or from names to numbers, by number."""
     numbers = [str(number) for number in range(len(mapping))]
     directions = [list(mapping.items()), [(value, key) for key, value in mapping.items()]]
     # {"10": 2} is ImageFolder's class_to_idx, whose names only look like numbers.
     directions.sort(key=lambda pairs: not all(isinstance(number, int) for number, _ in pairs))
     for pairs in directions:
-        by_number = {_loose(str(number)): name for number, name in pairs}
+        by_number = {_normalize(str(number)): name for number, name in pairs}
         if set(by_number) == set(numbers):
             return [by_number[number] for number in numbers]
     raise InputError(f"{where} must number its classes from 0 with no gaps, but has {preview(mapping)}.")
 
 
 def _read_names_file(path: Path) -> Any:
+    """Read a list or mapping of class names from JSON, from a table, or from one name per line."""
     suffix = path.suffix.lower()
     if suffix == ".json":
         try:

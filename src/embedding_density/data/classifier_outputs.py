@@ -1,8 +1,8 @@
-"""A classifier's outputs, checked and in one form."""
+"""Check a classifier's outputs (logits, probabilities, or predictions with a confidence) and hold them in one type."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import numpy as np
 
@@ -11,63 +11,80 @@ from ..errors import InputError, pluralize, preview
 from .labels import one_each, read_labels
 
 type Kind = Literal["logits", "probabilities", "confidence", "predictions"]
-_SMALLEST_PROBABILITY = 1e-30
-_MASKED_LOGIT_GAP = 1e4
-_ARRAYS = ("scores", "predictions", "confidence", "problems")
+_ARRAY_FIELDS = ("scores", "predictions", "confidence", "problems")
+# Floors for zero probabilities and masked logits. Both are read when a stored gate decides.
+_MIN_PROBABILITY = 1e-30
+_MAX_LOGIT_GAP = 1e4
 
 
 @dataclass(frozen=True)
 class Outputs:
-    """`scores` has a column for each class: logits or probabilities, as `kind` says."""
+    """A classifier's outputs, with one row for each item.
+
+    Attributes:
+        kind: The most informative thing that was given.
+        scores: Logits or probabilities, as `kind` says, with a column for each class.
+        predictions: The predicted class names, if they were given.
+        confidence: The confidence in each prediction, if it was given in the place of scores.
+        class_names: The class of each column of `scores`, if a table named them.
+        problems: Why each row cannot be used, or None. Such a row holds filler values.
+    """
 
     kind: Kind
     scores: Floats | None = None
     predictions: Objects | None = None
     confidence: Floats | None = None
     class_names: list[str] | None = None
-    # Why each row cannot be used, or None. Such a row holds stand-ins.
     problems: Objects | None = None
 
     @property
     def form(self) -> tuple[Any, ...]:
-        """Outputs of one form can be joined, and each item is then judged as it would be alone."""
+        """A key that is equal for outputs that can be concatenated without changing any item's result."""
         columns = None if self.scores is None else (self.scores.shape[1], self.scores.dtype)
         are_numbers = None if self.predictions is None else all(name.isdecimal() for name in self.predictions)
         return self.kind, columns, are_numbers, tuple(self.class_names or ()), self.problems is None
 
     @staticmethod
     def joined(parts: Sequence[Outputs | None]) -> Outputs | None:
+        """Concatenate outputs that have the same `form`. Parts without outputs give None."""
         first = parts[0]
-        present = [name for name in _ARRAYS if getattr(first, name, None) is not None]
-        joined: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in present}
-        return first and replace(first, **joined)
+        present = [name for name in _ARRAY_FIELDS if getattr(first, name, None) is not None]
+        arrays: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in present}
+        return first and replace(first, **arrays)
 
     def take(self, rows: Ints) -> Outputs:
-        taken: dict[str, Any] = {name: array[rows] for name in _ARRAYS if (array := getattr(self, name)) is not None}
-        return replace(self, **taken)
+        present = [name for name in _ARRAY_FIELDS if getattr(self, name) is not None]
+        return replace(self, **{name: getattr(self, name)[rows] for name in present})
 
     def with_problem(self, broken: Bools, problem: str) -> Outputs:
+        """Mark the `broken` rows as unusable, with `problem` as the reason."""
         if not broken.any():
             return self
         return replace(self, problems=np.where(broken, problem, np.array(self.problems, object)))
 
     def checked(self, ids: Sequence[str]) -> Outputs:
-        """Itself, for a caller that has no use for some of the rows alone."""
+        """Return these outputs, or raise an `InputError` if any row is unusable."""
         if self.problems is not None:
             rows = np.flatnonzero(self.problems).tolist()
             raise InputError(f"For {preview(ids[row] for row in rows)}, {self.problems[rows[0]]}. Compute them again.")
         return self
 
     def logits(self) -> Floats:
-        assert self.scores is not None
+        """Convert the scores, which must be present, to finite logits. Probabilities become their logarithms."""
+        if self.scores is None:
+            raise ValueError(f"Outputs of the kind {self.kind!r} have no logits.")
         scores = self.scores.astype(np.promote_types(self.scores.dtype, np.float32), copy=False)
         if self.kind == "probabilities":
-            return np.log(np.maximum(scores.astype(np.float32), _SMALLEST_PROBABILITY), dtype=np.float64)
-        return np.maximum(scores, scores.max(axis=1, keepdims=True) - _MASKED_LOGIT_GAP)
+            return np.log(np.maximum(scores.astype(np.float32), _MIN_PROBABILITY), dtype=np.float64)
+        return np.maximum(scores, scores.max(axis=1, keepdims=True) - _MAX_LOGIT_GAP)
 
 
 def from_scores(values: Any, kind: Kind, ids: list[str], expected: Kind | None = None) -> Outputs:
-    """Logits or probabilities, told apart by their values. `expected` is what the gate was given before."""
+    """Check a matrix of logits or probabilities, and mark its rows of NaN or infinity as unusable.
+
+    "Logits" that look like probabilities are taken as such, percentages are rescaled, and a single column is a binary
+    classifier's. `expected` is the kind that the gate was calibrated with, and settles doubtful cases.
+    """
     scores = as_floats(values, kind)
     if scores.ndim not in (1, 2) or len(scores) != len(ids) or not scores.size:
         raise InputError(
@@ -80,7 +97,7 @@ def from_scores(values: Any, kind: Kind, ids: list[str], expected: Kind | None =
     if broken.all():
         kind = expected if expected in ("logits", "probabilities") else kind
         return Outputs(kind, np.zeros((len(ids), max(2, scores.shape[1])))).with_problem(broken, problem)
-    scores = _with_stand_ins(scores, broken)
+    scores = _fill_broken_rows(scores, broken)
     if kind == "probabilities" and scores.min() >= 0 and np.allclose(scores.sum(axis=1), 100, atol=2):
         scores = scores / 100
     in_range = scores.min() >= 0 and scores.max() <= 1 + 1e-4
@@ -96,40 +113,34 @@ def from_scores(values: Any, kind: Kind, ids: list[str], expected: Kind | None =
     return Outputs(kind, scores).with_problem(broken, problem)
 
 
-def _with_stand_ins(values: Objects, broken: Bools) -> Objects:
-    """Broken rows become copies of a sound one, so that they sway no check of the whole."""
+def _fill_broken_rows(values: Objects, broken: Bools) -> Objects:
+    """Replace broken rows by copies of a sound one, so that they affect no check of the whole array."""
     return values[np.where(broken, broken.argmin(), np.arange(len(values)))] if broken.any() else values
 
 
 def _are_probabilities(scores: Floats, expected: Kind | None) -> bool:
-    """For scores between 0 and 1, which a few rows of logits may be by chance."""
+    """Guess whether scores between 0 and 1 are probabilities. A few rows of logits may lie there by chance."""
     if expected == "probabilities" or scores.shape[1] == 1:
         return expected != "logits"
     return bool(np.allclose(scores.sum(axis=1), 1, atol=1e-5 if len(scores) < 4 and expected else 0.1))
 
 
-def combine(
-    ids: list[str], logits: Any, probabilities: Any, predictions: Any, confidence: Any, expected: Kind | None
-) -> Outputs | None:
-    if logits is not None or probabilities is not None:
-        values, kind = (probabilities, "probabilities") if logits is None else (logits, "logits")
-        outputs = from_scores(values, cast(Kind, kind), ids, expected)
-    elif confidence is not None:
+def from_predictions(predictions: Any, confidence: Any, ids: list[str]) -> Outputs:
+    """Check predicted classes and their confidence, if any, for a classifier that gives no per-class scores."""
+    outputs = Outputs("predictions")
+    if confidence is not None:
         # Through float32, so that a rounded 0.95 ties with itself whichever type it came in.
         confidence = as_floats(one_each(confidence, ids, "confidence"), "confidence").astype(np.float32)
         broken = ~np.isfinite(confidence)
-        outputs = Outputs("confidence", confidence=np.nan_to_num(_with_stand_ins(confidence, broken)).astype(float))
+        outputs = Outputs("confidence", confidence=np.nan_to_num(_fill_broken_rows(confidence, broken)).astype(float))
         outputs = outputs.with_problem(broken, "the classifier's confidence is missing, NaN or infinite")
-    elif predictions is not None:
-        outputs = Outputs("predictions")
-    else:
-        return None
     return with_predictions(outputs, predictions, ids)
 
 
 def with_predictions(outputs: Outputs, predictions: Any, ids: list[str]) -> Outputs:
+    """Add the caller's predicted classes, if any, and mark the rows that lack one as unusable."""
     if predictions is None:
         return outputs
     names = np.array([name or "" for name in read_labels(predictions, ids, "predictions").texts], dtype=object)
-    outputs = replace(outputs, predictions=_with_stand_ins(names, names == ""))
+    outputs = replace(outputs, predictions=_fill_broken_rows(names, names == ""))
     return outputs.with_problem(names == "", "the classifier's prediction is missing")

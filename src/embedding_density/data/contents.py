@@ -1,4 +1,4 @@
-"""What a model reads of an item: a picture, wherever it is kept, or a text."""
+"""Fetch, decode and hash an item's content: its image or text, in memory, in a file, in a shard or in S3."""
 
 import os
 from dataclasses import dataclass
@@ -10,15 +10,15 @@ from PIL import Image
 from ..errors import InputError
 from .images.bit_depth import PixelRanges, Range
 from .images.decode import (
-    Picture,
+    ImageLike,
     Unreadable,
     check_size,
     decode,
     digest_of,
-    own_range,
-    picture_digest,
+    image_digest,
+    image_range,
+    load_pixels,
     problem_of,
-    with_pixels,
 )
 from .images.pillow_settings import strict_decoding
 from .storage.blob_ref import BlobRef, split_address
@@ -32,51 +32,65 @@ CHANGED = "the file has changed since it was indexed"
 
 @dataclass(frozen=True, slots=True)
 class Text:
-    """Marks a string as a text to be read, where it could be taken for a path."""
+    """Marks a string as a text to embed, where it could be taken for a path.
+
+    Attributes:
+        value: The text.
+
+    Example:
+        >>> Text("see photo.jpg").value
+        'see photo.jpg'
+    """
 
     value: str
 
     def storable(self) -> str:
-        """Half of a surrogate pair, which no file can hold, becomes a question mark."""
-        return self.value.encode(errors="replace").decode()
+        return storable_text(self)
 
 
 @dataclass(frozen=True, slots=True)
 class Broken:
-    """Stands for an item that could not even be taken from its source."""
+    """Takes the place of an item's content when its source could not produce it."""
 
     problem: str
 
 
-type Content = Picture | BlobRef | Text | Broken
+type Content = ImageLike | BlobRef | Text | Broken
+
+
+def storable_text(text: Text) -> str:
+    """Make a text valid Unicode, so that a file can hold it. A lone surrogate becomes a question mark."""
+    return text.value.encode(errors="replace").decode()
 
 
 def file_at(path: str) -> str | BlobRef:
+    """Refer to the file at a local path or an s3:// address, without reading it."""
     return BlobRef(locate(path)) if is_url(path) else os.path.abspath(path)
 
 
 def take(contents: Any, position: int) -> Content:
-    """With its pixels read, if it is an image that PIL has only opened."""
+    """Get the content at a position, or `Broken` if there is none. A lazily opened PIL image is loaded now."""
     with strict_decoding():  # a Dataset may decode it now
         content: Content | None = contents[position]
     try:
         if isinstance(content, Image.Image):
-            with_pixels(content)
+            load_pixels(content)
     except Unreadable as error:
         return Broken(str(error))
     return Broken("the index has no image file for this item") if content is None else content
 
 
-def fetch(content: Content) -> Picture | Text:
+def fetch(content: Content) -> ImageLike | Text:
+    """Read the bytes behind a `BlobRef`, and pass other content through. `Broken` content raises `Unreadable`."""
     if isinstance(content, Broken):
         raise Unreadable(content.problem)
     return content.read() if isinstance(content, BlobRef) else content
 
 
 def unpack(
-    content: Picture | Text, shortest_side: int | None = None, ranges: PixelRanges | None = None
+    content: ImageLike | Text, shortest_side: int | None = None, ranges: PixelRanges | None = None
 ) -> Image.Image | str:
-    """As a model takes it: a decoded image, or a string. Raises `Unreadable`."""
+    """Turn fetched content into a model's input: a decoded image or a checked string. Raises `Unreadable`."""
     if not isinstance(content, Text):
         return decode(content, shortest_side, ranges)
     if len(content.value) > MAX_CHARACTERS:
@@ -91,18 +105,21 @@ def unpack(
 
 
 def content_digest(content: Content | None) -> bytes:
-    """Empty for what cannot be read."""
+    """Hash an item's file, pixels or text. The digest is empty if the item cannot be read."""
     try:
-        fetched = None if content is None else fetch(content)
-        if isinstance(fetched, Text):
-            return digest_of(fetched.storable().encode())
-        return b"" if fetched is None else picture_digest(fetched)
+        if content is None:
+            return b""
+        fetched = fetch(content)
+        return digest_of(storable_text(fetched).encode()) if isinstance(fetched, Text) else image_digest(fetched)
     except OSError, Unreadable:
         return b""
 
 
 def verified(content: Content | None, digest: bytes | None) -> Content | None:
-    """A file's bytes, read once, unless they are no longer those with this digest."""
+    """Read a file's bytes and check them against its stored digest. A changed or missing file gives `Broken`.
+
+    Content that is no file, or that has no digest, is returned as it is.
+    """
     if not isinstance(content, str | BlobRef) or not digest:
         return content
     try:
@@ -117,22 +134,23 @@ def verified(content: Content | None, digest: bytes | None) -> Content | None:
 
 
 def content_range(content: Content) -> tuple[str, Range] | None:
-    """The camera and the range of a readable picture that has more than 8 bits a value."""
+    """Find the camera and pixel range of a high-bit-depth image. Any other item gives None."""
     try:
         fetched = fetch(content)
-        return None if isinstance(fetched, Text) else own_range(fetched)
+        return None if isinstance(fetched, Text) else image_range(fetched)
     except OSError, Unreadable:
         return None
 
 
 def content_stamp(content: Content | None) -> str | None:
+    """Get the size and modification time of an item's file, or None if it has no file."""
     if isinstance(content, BlobRef):
         return content.stamp or stamp_of(content.file)
     return stamp_of(content) if isinstance(content, str) else None
 
 
 def readable_file(content: Content | None) -> str | None:
-    """The file or object that holds it, if this machine can read that."""
+    """Name the file or S3 object that holds an item, or give None if this machine cannot read it."""
     file = content.file if isinstance(content, BlobRef) else content
     if isinstance(file, Url):
         return str(file) if file.exists() else None
@@ -140,14 +158,16 @@ def readable_file(content: Content | None) -> str | None:
 
 
 def to_address(content: Content | None, root: str) -> bytes | None:
-    """How an index finds a file again, counted from its source's `root`, which ends in a separator."""
+    """Encode where an item's file is, for an index to store. Items in memory give None.
+
+    A file below `root`, which ends in a separator, is stored relative to it.
+    """
     address = content.address() if isinstance(content, BlobRef) else content
     return os.fsencode(address.removeprefix(root)) if isinstance(address, str) else None
 
 
 def from_address(address: bytes, root: str) -> str | BlobRef:
+    """Decode a stored address into the item's content: the inverse of `to_address`."""
     name, part = split_address(os.fsdecode(address))
     path = name if is_url(name) else os.path.join(root, name)
-    if part is None:
-        return path
-    return BlobRef(locate(path), part)
+    return path if part is None else BlobRef(locate(path), part)

@@ -1,4 +1,4 @@
-"""The names of groups, such as patients or videos, in whatever form a caller gives them."""
+"""Read the name of each item's group, such as its patient or video."""
 
 import re
 from collections.abc import Sequence
@@ -20,6 +20,7 @@ def read_groups(values: Any, ids: Sequence[str]) -> list[Label] | None:
 
 
 def _from_ids(expression: str | re.Pattern[str], ids: Sequence[str]) -> list[Label]:
+    """Take each id's group from a regular expression: its captured parts, or else the whole match."""
     try:
         pattern = re.compile(expression)
     except re.error as error:

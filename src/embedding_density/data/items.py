@@ -1,4 +1,4 @@
-"""What every kind of source becomes."""
+"""`Items`, the one type that every source is read into, and its constructors for embeddings."""
 
 import os
 from collections import Counter
@@ -16,12 +16,29 @@ from .images.decode import digest_of
 from .labels import Label, as_text, one_each, read_labels
 from .storage.paths import PathOrS3
 
-_JOIN_BATCHES = "If they are batches, concatenate them."
+_BATCHES_HINT = "If they are batches, concatenate them."
 
 
 @dataclass
 class Items:
-    """Items in input order, as pictures or texts, as embeddings, or both."""
+    """The items of a source, in input order: images or texts, embeddings, or both.
+
+    Attributes:
+        ids: Each item's name.
+        labels: Each item's label as text, with None for an unlabeled one.
+        integer_labels: Whether the labels came as integers.
+        contents: Each item's image or text, or where to read it.
+        modality: Whether the contents are images or texts.
+        embeddings: Precomputed embeddings, one per row.
+        more_embeddings: The embeddings for a gate's further indexes, in their order.
+        logits: Classifier outputs that came with the source, not yet checked.
+        digests: A hash of each item's content, if already known.
+        origin: The path that the items were read from.
+        skipped: Number of files in the source that are not items.
+        class_names: The source's own names for the class numbers 0, 1, 2 and so on.
+        other_columns: The columns that were not read, for a message about missing labels.
+        groups: The name of each item's group.
+    """
 
     ids: list[str]
     labels: list[Label] | None = None
@@ -29,17 +46,13 @@ class Items:
     contents: Sequence[Content | None] | None = None
     modality: Modality = "image"
     embeddings: Floats | None = None
-    # For a gate's further indexes, in their order.
     more_embeddings: tuple[Floats, ...] = ()
     logits: Any = None
     digests: list[bytes] | None = None
     origin: PathOrS3 | None = None
     skipped: int = 0
-    # The source's own names for the class numbers 0, 1, 2 and so on.
     class_names: list[str] | None = None
-    # Of a source with no labels, the columns that were not read.
     other_columns: Sequence[str] = ()
-    # The name of each item's group, if the user gave any.
     groups: list[Label] | None = None
 
     def __len__(self) -> int:
@@ -47,51 +60,48 @@ class Items:
 
     @property
     def name(self) -> str:
+        """What messages call the source."""
         return str(self.origin or "the input")
 
     @property
     def noun(self) -> str:
+        """What messages call one item: "image", "text" or "embedding"."""
         return "embedding" if self.contents is None else self.modality
 
     def none_readable(self, first_id: str, problem: str) -> InputError:
+        """Build the error for a source in which no item can be read."""
         return InputError(f"No {self.noun} in {self.name} can be read. The first, {first_id!r}: {problem}.")
 
     @property
     def label_hint(self) -> str:
-        """For a message about a source that has no labels."""
+        """A sentence that names the columns that might hold the labels, or "" if there are none."""
         columns = preview(self.other_columns, 8)
         return columns and f" If one of its columns {columns} holds them, rename it to label."
 
     def digest_at(self, position: int) -> bytes:
-        """What tells a repeated item before any model has run. Empty if it cannot be read."""
+        """Hash one item's embedding or content, to find repeats before any model runs. Empty if unreadable."""
         if self.embeddings is not None:
             return digest_of(self.embeddings[position].tobytes())
         return content_digest(self.contents[position]) if self.contents is not None else b""
 
     def check_matrices(self, indexes: int) -> None:
-        """A list of matrices in Python has one for each index. Batches must not be taken for that."""
+        """Refuse a Python list of more matrices than there are `indexes`, since those are probably batches."""
         if self.origin is None and len(self.more_embeddings) >= indexes:
-            raise InputError(f"The input is a list of {1 + len(self.more_embeddings)} matrices. {_JOIN_BATCHES}")
+            raise InputError(f"The input is a list of {1 + len(self.more_embeddings)} matrices. {_BATCHES_HINT}")
 
     def given(self, labels: Any, ids: Any = None, groups: Any = None) -> Self:
-        """With the labels, ids and groups that a caller passed beside the source, if any."""
+        """Set the labels, ids and groups that a caller passed beside the source, in place. None changes nothing."""
         if ids is not None:
-            self.set_ids(ids)
+            self.ids = [name or "" for name in as_text(one_each(ids, self.ids, "ids"))]
+            check_unique(self.ids, self.name)
         if labels is not None:
-            self.set_labels(labels)
+            self.labels, self.integer_labels = read_labels(labels, self.ids)
         if groups is not None:
             self.groups = read_groups(groups, self.ids)
         return self
 
-    def set_labels(self, labels: Any) -> None:
-        self.labels, self.integer_labels = read_labels(labels, self.ids)
-
-    def set_ids(self, ids: Any) -> None:
-        self.ids = [name or "" for name in as_text(one_each(ids, self.ids, "ids"))]
-        check_unique(self.ids, self.name)
-
     def take(self, positions: Sequence[int]) -> Items:
-        """The items at these positions, in ascending order. A Dataset's pictures are still fetched only when needed."""
+        """Select the items at these positions, which must ascend. Lazy contents stay lazy."""
         if len(positions) == len(self):
             return self
 
@@ -101,10 +111,13 @@ class Items:
             return values if values is None else values[list(positions)]
 
         contents = self.contents
-        is_lazy = contents is not None and not isinstance(contents, list)
+        if contents is not None and not isinstance(contents, list):
+            subset = LazyContents(len(positions), lambda at: contents[positions[at]])
+        else:
+            subset = taken(contents)
         return replace(
             self,
-            contents=LazyContents(len(positions), lambda at: contents[positions[at]]) if is_lazy else taken(contents),  # type: ignore[index]
+            contents=subset,
             more_embeddings=tuple(map(taken, self.more_embeddings)),
             logits=None,
             **{name: taken(getattr(self, name)) for name in ("ids", "labels", "groups", "embeddings", "digests")},
@@ -112,7 +125,7 @@ class Items:
 
 
 class LazyContents(Sequence[Content | None]):
-    """Contents that are fetched one at a time."""
+    """A sequence that fetches each item's content only when it is indexed, as a Dataset does."""
 
     def __init__(self, length: int, fetch: Callable[[int], Content | None]) -> None:
         self._length, self._fetch = length, fetch
@@ -125,17 +138,19 @@ class LazyContents(Sequence[Content | None]):
 
 
 def printable(path: str) -> str:
-    """A file name as valid text, even where its bytes are not."""
+    """Turn a file name into valid text, escaping bytes that are not UTF-8."""
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def check_unique(ids: Sequence[str], where: str) -> None:
+    """Refuse repeated ids. `where` is what the message calls their source."""
     if len(set(ids)) < len(ids):
         repeated = [name for name, times in Counter(ids).items() if times > 1]
         raise InputError(f"{where} lists {preview(repeated)} more than once. Keep one row for each item.")
 
 
 def from_embeddings(embeddings: Any, origin: PathOrS3 | None = None) -> Items:
+    """Make items from a matrix of embeddings, with row numbers as ids."""
     matrix = as_floats(embeddings, "embeddings")
     if matrix.ndim != 2 or not matrix.size:
         raise InputError(
@@ -146,8 +161,9 @@ def from_embeddings(embeddings: Any, origin: PathOrS3 | None = None) -> Items:
 
 
 def from_several_embeddings(matrices: Sequence[Any], origin: PathOrS3 | None = None) -> Items:
+    """Make items from one matrix of embeddings for each of a gate's indexes."""
     items, *others = (from_embeddings(matrix, origin) for matrix in matrices)
     if any(len(other) != len(items) for other in others):
-        raise InputError(f"The matrices in {items.name} differ in length. {_JOIN_BATCHES}")
+        raise InputError(f"The matrices in {items.name} differ in length. {_BATCHES_HINT}")
     items.more_embeddings = tuple(other.embeddings for other in others if other.embeddings is not None)
     return items

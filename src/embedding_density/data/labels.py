@@ -1,4 +1,4 @@
-"""Labels, predicted classes and ids, in whatever form they come, as one text for each item."""
+"""Convert labels, predicted classes and ids, from any container or dtype, to one string for each item."""
 
 import datetime
 import os
@@ -27,6 +27,8 @@ _OTHER_LABEL_COLUMNS = ("class", "class_name", "category", "target", "cls")
 
 
 class Labels(NamedTuple):
+    """Each item's label as text, and whether all of them came as integers."""
+
     texts: list[Label]
     are_integers: bool
 
@@ -40,7 +42,7 @@ def read_labels(values: Any, ids: Sequence[str], name: str = "labels") -> Labels
 
 
 def one_each(values: Any, ids: Sequence[str], name: str) -> Objects:
-    """Turn a sequence, a column, a one-hot matrix or a mapping from ids into an array with one value an item."""
+    """Turn a sequence, a column, a one-hot matrix or a mapping from ids into an array with one value per item."""
     if isinstance(values, str | bytes | Set) or not isinstance(values, Iterable):
         raise InputError(f"{name} must have one value for each item, in their order, but is a {type(values).__name__}.")
     if isinstance(values, Mapping):
@@ -52,7 +54,7 @@ def one_each(values: Any, ids: Sequence[str], name: str) -> Objects:
         values = columns[column] if column in columns else np.column_stack(list(columns.values()))
     cells = _cells(values, name)
     if cells.ndim > 1:
-        cells = cells.reshape(-1) if cells.size == max(cells.shape) == len(ids) else _hot(cells, columns, name)
+        cells = cells.reshape(-1) if cells.size == max(cells.shape) == len(ids) else _from_one_hot(cells, columns, name)
     if keys is not None:
         return _by_id(keys, cells, ids, name)
     if cells.shape != (len(ids),):
@@ -61,50 +63,55 @@ def one_each(values: Any, ids: Sequence[str], name: str) -> Objects:
 
 
 def _cells(values: Any, name: str) -> Objects:
+    """Convert any iterable to an array: flat for scalars, and a matrix for rows of one length.
+
+    One-hot rows with missing ones among them are decoded here, since they form no matrix.
+    """
     if isinstance(values, np.ma.MaskedArray):
         values = values.tolist()
     elif hasattr(values, "__array__") and (values := as_array(values)).dtype != object:
         return values
     listed = list(values)
     if not all(issubclass(kind, str | int | float | None) for kind in set(map(type, listed))):
-        listed = [_plain(value, name) for value in listed]
+        listed = [_to_python(value, name) for value in listed]
     rows = [value for value in listed if isinstance(value, list)]
     if not rows:
         return np.fromiter(listed, object)
     if len(set(map(len, rows))) > 1 or len(rows) < sum(not is_missing(value) for value in listed):
-        raise _several_values(name)
+        raise _several_values_error(name)
     if len(rows) == len(listed):
         return np.array(rows, object)
-    classes = iter(_hot(np.array(rows, object), None, name).tolist())
+    classes = iter(_from_one_hot(np.array(rows, object), None, name).tolist())
     return np.array([next(classes) if isinstance(value, list) else None for value in listed], object)
 
 
-def _plain(value: Any, name: str) -> Any:
-    """A scalar, or a list of two or more."""
+def _to_python(value: Any, name: str) -> Any:
+    """Convert one cell to a scalar or to a list of two or more. Other objects are refused."""
     if hasattr(value, "__array__") and not isinstance(value, np.generic) and not is_missing(value):
         value = as_array(value).tolist()
     if isinstance(value, list | tuple):
-        inner = [_plain(each, name) for each in value]
+        inner = [_to_python(each, name) for each in value]
         return inner if len(inner) > 1 else next(iter(inner), None)
     if not isinstance(value, _SCALARS) and not is_missing(value):
         raise InputError(f"{name} must hold names or numbers, but holds a {type(value).__name__}. Give one an item.")
     return value
 
 
-def _hot(matrix: Objects, columns: Collection[str] | None, name: str) -> Objects:
-    """The class of each one-hot row: its column's name, or else its number."""
+def _from_one_hot(matrix: Objects, columns: Collection[str] | None, name: str) -> Objects:
+    """Find the class of each one-hot row: its column's name, or else its number."""
     is_hot = matrix == 1
     if matrix.ndim > 2 or not (is_hot | (matrix == 0)).all() or (is_hot.sum(axis=1) != 1).any():
-        raise _several_values(name)
+        raise _several_values_error(name)
     return np.array(list(columns), object)[is_hot.argmax(axis=1)] if columns else is_hot.argmax(axis=1)
 
 
-def _several_values(name: str) -> InputError:
+def _several_values_error(name: str) -> InputError:
     scores = " If they are scores, pass them as logits or probabilities." if name == "predictions" else ""
     return InputError(f"{name} has several values for an item, and is not one-hot. Give one class each.{scores}")
 
 
 def _by_id(keys: Any, cells: Objects, ids: Sequence[str], name: str) -> Objects:
+    """Reorder values that are keyed by id to the order of `ids`, with None where one is missing."""
     known = dict(zip(as_text(_cells(keys, "id")), cells.tolist(), strict=True))
     if len(known) < len(cells):
         raise InputError(f"{name} lists an id more than once. Keep one value for each item.")
@@ -114,7 +121,7 @@ def _by_id(keys: Any, cells: Objects, ids: Sequence[str], name: str) -> Objects:
 
 
 def as_text(values: Any) -> list[Label]:
-    """Spell values of any type: 3.0 is "3", and a missing value or an empty text is None."""
+    """Convert values of any type to strings: 3.0 is "3", and a missing value or an empty text is None."""
     array = as_array(values)
     if array.dtype.kind in "iu":
         return list(map(str, array.tolist()))

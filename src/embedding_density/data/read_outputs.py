@@ -1,4 +1,4 @@
-"""The outputs that a caller gives for some items, as arrays or as a table."""
+"""Read the classifier outputs that a caller gives as arrays, frames or a table file, and match them to the items."""
 
 import os
 import unicodedata
@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from ..arrays import Bools, Ints, as_floats
 from ..errors import InputError, pluralize, preview, warn
-from .classifier_outputs import Kind, Outputs, combine, with_predictions
+from .classifier_outputs import Kind, Outputs, from_predictions, from_scores, with_predictions
 from .contents import fetch, unpack
 from .images.decode import Unreadable
 from .items import Items, check_unique
@@ -34,10 +34,10 @@ def read_outputs(
     expected: Kind | None = None,
     needed: Bools | bool = True,
 ) -> Outputs | None:
-    """What the caller gave for these items, or else what came with them; None if nothing did.
+    """Read the outputs that the caller gave, or else those that came with the source, or else None.
 
-    Whatever has names is matched by them. A table must cover the items that are `needed`, and its group column names
-    their groups unless they have some.
+    Rows that have ids are matched by them. A table must cover the items that are `needed`, and its group column sets
+    `items.groups` unless they have some. `expected` is the kind of outputs that the gate was calibrated with.
     """
     frame = named_columns(predictions) if not isinstance(predictions, list | Mapping) else None
     is_table = is_path(predictions) or any(name.lower().startswith(_OUTPUT_COLUMNS) for name in frame or ())
@@ -47,18 +47,26 @@ def read_outputs(
         return _from_table(read_table(locate(predictions), key=("id", "path")), items, expected, needed)
     if confidence is not None and predictions is None:
         raise InputError("confidence needs the predictions that it belongs to. Pass predictions= too.")
-    if logits is None and probabilities is None and predictions is None:
-        logits = items.logits
-    given, prefix = (logits, "logit_") if logits is not None else (probabilities, "prob_")
-    if is_table or named_columns(given) or row_names(given, items.ids):
-        table = _as_table(predictions, "", items) if is_table else _as_table(given, prefix, items)
-        outputs = _from_table(table, items, expected, needed)
-        return outputs if is_table else with_predictions(outputs, predictions, items.ids)
-    return combine(items.ids, logits, probabilities, predictions, confidence, expected)
+    if is_table:
+        return _from_table(_as_table(predictions, "", items), items, expected, needed)
+    if logits is None and probabilities is None:
+        if predictions is not None:
+            return from_predictions(predictions, confidence, items.ids)
+        if (logits := items.logits) is None:
+            return None
+    scores, prefix = (probabilities, "prob_") if logits is None else (logits, "logit_")
+    if named_columns(scores) or row_names(scores, items.ids):
+        outputs = _from_table(_as_table(scores, prefix, items), items, expected, needed)
+    else:
+        outputs = from_scores(scores, "probabilities" if logits is None else "logits", items.ids, expected)
+    return with_predictions(outputs, predictions, items.ids)
 
 
 def _as_table(frame: Any, prefix: str, items: Items) -> Table:
-    """A frame as the table that it would be on disk. Unless some have a `prefix`, its columns are named for classes."""
+    """Convert a data frame to the `Table` that it would be on disk.
+
+    With a `prefix`, the frame holds scores: its columns are taken as class names, unless some are already prefixed.
+    """
     columns = named_columns(frame)
     if columns is None:
         scores = as_floats(frame, "The scores")
@@ -86,42 +94,42 @@ def _as_table(frame: Any, prefix: str, items: Items) -> Table:
 
 
 def _from_table(table: Table, items: Items, expected: Kind | None, needed: Bools | bool) -> Outputs:
+    """Read outputs, in the items' order, from the columns logit_CLASS, prob_CLASS, prediction and confidence."""
     logit_columns, probability_columns = (
         [header for header in table.headers if header.lower().startswith(prefix)] for prefix in ("logit_", "prob_")
     )
     score_columns = logit_columns or probability_columns
     predictions = np.array(table.text("prediction"), dtype=object) if "prediction" in table else None
-    logits = probabilities = confidence = None
-    if score_columns:
-        scores = np.column_stack([table.numbers(name) for name in score_columns])
-        rows = _rows_of_items(table, items, needed)
-        logits, probabilities = (scores[rows], None) if logit_columns else (None, scores[rows])
-    elif predictions is not None:
-        rows = _rows_of_items(table, items, needed)
-        confidence = table.numbers("confidence")[rows] if "confidence" in table else None
-    else:
+    if not score_columns and predictions is None:
         raise InputError(
             f"{table.path} needs a prediction column, or columns logit_CLASS or prob_CLASS, "
             f"but has only {preview(table.headers, 8)}."
         )
+    scores = [table.numbers(name) for name in score_columns]
+    rows = _rows_of_items(table, items, needed)
     predictions = None if predictions is None else predictions[rows]
     if "group" in table and items.groups is None:
         items.given(None, groups=np.array(table.text("group"), object)[rows])
-    outputs = combine(items.ids, logits, probabilities, predictions, confidence, expected)
-    assert outputs
+    if not scores:
+        confidence = table.numbers("confidence")[rows] if "confidence" in table else None
+        return from_predictions(predictions, confidence, items.ids)
+    kind: Kind = "logits" if logit_columns else "probabilities"
+    outputs = from_scores(np.column_stack(scores)[rows], kind, items.ids, expected)
+    outputs = with_predictions(outputs, predictions, items.ids)
     names = [header.partition("_")[2] for header in score_columns]
     if len(names) == 1 and names != ["1"]:
         raise InputError(f"{table.path} has scores only for the class {names[0]!r}. Add a column for each class.")
-    return replace(outputs, class_names=["0", "1"] if names == ["1"] else names or None)
+    return replace(outputs, class_names=["0", "1"] if names == ["1"] else names)
 
 
 def _rows_of_items(table: Table, items: Items, needed: Bools | bool) -> Ints:
-    readings = []
-    for reading in _readings(table, items):
-        readings.append(reading)
-        if (reading[1] >= 0).all():
+    """Find each item's row in the table. A needed item without one is an error, and extra rows a warning."""
+    matches = []
+    for keys, rows in _candidate_matches(table, items):
+        matches.append((keys, rows))
+        if (rows >= 0).all():
             break
-    keys, rows = max(readings, key=lambda reading: (reading[1] >= 0).sum())
+    keys, rows = max(matches, key=lambda match: (match[1] >= 0).sum())
     check_unique(keys, str(table.path))
     extra = [keys[row] for row in np.setdiff1d(np.arange(len(keys)), rows)]
     uncovered = np.flatnonzero((rows < 0) & needed).tolist()
@@ -138,12 +146,15 @@ def _rows_of_items(table: Table, items: Items, needed: Bools | bool) -> Ints:
         raise InputError(
             f"No {items.modality} in {items.name} can be read, and {table.path} has no prediction for any."
         )
-    return np.where(rows < 0, rows.max(), rows)  # a stand-in that is never read
+    return np.where(rows < 0, rows.max(), rows)  # any row will do for an item that is not needed
 
 
-def _readings(table: Table, items: Items) -> Iterator[tuple[list[str], Ints]]:
-    """The table's keys and each item's row, or -1: by id as written, by id tidied, then by any path to its file."""
-    ways: list[tuple[Callable[[str], str], Sequence[Any]]] = [(str, items.ids), (_tidy, items.ids)]
+def _candidate_matches(table: Table, items: Items) -> Iterator[tuple[list[str], Ints]]:
+    """Yield ways to match the table to the items, each as the table's keys and each item's row or -1.
+
+    Strictest first: by id as written, by normalized id, then by any path to the item's file.
+    """
+    ways: list[tuple[Callable[[str], str], Sequence[Any]]] = [(str, items.ids), (_normalize_key, items.ids)]
     if isinstance(items.contents, list) and isinstance(table.path, Path) and items.modality == "image":
         ways += [(partial(_absolute, root), items.contents) for root in (table.path.parent, Path())]
     for column in [name for name in ("id", "path") if name in table] or ["id"]:
@@ -154,10 +165,11 @@ def _readings(table: Table, items: Items) -> Iterator[tuple[list[str], Ints]]:
 
 
 def _absolute(root: Path, key: str) -> str:
-    return os.path.abspath(root / _tidy(key))
+    return os.path.abspath(root / _normalize_key(key))
 
 
-def _tidy(key: str) -> str:
+def _normalize_key(key: str) -> str:
+    """Undo what tools do to ids: spaces, backslashes, a leading "./", a trailing ".0", decomposed accents."""
     return unicodedata.normalize("NFC", key.strip().replace("\\", "/").removeprefix("./").removesuffix(".0"))
 
 

@@ -1,4 +1,4 @@
-"""Plain functions on arrays that say how good a score is."""
+"""Metrics for selective prediction and OOD detection, as plain functions on arrays."""
 
 from .detection import ood
 from .selective import augrc, aurc, curve, excess_aurc, ncg, ncg_ceiling

@@ -1,4 +1,4 @@
-"""Groups of dependent rows, and how many independent rows they are worth."""
+"""Groups of dependent rows, such as one patient's images, and their effective sample size."""
 
 from dataclasses import dataclass, replace
 
@@ -27,6 +27,7 @@ class Groups:
 
     @classmethod
     def independent(cls, rows: int) -> Groups:
+        """Put each of `rows` rows in a group of its own."""
         return cls(np.arange(rows), np.ones(rows))
 
     @property
@@ -42,10 +43,11 @@ class Groups:
         return np.unique(self.codes, return_index=True)[1]
 
     def take(self, rows: Ints | Bools) -> Groups:
+        """Select some rows, and renumber their groups."""
         return replace(Groups.from_keys(self.codes[rows], self.weights[rows]), correlation=self.correlation)
 
     def with_correlation_of(self, hits: Bools) -> Groups:
-        """Assume no more correlation than all these hits show."""
+        """Lower the assumed correlation to the one that these hits, one for each row, show."""
         measured, assumed = (len(hits) / self.effective_counts(each)[1] - 1 for each in (hits, np.zeros_like(hits)))
         return replace(self, correlation=self.correlation * measured / assumed) if assumed else self
 
@@ -64,14 +66,14 @@ class Groups:
         The design effect is the number of hits in a hit's group, at most the size of a row's group. It is averaged
         with one more group, whose hits are as correlated as assumed, since a sample may just have missed such a group.
         """
-        whole = np.bincount(self.codes, self.weights)[self.codes]
+        group_size = np.bincount(self.codes, self.weights)[self.codes]
         codes, weights, hit = self.codes[order], self.weights[order], hits[order].astype(float)
         # A hit in a small group says little about the large ones.
-        telling = hit * np.minimum(whole[order] / whole.sum() * len(whole), 1)
+        evidence = hit * np.minimum(group_size[order] / group_size.sum() * len(group_size), 1)
         rows = np.arange(1.0, len(codes) + 1)
         size = _running_products(codes, np.ones(len(codes)), weights) / rows
         missed = 1 + (size - 1) * self.correlation
-        effect = (_running_products(codes, telling, hit * weights) + missed**2) / (np.cumsum(telling) + missed)
+        effect = (_running_products(codes, evidence, hit * weights) + missed**2) / (np.cumsum(evidence) + missed)
         effect = np.clip(effect, 1, size)
         return np.cumsum(hit) / effect, rows / effect
 

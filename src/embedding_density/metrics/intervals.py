@@ -1,4 +1,7 @@
-"""Exact intervals for a share. For dependent rows, the counts are effective ones and need not be whole."""
+"""Confidence intervals for a fraction: Clopper-Pearson, and an anytime-valid one.
+
+For dependent rows, the counts are effective ones and need not be whole.
+"""
 
 import math
 
@@ -6,21 +9,23 @@ from scipy.special import betaincinv, betaln, xlog1py, xlogy
 
 
 def upper_bound(hits: float, total: float, risk: float) -> float:
-    """The Clopper-Pearson bound that the true share exceeds with chance at most `risk`."""
+    """Compute the Clopper-Pearson bound that the true fraction exceeds with probability at most `risk`."""
     return 1.0 if hits >= total else float(betaincinv(hits + 1, total - hits, 1 - risk))
 
 
 def lower_bound(hits: float, total: float, risk: float) -> float:
+    """Compute the Clopper-Pearson bound that the true fraction is below with probability at most `risk`."""
     return 1 - upper_bound(total - hits, total, risk)
 
 
 def interval(hits: float, total: float, level: float = 0.95) -> tuple[float, float]:
+    """Compute the two-sided Clopper-Pearson interval at the confidence `level`."""
     tail = (1 - level) / 2
     return lower_bound(hits, total, tail), upper_bound(hits, total, tail)
 
 
 def anytime_interval(hits: float, total: float, level: float, expected: float) -> tuple[float, float]:
-    """An interval that holds at all sample sizes at once, so one may look again after every new item.
+    """Compute an interval that holds at all sample sizes at once, so one may look again after every item.
 
     It is Robbins's beta-binomial confidence sequence. `expected` is the mean of the beta prior: it
     must be fixed in advance, and only moves where the interval is tightest.

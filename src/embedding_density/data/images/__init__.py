@@ -1,1 +1,1 @@
-"""Decoding images to upright 8-bit RGB."""
+"""Decode images to upright 8-bit RGB."""

@@ -1,4 +1,4 @@
-"""Scaling pictures of more than 8 bits a value to 8 bits.
+"""Scale high-bit-depth images (16-bit, 32-bit or float) to 8 bits.
 
 Files rarely say how much of their range is used, so the values that become black and white are read from the pixels.
 """
@@ -12,26 +12,31 @@ import numpy as np
 
 from ...arrays import Objects
 
-# The values that become black and white.
+# The pixel values that become black and white.
 type Range = tuple[float, float]
-# By camera: frames of one type and size count as one camera's.
+# One range for each camera. Images of one dtype and shape count as one camera's.
 type PixelRanges = Mapping[str, Range]
 
+# These constants decide the pixels that a model sees: changing one changes the vectors of a stored index.
 _SENSOR_WHITES = (255, 1023, 4095, 16383, 65535)
 # Resampling, and a sensor's black level, carry values a little past their range.
 _OVERSHOOT = 0.1
 _IGNORED_EXTREMES = 16
-# Of 255. With fewer, the picture is taken to be in other units.
-_MIN_LEVELS_OF_INTEGERS, _MIN_LEVELS_OF_FLOATS = 8, 32
-_MIN_FRAMES_OF_A_CAMERA = 8
+# Grey levels, out of 255. An image that would use fewer is taken to be in other units.
+_MIN_INTEGER_LEVELS, _MIN_FLOAT_LEVELS = 8, 32
+_MIN_FRAMES_PER_CAMERA = 8
 
 
 def camera_of(values: Objects) -> str:
+    """Name an image's camera by its dtype and shape. An index stores its pixel ranges under these names."""
     return f"{values.dtype.name} {'x'.join(map(str, values.shape))}"
 
 
 def shared_ranges(frames: Iterable[tuple[str, Range]]) -> dict[str, Range]:
-    """One range for each camera, from its frames' own. It holds at least three quarters of those at either end."""
+    """Compute one pixel range for each camera that has enough frames, from the frames' own ranges.
+
+    At either end, it covers at least three quarters of them.
+    """
     by_camera = defaultdict(list)
     for camera, own in frames:
         by_camera[camera].append(own)
@@ -41,34 +46,38 @@ def shared_ranges(frames: Iterable[tuple[str, Range]]) -> dict[str, Range]:
             float(np.quantile([white for _, white in ranges], 0.75, method="higher")),
         )
         for camera, ranges in by_camera.items()
-        if len(ranges) >= _MIN_FRAMES_OF_A_CAMERA
+        if len(ranges) >= _MIN_FRAMES_PER_CAMERA
     }
 
 
 def range_for(values: Objects, shared: PixelRanges) -> Range:
-    """The camera's range if it is known and the frame lies in it, so that a dark frame stays dark. Else its own."""
+    """Choose the pixel values that become black and white for one image.
+
+    That is its camera's range if the image fits it, so that a dark frame stays dark. Otherwise it is a usual sensor
+    range, such as 12 bits, or failing that the image's own extremes.
+    """
     low, high = _extremes(values)
     known = shared.get(camera_of(values))
-    if known and _holds(known, low, high, 0.5):
+    if known and _contains(known, low, high, 0.5):
         return known
     is_float = values.dtype.kind == "f"
     whites = (1, *_SENSOR_WHITES) if is_float else _SENSOR_WHITES
-    white = next((white for white in whites if _holds((0, white), low, high, _OVERSHOOT)), None)
-    fewest_levels = _MIN_LEVELS_OF_FLOATS if is_float else _MIN_LEVELS_OF_INTEGERS
-    if white and (0 <= low == high or 255 * (high - max(low, 0)) / white >= fewest_levels):
+    white = next((white for white in whites if _contains((0, white), low, high, _OVERSHOOT)), None)
+    min_levels = _MIN_FLOAT_LEVELS if is_float else _MIN_INTEGER_LEVELS
+    if white and (0 <= low == high or 255 * (high - max(low, 0)) / white >= min_levels):
         return 0, white
     # Rounded outward, so that frames with similar values get the same range.
     step = 2.0 ** math.floor(math.log2((high - low) / 8)) if high > low else 1
     return math.floor(low / step) * step, max(math.ceil(high / step), math.floor(low / step) + 1) * step
 
 
-def _holds(bounds: Range, low: float, high: float, overshoot: float) -> bool:
+def _contains(bounds: Range, low: float, high: float, overshoot: float) -> bool:
     margin = overshoot * (bounds[1] - bounds[0])
     return bounds[0] - margin <= low and high <= bounds[1] + margin
 
 
 def _extremes(values: Objects) -> Range:
-    """The lowest and highest values, leaving out hot and dead pixels and lines, and a fill value such as -9999."""
+    """Find the lowest and highest values, ignoring hot and dead pixels and lines, and fill values such as -9999."""
     darkest, brightest = values, values
     if min(values.shape[:2]) > 1:
         corners = values[:-1, :-1], values[:-1, 1:], values[1:, :-1], values[1:, 1:]
@@ -84,6 +93,7 @@ def _extremes(values: Objects) -> Range:
 
 
 def to_eight_bits(values: Objects, bounds: Range) -> Objects:
+    """Map the range `bounds` linearly onto 0 to 255, clipping what lies outside it."""
     black, white = bounds
     exact = values.astype(np.float32) if values.itemsize < 4 or not black else values.astype(np.float64)
     return np.rint(((exact - black) * (255 / (white - black))).clip(0, 255)).astype(np.uint8)

@@ -1,4 +1,7 @@
-"""One picture gives the same RGB pixels, whatever file it came in."""
+"""Decode and hash images, so that an image gives the same RGB pixels whatever format it came in.
+
+These pixels and digests determine an index's vectors and fingerprint, so a change here affects stored indexes.
+"""
 
 import hashlib
 import io
@@ -6,7 +9,7 @@ import math
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import IO, Any
 
 import numpy as np
@@ -17,7 +20,7 @@ from PIL.TiffImagePlugin import PHOTOMETRIC_INTERPRETATION
 from ...arrays import Objects
 from ...errors import first_line
 from .bit_depth import PixelRanges, Range, camera_of, range_for, to_eight_bits
-from .metadata import upright, without_metadata
+from .metadata import apply_orientation, strip_metadata
 from .pillow_settings import MAX_PIXELS, large_images, strict_decoding
 
 MAX_FILE_BYTES = 2 * 1024**3
@@ -26,22 +29,28 @@ MAX_FILE_BYTES = 2 * 1024**3
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
 _HEIF_SUFFIXES = {".heic", ".heics", ".heif", ".heifs", ".hif"}
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"hevm", b"hevs", b"mif1", b"msf1")
-SUFFIXES = {suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS} | _HEIF_SUFFIXES
+IMAGE_SUFFIXES = {suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS} | _HEIF_SUFFIXES
 
-# A path, a file's content, or pixels.
-type Picture = str | bytes | Image.Image
+# An image as a file's path, as a file's bytes, or as pixels.
+type ImageLike = str | bytes | Image.Image
 
 
 class Unreadable(Exception):
-    """The message is what goes into the item's `problem`."""
+    """One item cannot be read. The message goes into its `problem` column, and the work goes on."""
 
 
 def problem_of(error: Exception) -> str:
+    """Describe an error in a few words, for an item's `problem` column."""
     return getattr(error, "strerror", None) or first_line(error)
 
 
+def has_image_suffix(path: str) -> bool:
+    return os.path.splitext(path)[1].lower() in IMAGE_SUFFIXES
+
+
 def is_image_file(path: str) -> bool:
-    if os.path.splitext(path)[1].lower() in SUFFIXES:
+    """Tell whether a local file is an image, by its suffix or else by its header."""
+    if has_image_suffix(path):
         return True
     try:
         with open(path, "rb") as file:
@@ -58,6 +67,7 @@ def _is_heif(file: IO[bytes]) -> bool:
 
 
 def _open(file: IO[bytes]) -> ImageFile.ImageFile:
+    """Read an image's header, accepting only the supported formats."""
     try:
         return Image.open(file, formats=FORMATS)
     except Image.DecompressionBombError, Image.DecompressionBombWarning:
@@ -74,56 +84,74 @@ def _open(file: IO[bytes]) -> ImageFile.ImageFile:
 
 
 def digest_of(content: Any) -> bytes:
+    """Hash bytes or a buffer to the 16-byte digest that an index stores."""
     return hashlib.sha256(content).digest()[:16]
 
 
-def with_pixels(image: Image.Image) -> Image.Image:
-    """Pillow opens a file lazily, so a caller's image may turn out to be broken only now."""
-    with _reading():
+def load_pixels(image: Image.Image) -> Image.Image:
+    """Load a caller's PIL image, or raise `Unreadable`. Pillow opens files lazily, so damage shows only now."""
+    with _translate_errors():
         image.load()
     return image
 
 
-def picture_digest(picture: Picture) -> bytes:
-    if isinstance(picture, Image.Image):
-        return digest_of(with_pixels(picture).tobytes())
-    if isinstance(picture, bytes):
-        return digest_of(picture)
-    with open(picture, "rb") as file:
+def image_digest(original: ImageLike) -> bytes:
+    """Hash an image's file, or its pixels if it is a PIL image."""
+    if isinstance(original, Image.Image):
+        return digest_of(load_pixels(original).tobytes())
+    if isinstance(original, bytes):
+        return digest_of(original)
+    with open(original, "rb") as file:
         return hashlib.file_digest(file, "sha256").digest()[:16]
 
 
 def exact_reduction(size: tuple[int, int], shortest_side: int) -> int:
-    """The largest power of two that leaves `shortest_side` and divides both sides. A rest would stretch the picture."""
+    """Find the largest power of two by which an image can shrink and keep `shortest_side`.
+
+    It must divide both sides, since a remainder would stretch the image.
+    """
     times = max(1, min(size) // shortest_side)
     return math.gcd(1 << (times.bit_length() - 1), *size)
 
 
 def decode(
-    picture: Picture, shortest_side: int | None = None, ranges: PixelRanges | None = None, *, may_stretch: bool = False
+    original: ImageLike,
+    shortest_side: int | None = None,
+    ranges: PixelRanges | None = None,
+    *,
+    may_stretch: bool = False,
 ) -> Image.Image:
-    """Give upright 8-bit RGB. With `shortest_side`, a JPEG may come smaller, but no smaller than that."""
-    with _reading():
-        image, deep = _load(picture, shortest_side, may_stretch)
+    """Decode an image to upright 8-bit RGB, or raise `Unreadable`.
+
+    With `shortest_side`, a JPEG may be decoded smaller, which is faster, but not below that size. `may_stretch` allows
+    that even where the sides do not divide evenly. `ranges` are the cameras' pixel ranges, for high bit depths.
+    """
+    with _translate_errors():
+        image, deep = _load(original, shortest_side, may_stretch)
         if deep is not None:
             image = _with_eight_bits(image, deep, ranges or {})
         if image.has_transparency_data:
             # What lies under a transparent pixel is arbitrary, so show it as a viewer does.
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        # A copy of the caller's own, which a model's function might change.
-        return image if image.mode == "RGB" and image is not picture else image.convert("RGB")
+        # The caller's own image is copied, since a model's function might change it.
+        return image if image.mode == "RGB" and image is not original else image.convert("RGB")
 
 
-def own_range(picture: Picture) -> tuple[str, Range] | None:
-    """The camera and the range of a picture that has more than 8 bits a value. Of others, the header is read."""
-    with _reading(), _as_file(picture) as file:
-        header = _open(file) if file else picture
-        deep = _load(picture, None, False)[1] if isinstance(header, Image.Image) and _is_deep(header) else None
+def image_range(original: ImageLike) -> tuple[str, Range] | None:
+    """Find the camera and pixel range of a high-bit-depth image. Others give None, and only their header is read."""
+    with _translate_errors():
+        if isinstance(original, Image.Image):
+            is_deep = _is_deep(original)
+        else:
+            with _as_file(original) as file:
+                is_deep = _is_deep(_open(file))
+        deep = _load(original, None, False)[1] if is_deep else None
         return None if deep is None else (camera_of(deep), range_for(deep, {}))
 
 
 @contextmanager
-def _reading() -> Iterator[None]:
+def _translate_errors() -> Iterator[None]:
+    """Turn any failure to decode, a truncated file included, into `Unreadable`."""
     try:
         with strict_decoding():
             yield
@@ -135,42 +163,40 @@ def _reading() -> Iterator[None]:
         raise Unreadable(problem_of(error)) from error
 
 
-def _as_file(picture: Picture) -> AbstractContextManager[IO[bytes] | None]:
-    if isinstance(picture, Image.Image):
-        return nullcontext()
-    if isinstance(picture, bytes):
-        check_size(len(picture))
-        return io.BytesIO(picture)
-    _check_file(picture)
-    return open(picture, "rb")
+def _as_file(original: str | bytes) -> IO[bytes]:
+    """Open a path or a file's bytes for reading, after checking the size."""
+    if isinstance(original, bytes):
+        check_size(len(original))
+        return io.BytesIO(original)
+    size = os.path.getsize(original)
+    if not os.path.isfile(original):
+        raise Unreadable("not a regular file")
+    check_size(size)
+    return open(original, "rb")
 
 
-def _load(picture: Picture, shortest_side: int | None, may_stretch: bool) -> tuple[Image.Image, Objects | None]:
-    """Give the upright image and, if they have more than 8 bits, its values."""
-    if isinstance(picture, Image.Image):
-        return _with_values(picture, None)
-    with _as_file(picture) as file:
-        assert file is not None
+def _load(original: ImageLike, shortest_side: int | None, may_stretch: bool) -> tuple[Image.Image, Objects | None]:
+    """Load the upright image and, if they have more than 8 bits, its values.
+
+    A file that fails is tried once more without its metadata.
+    """
+    if isinstance(original, Image.Image):
+        return _load_values(original, None)
+    with _as_file(original) as file:
         try:
             return _load_file(file, b"", shortest_side, may_stretch)
         except Unreadable, MemoryError:
             raise
         except Exception:  # the fault may lie only in the metadata
             file.seek(0)
-            bare, exif = without_metadata(content := file.read())
+            bare, exif = strip_metadata(content := file.read())
             if bare == content:
                 raise
     return _load_file(io.BytesIO(bare), exif, shortest_side, may_stretch)
 
 
-def _check_file(path: str) -> None:
-    size = os.path.getsize(path)
-    if not os.path.isfile(path):
-        raise Unreadable("not a regular file")
-    check_size(size)
-
-
 def check_size(size: int) -> None:
+    """Raise `Unreadable` for a file of `size` bytes that is empty or too large."""
     if not size:
         raise Unreadable("the file is empty")
     if size > MAX_FILE_BYTES:
@@ -180,6 +206,7 @@ def check_size(size: int) -> None:
 def _load_file(
     file: IO[bytes], exif: bytes, shortest_side: int | None, may_stretch: bool
 ) -> tuple[Image.Image, Objects | None]:
+    """Load an open file as `_load` does, within the pixel limit. `exif` restores a stripped EXIF block."""
     image = _open(file)
     pixels = image.width * image.height
     if pixels > MAX_PIXELS:
@@ -189,12 +216,13 @@ def _load_file(
     if shortest_side and isinstance(image, JpegImageFile):
         side = shortest_side if may_stretch else min(image.size) // exact_reduction(image.size, shortest_side)
         image.draft(None, (side, side))
-    with large_images() if pixels > (large_images.hosts_value or pixels) else nullcontext():
+    with large_images() if pixels > (large_images.host_value or pixels) else nullcontext():
         low_bytes = _low_bytes(file, image) if _has_deep_color(image) else None
-        return _with_values(image, low_bytes)
+        return _load_values(image, low_bytes)
 
 
 def _is_deep(image: Image.Image) -> bool:
+    """Tell from the header whether an image has more than 8 bits per value."""
     return image.mode.startswith(("I", "F")) or _has_deep_color(image)
 
 
@@ -208,7 +236,10 @@ def _raw_mode(tile: Any) -> str:
 
 
 def _low_bytes(file: IO[bytes], high_bytes: Image.Image) -> Objects:
-    """Pillow keeps only the high byte of 16-bit color. Read in the other byte order, the file gives the low ones."""
+    """Read the low bytes of a 16-bit color image, of which Pillow keeps only the high ones.
+
+    The file gives them when it is decoded in the other byte order.
+    """
     image = _open(file)
     image.info = dict(high_bytes.info)
     # Grey with alpha has no other byte order, but its four bytes can be read as they lie.
@@ -220,12 +251,13 @@ def _low_bytes(file: IO[bytes], high_bytes: Image.Image) -> Objects:
         args = (swapped, *tile.args[1:]) if isinstance(tile.args, tuple) else swapped
         image.tile[number] = tile._replace(args=args)
     image.load()
-    return np.asarray(upright(image))[..., [1, 1, 1] if is_grey else [0, 1, 2]]
+    return np.asarray(apply_orientation(image))[..., [1, 1, 1] if is_grey else [0, 1, 2]]
 
 
-def _with_values(stored: Image.Image, low_bytes: Objects | None) -> tuple[Image.Image, Objects | None]:
+def _load_values(stored: Image.Image, low_bytes: Objects | None) -> tuple[Image.Image, Objects | None]:
+    """Load the pixels and turn them upright. Also give their values, if those have more than 8 bits."""
     stored.load()
-    image = upright(stored)
+    image = apply_orientation(stored)
     if low_bytes is not None:
         return image, np.asarray(image)[..., :3].astype(np.uint16) << 8 | low_bytes
     if not image.mode.startswith(("I", "F")):
@@ -238,6 +270,7 @@ def _with_values(stored: Image.Image, low_bytes: Objects | None) -> tuple[Image.
 
 
 def _with_eight_bits(image: Image.Image, values: Objects, ranges: PixelRanges) -> Image.Image:
+    """Build the 8-bit image from a high-bit-depth image's values."""
     bounds = range_for(values, ranges)
     if values.ndim == 2:
         grey = to_eight_bits(values, bounds)
@@ -249,9 +282,9 @@ def _with_eight_bits(image: Image.Image, values: Objects, ranges: PixelRanges) -
     return Image.fromarray(pixels)
 
 
-def thumbnail(picture: Picture, side: int) -> bytes:
-    """A small JPEG for a page."""
-    image = ImageOps.contain(decode(picture, side, may_stretch=True), (side, side))
+def thumbnail(original: ImageLike, side: int) -> bytes:
+    """Encode an image as a JPEG of at most `side` pixels each way, for a report."""
+    image = ImageOps.contain(decode(original, side, may_stretch=True), (side, side))
     encoded = io.BytesIO()
     image.save(encoded, "JPEG", quality=80)
     return encoded.getvalue()

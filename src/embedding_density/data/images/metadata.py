@@ -1,4 +1,4 @@
-"""Keeping an image file's metadata from making its pixels unreadable."""
+"""Apply an image's EXIF orientation, and strip damaged metadata that keeps its pixels from being read."""
 
 import re
 import struct
@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from PIL import ExifTags, Image
 
-_TURNS = {
+_TRANSPOSE_BY_ORIENTATION = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -22,30 +22,34 @@ _TIFF_PIXEL_TAGS = {256, 257, 258, 259, 262, 266, 273, 274, 277, 278, 279, 284, 
 _TIFF_PIXEL_TAGS |= {338, 339, 347, 529, 530, 531, 532}
 
 
-def upright(image: Image.Image) -> Image.Image:
-    """Apply the EXIF orientation, if that can be read. Pillow's function also rewrites the other tags, which fails."""
+def apply_orientation(image: Image.Image) -> Image.Image:
+    """Rotate or flip an image as its EXIF orientation says, if that can be read.
+
+    Pillow's `exif_transpose` also rewrites the other tags, which fails on damaged ones.
+    """
     turn = None
     with suppress(Exception):  # its parser fails in many ways
-        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        turn = _TRANSPOSE_BY_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     return image if turn is None else image.transpose(turn)
 
 
-def without_metadata(content: bytes) -> tuple[bytes, bytes]:
-    """Give the file with only what its pixels need, and its EXIF block. An unknown format stays as it is."""
+def strip_metadata(content: bytes) -> tuple[bytes, bytes]:
+    """Split a file into what its pixels need and its EXIF block. An unknown format stays as it is."""
     with suppress(struct.error):
         if content.startswith(b"\xff\xd8"):
-            return _bare_jpeg(content)
+            return _strip_jpeg(content)
         if content.startswith(b"\x89PNG"):
-            return _bare_png(content)
+            return _strip_png(content)
         if content.startswith((b"II*\0", b"MM\0*")):
-            return _bare_tiff(content), b""
+            return _strip_tiff(content), b""
     if content[4:8] == b"ftyp":
         # AVIF and HEIF keep their orientation apart, and a reader passes over an item of an unknown type.
         return _EXIF_ITEM.sub(rb"\1skip", content), b""
     return content, b""
 
 
-def _bare_jpeg(content: bytes) -> tuple[bytes, bytes]:
+def _strip_jpeg(content: bytes) -> tuple[bytes, bytes]:
+    """Drop a JPEG's application and comment segments, and return the rest with the EXIF block."""
     kept, exif, at = [content[:2]], b"", 2
     while (header := struct.unpack_from(">BBH", content, at))[0] == 0xFF and header[1] != 0xDA:
         segment = content[at : at + 2 + header[2]]
@@ -58,7 +62,8 @@ def _bare_jpeg(content: bytes) -> tuple[bytes, bytes]:
     return b"".join([*kept, content[at:]]), exif
 
 
-def _bare_png(content: bytes) -> tuple[bytes, bytes]:
+def _strip_png(content: bytes) -> tuple[bytes, bytes]:
+    """Drop a PNG's ancillary chunks, except intact transparency, and return the rest with the EXIF block."""
     kept, exif, at = [content[:8]], b"", 8
     while at < len(content):
         size, kind = struct.unpack_from(">I4s", content, at)
@@ -71,7 +76,8 @@ def _bare_png(content: bytes) -> tuple[bytes, bytes]:
     return b"".join(kept), exif
 
 
-def _bare_tiff(content: bytes) -> bytes:
+def _strip_tiff(content: bytes) -> bytes:
+    """Rewrite a TIFF's first directory with only the tags that describe its pixels."""
     order = "<" if content.startswith(b"II") else ">"
     (start,) = struct.unpack_from(f"{order}I", content, 4)
     (size,) = struct.unpack_from(f"{order}H", content, start)

@@ -1,4 +1,4 @@
-"""Pillow's settings hold for the whole process. Ours are in force only while a file that needs them is decoded."""
+"""Override Pillow's process-wide settings only while we decode, so that the host program keeps its own."""
 
 import threading
 from collections.abc import Iterator
@@ -10,23 +10,27 @@ from PIL import Image, ImageFile
 
 
 class _Override:
-    """Threads may overlap: the first sets the value, and the last puts the host program's back."""
+    """Sets a module's attribute for the length of a `with` block.
+
+    Threads may overlap: the first sets the value, and the last puts the host program's back.
+    """
 
     def __init__(self, module: ModuleType, name: str, value: Any) -> None:
         self._module, self._name, self._value = module, name, value
-        self._lock, self._users, self._hosts = threading.Lock(), 0, value
+        self._lock, self._users, self._host_value = threading.Lock(), 0, value
 
     @property
-    def hosts_value(self) -> Any:
+    def host_value(self) -> Any:
+        """The value that the host program set, even while it is overridden."""
         with self._lock:
-            return self._hosts if self._users else getattr(self._module, self._name)
+            return self._host_value if self._users else getattr(self._module, self._name)
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
         with self._lock:
             current = getattr(self._module, self._name)
             if not self._users or current != self._value:
-                self._hosts = current
+                self._host_value = current
             setattr(self._module, self._name, self._value)
             self._users += 1
         try:
@@ -35,7 +39,7 @@ class _Override:
             with self._lock:
                 self._users -= 1
                 if not self._users and getattr(self._module, self._name) == self._value:
-                    setattr(self._module, self._name, self._hosts)
+                    setattr(self._module, self._name, self._host_value)
 
 
 MAX_PIXELS = 300_000_000

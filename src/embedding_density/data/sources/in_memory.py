@@ -1,4 +1,4 @@
-"""Sources that exist only in Python: lists of paths or images, and Datasets."""
+"""Read sources that exist only in Python: lists of paths or PIL images, and torch-style Datasets."""
 
 import os
 from collections.abc import Mapping
@@ -18,19 +18,19 @@ from .parquet import IMAGE_COLUMNS
 from .text import are_texts, from_texts
 
 # What Pillow raises inside a Dataset. Any other error is a fault of the Dataset itself.
-_BROKEN_FILE = (OSError, SyntaxError)
+_BROKEN_FILE_ERRORS = (OSError, SyntaxError)
 
 
-def from_pictures(pictures: list[Any]) -> Items:
-    ids, located = [], []
-    for position, picture in enumerate(pictures):
-        is_file = isinstance(picture, str | os.PathLike)
-        ids.append(printable(os.fspath(picture)) if is_file else str(position))
-        located.append(_as_picture(picture))
-    return Items(ids=ids, contents=located)
+def from_images(images: list[Any]) -> Items:
+    """Make items from paths and PIL images. A file's id is its path, and an image's is its position."""
+    ids = [
+        printable(os.fspath(image)) if isinstance(image, str | os.PathLike) else str(position)
+        for position, image in enumerate(images)
+    ]
+    return Items(ids=ids, contents=list(map(_as_image, images)))
 
 
-def _as_picture(value: Any) -> Content:
+def _as_image(value: Any) -> Content:
     if isinstance(value, str | os.PathLike):
         return file_at(os.fspath(value))
     if isinstance(value, Image.Image):
@@ -41,14 +41,15 @@ def _as_picture(value: Any) -> Content:
     )
 
 
-def _picture_at(dataset: Any, position: int) -> Content:
+def _image_at(dataset: Any, position: int) -> Content:
     try:
-        return _as_picture(_content_and_label(dataset[position])[0])
-    except _BROKEN_FILE as error:
+        return _as_image(_content_and_label(dataset[position])[0])
+    except _BROKEN_FILE_ERRORS as error:
         return Broken(problem_of(error))
 
 
 def _content_and_label(sample: Any) -> tuple[Any, Any]:
+    """Split a Dataset's sample (a mapping, a tuple or a bare value) into its content and its label."""
     if isinstance(sample, Mapping):
         image = next((key for key in sample if str(key).lower() in IMAGE_COLUMNS), None)
         if image is None and "text" not in sample:
@@ -60,6 +61,7 @@ def _content_and_label(sample: Any) -> tuple[Any, Any]:
 
 
 def from_dataset(dataset: Any, expected: Modality | None) -> Items:
+    """Read a map-style Dataset, or a list of dictionaries, with its labels and class names."""
     if not len(dataset):
         raise InputError("The Dataset is empty. Give at least one item.")
     names = _names_by_number(dataset)
@@ -71,15 +73,15 @@ def from_dataset(dataset: Any, expected: Modality | None) -> Items:
 
 
 def _names_by_number(dataset: Any) -> dict[int, str]:
-    """A torchvision Dataset's name for each of its class numbers. Empty if several classes share a number."""
+    """Map a torchvision Dataset's class numbers to names.
+
+    The result is empty if several classes have one number, or if a `target_transform` changes the numbers.
+    """
     while hasattr(dataset, "indices") and hasattr(dataset, "dataset"):  # a Subset
         dataset = dataset.dataset
     numbers = getattr(dataset, "wnid_to_idx", None) or getattr(dataset, "class_to_idx", None)
-    pairs = (
-        [(number, name) for name, number in numbers.items()]
-        if numbers
-        else list(enumerate(getattr(dataset, "classes", ())))
-    )
+    pairs = [(number, name) for name, number in (numbers or {}).items()]
+    pairs = pairs or list(enumerate(getattr(dataset, "classes", ())))
     names = {int(number): str(name) for number, name in pairs if isinstance(number, Integral)}
     if transform := getattr(dataset, "target_transform", None):
         numbering = list(map(str, names))
@@ -89,9 +91,9 @@ def _names_by_number(dataset: Any) -> dict[int, str]:
 
 
 def _from_image_folder(dataset: Any, names: dict[int, str]) -> Items:
-    """Its files and class names say more than its tensors and numbers."""
+    """Read an `ImageFolder` by its file paths and class names, without loading any sample."""
     paths, targets = ([sample[at] for sample in dataset.samples] for at in (0, 1))
-    items = from_pictures(paths)
+    items = from_images(paths)
     items.ids = [printable(relative_path(path, dataset.root)) for path in paths]
     if all(isinstance(target, Integral) and target in names for target in targets):
         items.labels = [names[target] for target in targets]
@@ -101,6 +103,7 @@ def _from_image_folder(dataset: Any, names: dict[int, str]) -> Items:
 
 
 def _from_samples(dataset: Any, expected: Modality | None) -> Items:
+    """Read a Dataset by indexing it. Texts and labels are read now, and images again when they are needed."""
     positions = range(len(dataset))
     first = next((position for position in positions if _readable_sample(dataset, position)), None)
     sample = None if first is None else dataset[first]
@@ -109,8 +112,8 @@ def _from_samples(dataset: Any, expected: Modality | None) -> Items:
         items = from_texts([_content_and_label(dataset[position])[0] for position in positions])
     else:
         if content is not None:
-            _as_picture(content)
-        items = Items(ids=list(map(str, positions)), contents=LazyContents(len(dataset), partial(_picture_at, dataset)))
+            _as_image(content)
+        items = Items(ids=list(map(str, positions)), contents=LazyContents(len(dataset), partial(_image_at, dataset)))
     if label_column(sample) if isinstance(sample, Mapping) else isinstance(sample, tuple | list) and len(sample) > 1:
         _set_labels(items, [(_readable_sample(dataset, position) or (None, None))[1] for position in positions])
     elif isinstance(sample, Mapping):
@@ -125,8 +128,8 @@ def _set_labels(items: Items, targets: list[Any]) -> None:
 
 
 def _readable_sample(dataset: Any, position: int) -> tuple[Any, Any] | None:
-    """None for a broken file, which gets its own row when the pictures are read."""
+    """Get a sample's content and label, or None for a broken file, which is reported when images are read."""
     try:
         return _content_and_label(dataset[position])
-    except _BROKEN_FILE:
+    except _BROKEN_FILE_ERRORS:
         return None

@@ -1,4 +1,4 @@
-"""Finding the files that a table lists."""
+"""Resolve the file paths that a table lists."""
 
 import os
 
@@ -8,7 +8,7 @@ from ..storage.s3 import Url
 
 
 def locate_listed(names: list[str], table_folder: PathOrS3) -> list[Content]:
-    """Paths count from the table's folder or, if none is found there, from the working folder."""
+    """Resolve paths against the table's folder or, if none of the files is there, the working folder."""
 
     def find(root: str, name: str) -> Content:
         if is_url(name.strip()):

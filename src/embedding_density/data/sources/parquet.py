@@ -1,7 +1,6 @@
-"""A Parquet file of images or texts, as Hugging Face data sets have them."""
+"""Read a Parquet file of images or texts, in the layout of Hugging Face data sets."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import pyarrow as pa
 import pyarrow.parquet as parquet
@@ -10,7 +9,7 @@ from ...errors import InputError, preview
 from ..contents import Content
 from ..items import Items
 from ..labels import without_minus_one
-from ..storage.blob_ref import BlobRef, shard_fault
+from ..storage.blob_ref import BlobRef, open_shard
 from ..storage.paths import PathOrS3, stamp_of
 from ..tables.read import Table, read_table
 from .listed_files import locate_listed
@@ -21,24 +20,26 @@ _BINARY = (pa.binary(), pa.large_binary())
 
 
 def holds_images(file: PathOrS3) -> bool:
-    with _reading(file) as reader:
-        return image_column(reader.schema_arrow, file) is not None
+    """Tell from its schema whether a Parquet file has an image column."""
+    with open_shard(file) as opened:
+        return image_column(parquet.ParquetFile(opened).schema_arrow, file) is not None
 
 
 def read_parquet(file: PathOrS3, prefix: str) -> Items:
-    """The ids are its `id` column's, or row numbers after `prefix`."""
-    with _reading(file) as reader:
+    """List a Parquet file's items. Their ids come from its `id` column, or are `prefix` and a row number."""
+    with open_shard(file) as opened:
+        reader = parquet.ParquetFile(opened)
         schema = reader.schema_arrow
         column = image_column(schema, file)
         if column is None:
             return from_text_table(read_table(file, key=("text",)), prefix)
-        small = Table(file, reader.read(small_columns(schema, column), use_threads=False))
-        contents = _contents(file, reader, column)
-    return with_images(small, contents, prefix)
+        metadata = Table(file, reader.read(metadata_columns(schema, column), use_threads=False))
+        contents = _list_images(file, reader, column)
+    return image_items(metadata, contents, prefix)
 
 
-def small_columns(schema: pa.Schema, images: str) -> list[str]:
-    """The columns that may hold ids or labels."""
+def metadata_columns(schema: pa.Schema, images: str) -> list[str]:
+    """Name the columns that may hold ids, labels or groups, and are cheap to read."""
     return [
         field.name
         for field in schema
@@ -47,14 +48,18 @@ def small_columns(schema: pa.Schema, images: str) -> list[str]:
     ]
 
 
-def with_images(small: Table, contents: Sequence[Content | None], prefix: str = "") -> Items:
-    items = small.as_items(small.ids(len(contents), prefix), contents=contents)
+def image_items(metadata: Table, contents: Sequence[Content | None], prefix: str = "") -> Items:
+    """Make items from a table of ids and labels, and the images of its rows."""
+    items = metadata.as_items(metadata.ids(len(contents), prefix), contents=contents)
     items.labels = items.labels if items.class_names else items.labels and without_minus_one(items.labels)
     return items
 
 
-def _contents(file: PathOrS3, reader: parquet.ParquetFile, column: str) -> list[Content]:
-    """A data set that was made from local files holds only their paths."""
+def _list_images(file: PathOrS3, reader: parquet.ParquetFile, column: str) -> list[Content]:
+    """Refer to each row's image by its place in the file, or by its path if the row has no bytes.
+
+    A data set that was made from local files holds only their paths.
+    """
     stamp, kind = stamp_of(file), reader.schema_arrow.field(column).type
     leaf = f"{column}.bytes" if pa.types.is_struct(kind) else column
     has_paths = pa.types.is_struct(kind) and kind.get_field_index("path") >= 0
@@ -74,16 +79,8 @@ def _contents(file: PathOrS3, reader: parquet.ParquetFile, column: str) -> list[
     return contents
 
 
-@contextmanager
-def _reading(file: PathOrS3) -> Iterator[parquet.ParquetFile]:
-    try:
-        with file.open("rb") as opened:
-            yield parquet.ParquetFile(opened)
-    except (pa.ArrowException, OSError) as error:
-        raise shard_fault(file, error) from error
-
-
 def image_column(schema: pa.Schema, where: PathOrS3 | str) -> str | None:
+    """Find the column that holds images, or None. `where` is what an error calls the table."""
     columns = {
         field.name.lower(): field.name
         for field in schema

@@ -1,4 +1,4 @@
-"""Reading any SOURCE but an index into `Items`."""
+"""Recognize what kind of source the caller gave, and hand it to the reader for that kind."""
 
 import io
 import os
@@ -14,40 +14,42 @@ from PIL import Image
 
 from ...errors import InputError, first_line, preview
 from ..contents import Modality, Text, content_stamp, file_at
-from ..images.decode import SUFFIXES, is_image_file
+from ..images.decode import IMAGE_SUFFIXES, has_image_suffix, is_image_file
 from ..items import Items, check_unique, from_embeddings, from_several_embeddings, printable
 from ..storage.paths import PathOrS3, is_path, locate
 from ..storage.s3 import Url
+from ..tables.data_frames import column_names
 from ..tables.read import TABLE_SUFFIXES, read_table
 from .hugging_face import from_hugging_face, is_hugging_face
 from .image_folder import from_listing, is_hidden, list_folder
-from .in_memory import from_dataset, from_pictures
+from .in_memory import from_dataset, from_images
 from .listed_files import locate_listed
 from .parquet import holds_images
-from .shards import PACKED_SUFFIXES, SHARD_SUFFIXES, names_matching, read_shards
+from .shards import COMPRESSED_SUFFIXES, SHARD_SUFFIXES, expand_shard_pattern, read_shards
 from .text import are_texts, from_columns, from_text_table, from_texts
 
 _KINDS = "a folder, an image, a table with a path or text column, tar or Parquet shards, an .npy or .npz, or an index"
 
 
 def read_source(source: Any, expected: Modality | None = None) -> Items:
-    """`expected` settles what could be read as either paths or texts."""
+    """Read any source but an index: a path, a list, a Dataset, a frame or a matrix of embeddings.
+
+    `expected` is the index's modality, and settles what could be read as either paths or texts.
+    """
     if isinstance(source, Items):
         return source
     if is_path(source):
-        return _read_place(locate(source), expected)
+        return _read_path(locate(source), expected)
     if isinstance(source, Image.Image | Text):
         source = [source]
     if is_hugging_face(source):
         return from_hugging_face(source, expected)
-    if isinstance(source, Mapping) or "text" in getattr(
-        source, "column_names" if hasattr(source, "to_pydict") else "columns", ()
-    ):
+    if isinstance(source, Mapping) or "text" in column_names(source):
         return from_columns(source)
     source = source.to_pylist() if isinstance(source, pa.Array | pa.ChunkedArray) else source
     if hasattr(source, "__array__") and np.ndim(source) == 2:
         return from_embeddings(source)
-    if hasattr(source, "__getitem__") and hasattr(source, "__len__") and not _is_listed(source):
+    if hasattr(source, "__getitem__") and hasattr(source, "__len__") and not _is_list_or_array(source):
         return from_dataset(source, expected)
     try:
         listed = list(source)
@@ -60,18 +62,19 @@ def read_source(source: Any, expected: Modality | None = None) -> Items:
     if are_texts(listed, expected):
         return from_texts(listed)
     if isinstance(listed[0], str | os.PathLike | Image.Image):
-        return from_pictures(listed)
+        return from_images(listed)
     return from_several_embeddings(listed) if getattr(listed[0], "ndim", 1) == 2 else from_embeddings(listed)
 
 
-def _is_listed(source: Any) -> bool:
+def _is_list_or_array(source: Any) -> bool:
     return isinstance(source, list | tuple) or hasattr(source, "__array__")
 
 
-def _read_place(path: PathOrS3, expected: Modality | None) -> Items:
+def _read_path(path: PathOrS3, expected: Modality | None) -> Items:
+    """Read a folder, a pattern of shards, or a file of the kind that its suffix says."""
     suffix = path.suffix.lower()
     if not (path.exists() if isinstance(path, Url) else os.path.exists(path)):
-        if names := names_matching(path):
+        if names := expand_shard_pattern(path):
             return read_shards(path.parent, names, path)
         remedy = "Give a table with a text column or, in Python, a list" if expected == "text" else f"Give {_KINDS}"
         raise InputError(f"{path} does not exist. {remedy}.")
@@ -79,37 +82,37 @@ def _read_place(path: PathOrS3, expected: Modality | None) -> Items:
         return _read_folder(path)
     if suffix in (".npy", ".npz"):
         return _read_arrays(path)
-    if path.name.lower().endswith((".tar", *PACKED_SUFFIXES)) or (suffix == ".parquet" and holds_images(path)):
+    if path.name.lower().endswith((".tar", *COMPRESSED_SUFFIXES)) or (suffix == ".parquet" and holds_images(path)):
         return read_shards(path.parent, [path.name], path)
     if suffix in TABLE_SUFFIXES:
-        return _read_listing(path, expected)
-    if suffix in SUFFIXES if isinstance(path, Url) else is_image_file(str(path)):
+        return _read_table_source(path, expected)
+    if suffix in IMAGE_SUFFIXES if isinstance(path, Url) else is_image_file(str(path)):
         return Items(ids=[printable(path.name)], contents=[file_at(str(path))], origin=path)
     raise InputError(f"Cannot read {path}. Give {_KINDS}.")
 
 
 def _read_folder(folder: PathOrS3) -> Items:
+    """Read a folder of images or of shards."""
     images, others = list_folder(folder)
-    visible = [name for name in others if not any(map(is_hidden, name.split("/")))]
-    shards = [name for name in visible if name.lower().endswith((*SHARD_SUFFIXES, *PACKED_SUFFIXES))]
+    visible = [name for name in others if not is_hidden(name)]
+    shards = [name for name in visible if name.lower().endswith((*SHARD_SUFFIXES, *COMPRESSED_SUFFIXES))]
     if shards and not images:
         return read_shards(folder, shards, folder)
     if len(shards) > max(len(images), 1):
         raise InputError(
-            f"{folder} holds both shards and images, such as {images[0].name!r}. Move the images away, "
+            f"{folder} holds both shards and images, such as {min(images)!r}. Move the images away, "
             f"or name the shards: '{(folder / shards[0]).parent / f'*{(folder / shards[0]).suffix}'}'."
         )
     return from_listing(folder, images, len(others))
 
 
 def _read_arrays(path: PathOrS3) -> Items:
+    """Read embeddings from an .npy, or from an .npz that may also hold labels, ids, groups and logits."""
     try:
-        is_local = isinstance(path, Path)
-        loaded = np.load(
-            path if isinstance(path, Path) else io.BytesIO(path.read_bytes()),
-            "r" if is_local else None,
-            allow_pickle=False,
-        )
+        if isinstance(path, Path):
+            loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+        else:
+            loaded = np.load(io.BytesIO(path.read_bytes()), allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             arrays: dict[str, Any] = {"embeddings": loaded}
         else:
@@ -131,18 +134,15 @@ def _read_arrays(path: PathOrS3) -> Items:
     return items
 
 
-def _read_listing(path: PathOrS3, expected: Modality | None) -> Items:
+def _read_table_source(path: PathOrS3, expected: Modality | None) -> Items:
+    """Read a table that lists image files in a `path` column, or holds texts in a `text` column."""
     table = read_table(path, key=("path", "text"))
     if "text" in table and ("path" not in table or expected == "text"):
         return from_text_table(table)
     if "path" not in table:
         raise InputError(f"{path} has no 'path' or 'text' column, only {preview(table.headers, 8)}. Add one.")
     names = [name or "" for name in table.as_written("path")]
-    if (
-        "text" in table
-        and expected is None
-        and not any(os.path.splitext(name.strip())[1].lower() in SUFFIXES for name in names)
-    ):
+    if "text" in table and expected is None and not any(has_image_suffix(name.strip()) for name in names):
         return from_text_table(table)
     check_unique(table.keys("path"), str(path))
     files = locate_listed(names, path.parent)

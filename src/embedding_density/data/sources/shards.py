@@ -1,4 +1,4 @@
-"""One source from several tar or Parquet files."""
+"""Read several tar or Parquet shards as one source."""
 
 import fnmatch
 import re
@@ -11,14 +11,14 @@ from .parquet import read_parquet
 from .webdataset import read_tar
 
 SHARD_SUFFIXES = (".tar", ".parquet")
-PACKED_SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
+COMPRESSED_SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 _RANGE = re.compile(r"\{(\d{1,9})\.\.(\d{1,9})\}")
-_MOST_SHARDS = 1_000_000
+_MAX_SHARDS = 1_000_000
 _SPLIT = re.compile(r"(?<![a-z])(train|val|test)(ing|id|idation)?(?![a-z])")
 
 
-def names_matching(pattern: PathOrS3) -> list[str] | None:
-    """The shards that `train-*.parquet` or `shard-{000..127}.tar` means. None if it is no such pattern."""
+def expand_shard_pattern(pattern: PathOrS3) -> list[str] | None:
+    """List the files that `train-*.parquet` or `shard-{000..127}.tar` means. None if it is no such pattern."""
     name = pattern.name
     numbers = _RANGE.search(name)
     if not name.lower().endswith(SHARD_SUFFIXES) or not (numbers or "*" in name) or not pattern.parent.is_dir():
@@ -26,7 +26,7 @@ def names_matching(pattern: PathOrS3) -> list[str] | None:
     present = sorted(file.name for file in pattern.parent.iterdir() if not file.name.startswith("."))
     if not numbers:
         return [file for file in present if fnmatch.fnmatchcase(file, name)]
-    wanted = range(int(numbers[1]), int(numbers[2]) + 1)[:_MOST_SHARDS]
+    wanted = range(int(numbers[1]), int(numbers[2]) + 1)[:_MAX_SHARDS]
     names = [name.replace(numbers[0], str(number).zfill(len(numbers[1])), 1) for number in wanted]
     if missing := sorted(set(names) - set(present)):
         raise InputError(f"{pattern.parent} lacks the shards {preview(missing)}. Copy them there, or change the range.")
@@ -34,8 +34,11 @@ def names_matching(pattern: PathOrS3) -> list[str] | None:
 
 
 def read_shards(folder: PathOrS3, names: list[str], origin: PathOrS3) -> Items:
-    """Each id begins with its shard's name, unless a Parquet file has ids of its own."""
-    if compressed := [name for name in names if name.lower().endswith(PACKED_SUFFIXES)]:
+    """List the items of all the shards, on the cluster if there is one.
+
+    Each id begins with its shard's name, unless a Parquet file has ids of its own.
+    """
+    if compressed := [name for name in names if name.lower().endswith(COMPRESSED_SUFFIXES)]:
         raise InputError(f"{folder} has compressed shards ({preview(compressed, 3)}). Decompress them to plain .tar.")
     splits = sorted({found[1] for name in names if (found := _SPLIT.search(name.lower()))})
     if len(splits) > 1 and origin == folder:
@@ -43,10 +46,10 @@ def read_shards(folder: PathOrS3, names: list[str], origin: PathOrS3) -> Items:
             f"{folder} holds shards of {preview(splits)}, which look like parts of a data set. "
             f"Name one part's, such as '{folder / f'train*{(folder / names[0]).suffix}'}'."
         )
-    pieces = [(folder.absolute() / name, printable(name)) for name in names]
+    tasks = [(folder.absolute() / name, printable(name)) for name in names]
     parts = []
     with progress.track("Listing shards", len(names)) as advance:
-        for part in executor.spread(_read_shard, pieces) if len(names) > 1 else map(_read_shard, pieces):
+        for part in executor.spread(_read_shard, tasks) if len(names) > 1 else map(_read_shard, tasks):
             parts.append(part)
             advance(1)
     if len({part.modality for part in parts}) > 1:
@@ -70,6 +73,6 @@ def read_shards(folder: PathOrS3, names: list[str], origin: PathOrS3) -> Items:
     )
 
 
-def _read_shard(piece: tuple[PathOrS3, str]) -> Items:
-    file, name = piece
+def _read_shard(task: tuple[PathOrS3, str]) -> Items:
+    file, name = task
     return (read_tar if file.suffix.lower() == ".tar" else read_parquet)(file, f"{name}/")

@@ -1,4 +1,4 @@
-"""Texts as a source, and telling a list of them from a list of paths."""
+"""Read texts from lists, frames and tables, and tell a list of texts from a list of paths."""
 
 import os
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import Any
 from ...arrays import is_missing
 from ...errors import InputError, preview
 from ..contents import Modality, Text
-from ..images.decode import SUFFIXES, is_image_file
+from ..images.decode import has_image_suffix, is_image_file
 from ..items import Items, check_unique
 from ..labels import label_column
 from ..storage.paths import is_url
@@ -15,6 +15,7 @@ from ..tables.read import Table
 
 
 def from_text_table(table: Table, prefix: str = "") -> Items:
+    """Make items from a table's `text` column, with its ids, labels and groups."""
     texts = table.as_written("text")
     ids = table.ids(len(texts), prefix)
     check_unique(ids, str(table.path))
@@ -24,11 +25,12 @@ def from_text_table(table: Table, prefix: str = "") -> Items:
 
 
 def from_texts(values: Sequence[Any]) -> Items:
+    """Make items from strings or `Text` objects, with positions as ids."""
     return Items(ids=list(map(str, range(len(values)))), contents=list(map(_as_text, values)), modality="text")
 
 
 def from_columns(columns: Any) -> Items:
-    """A dictionary of lists, a pandas DataFrame or an Arrow table."""
+    """Make items from the `text` column of a dictionary of lists, a data frame or an Arrow table."""
     columns = columns.to_pydict() if hasattr(columns, "to_pydict") else columns
     if "text" not in columns:
         raise InputError(
@@ -53,7 +55,10 @@ def _as_text(value: Any) -> Text:
 
 
 def are_texts(values: Sequence[Any], expected: Modality | None) -> bool:
-    """`expected` is what the index reads. For an index of texts, the disk is never asked."""
+    """Tell whether a list holds texts rather than paths, and refuse one that seems to hold both.
+
+    `expected` is the index's modality. For an index of texts, the disk is never looked at.
+    """
     present = [value for value in values if not is_missing(value)]
     if any(isinstance(value, Text) for value in present):
         return True
@@ -73,4 +78,4 @@ def are_texts(values: Sequence[Any], expected: Modality | None) -> bool:
 
 
 def _looks_like_a_path(value: str) -> bool:
-    return os.path.splitext(value)[1].lower() in SUFFIXES or is_url(value) or os.path.exists(value)
+    return has_image_suffix(value) or is_url(value) or os.path.exists(value)

@@ -1,4 +1,4 @@
-"""Writing files so that a failure, or a mistyped output path, loses nothing."""
+"""Write files atomically, and check output paths, so that neither a crash nor a mistyped path loses data."""
 
 import os
 import uuid
@@ -31,13 +31,14 @@ def _check_local(path: Path) -> None:
 
 
 def begins_with(path: Path, mark: bytes, within: int = 1024) -> bool:
+    """Tell whether `mark` occurs in the first `within` bytes of a file."""
     with path.open("rb") as file:
         return mark in file.read(within)
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A scratch file that takes the place of `path` only once it is whole."""
+    """Yield a temporary file to write, and rename it to `path` only if the `with` block succeeds."""
     path = Path(os.path.realpath(path))
     scratch = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
@@ -56,12 +57,12 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def relative_to(target: PathLike, folder: PathLike) -> str:
-    """A path that still leads from `folder` to `target` after both have moved together."""
+    """Compute the path from `folder` to `target` with links resolved, so that both can move together."""
     return relative_path(Path(target).resolve(), Path(folder).resolve())
 
 
 def relative_path(target: PathLike, folder: PathLike) -> str:
-    """The path from `folder` to `target`, with forward slashes. Between two drives there is only the absolute one."""
+    """Compute the path from `folder` to `target`, with forward slashes. Across drives it is absolute."""
     try:
         return Path(os.path.relpath(target, folder)).as_posix()
     except ValueError:
@@ -77,6 +78,7 @@ def check_folder(folder: Path, kind: str) -> None:
 
 
 def claim_folder(folder: Path, kind: str) -> None:
+    """Create an output folder and mark it as a `kind`, so that a later run may write there again."""
     check_folder(folder, kind)
     try:
         folder.mkdir(parents=True, exist_ok=True)

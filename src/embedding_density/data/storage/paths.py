@@ -1,9 +1,9 @@
-"""A local path or an s3:// URL."""
+"""Treat local paths and s3:// addresses alike: parse them, and get a file's size and modification time."""
 
 import os
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...errors import InputError
 from .s3 import Url
@@ -11,13 +11,6 @@ from .s3 import Url
 type PathOrS3 = Path | Url
 # One slash, too: that is what pathlib leaves of a URL.
 _S3 = re.compile(r"s3://?(.*?)/*", re.IGNORECASE | re.DOTALL)
-
-
-class Listed(NamedTuple):
-    """A file, with its size and time if those came with the listing."""
-
-    name: str
-    stamp: str | None = None
 
 
 def is_path(value: Any) -> bool:
@@ -29,6 +22,7 @@ def is_url(value: Any) -> bool:
 
 
 def locate(value: Any) -> PathOrS3:
+    """Parse a path or an s3:// address, without touching the disk or the network."""
     if isinstance(value, Url):
         return value
     found = _S3.fullmatch(os.fspath(value))
@@ -45,7 +39,10 @@ def size_of(file: PathOrS3) -> int:
 
 
 def stamp_of(file: PathOrS3 | str) -> str | None:
-    """Changes when a file does, and costs no read. None if there is no such file."""
+    """Get a file's size and modification time as one string, to notice a change without reading it.
+
+    The result is None if there is no such file.
+    """
     if isinstance(file, Url):
         return listed_stamp(file.info())
     try:
@@ -56,4 +53,5 @@ def stamp_of(file: PathOrS3 | str) -> str | None:
 
 
 def listed_stamp(info: Any) -> str | None:
+    """Compute `stamp_of` from Arrow's `FileInfo`, without a further request."""
     return f"{info.size} {info.mtime_ns}" if info.is_file else None

@@ -1,1 +1,1 @@
-"""Reading and writing CSV, TSV, JSON Lines and Parquet tables."""
+"""Read and write CSV, TSV, JSON Lines and Parquet tables."""

@@ -1,4 +1,4 @@
-"""Reading tables, as programs write them and as spreadsheets save them."""
+"""Read a CSV, TSV, JSON Lines or Parquet file into a `Table`, with errors that name the row and column."""
 
 import csv
 import json
@@ -19,12 +19,15 @@ from .csv_dialects import parse_delimited
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
 MAX_TABLE_BYTES = 4 * 1024**3
-_OTHER_ROLES = ("id", "path", "text", "group")
-_NO_NUMBER = ("NA", "N/A", "n/a", "#N/A", "<NA>", "None", "null", "NULL")
+_NON_LABEL_COLUMNS = ("id", "path", "text", "group")
+_MISSING_NUMBERS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "None", "null", "NULL")
 
 
 class Table:
-    """Columns by their lower-case names; `headers` keeps the names as they were written."""
+    """A table whose columns are looked up by lower-case name, and read as text or as numbers.
+
+    `headers` keeps the names as they were written. `path` is the file, or what messages call a table in memory.
+    """
 
     def __init__(self, path: PathOrS3 | str, table: pa.Table) -> None:
         self.path, self._metadata = path, table.schema.metadata or {}
@@ -45,16 +48,18 @@ class Table:
         return found[0]
 
     def as_written(self, name: str) -> list[Label]:
+        """Read a column as strings, spaces included, with None for an empty cell."""
         column = self._column(name)
         if pa.types.is_nested(column.type):
             raise InputError(f"The {name!r} column of {self.path} holds lists or objects. Give one value a row.")
         return as_text(np.array(column.to_pylist(), dtype=object))
 
     def text(self, name: str) -> list[Label]:
+        """Read a column as stripped strings, with None for a blank cell."""
         return [(cell or "").strip() or None for cell in self.as_written(name)]
 
     def keys(self, name: str) -> list[str]:
-        """A column that names the items, as written."""
+        """Read a column that names the items, as written. A blank cell is an error."""
         cells = [cell or "" for cell in self.as_written(name)]
         for row, cell in enumerate(cells):
             if not cell.strip():
@@ -62,10 +67,14 @@ class Table:
         return cells
 
     def ids(self, rows: int, prefix: str) -> list[str]:
+        """Read the `id` column or, if there is none, number the rows after `prefix`."""
         return self.keys("id") if "id" in self else [f"{prefix}{row}" for row in range(rows)]
 
     def as_items(self, ids: list[str], **fields: Any) -> Items:
-        """Its rows as items with their labels. A Hugging Face data set stores numbers, with their names beside them."""
+        """Make `Items` with the table's labels and groups, and any other `fields`.
+
+        A Hugging Face data set stores its labels as numbers, which are replaced by the names in its metadata.
+        """
         items = Items(ids, **fields).given(None, groups=self.text("group") if "group" in self else None)
         class_names = self._class_names()
         column = label_column(self.headers, [header for header in self.headers if header in class_names])
@@ -79,26 +88,29 @@ class Table:
                 labels = list(map(names.get, labels))
             items.labels = labels if any(labels) else None
         else:
-            items.other_columns = [header for header in self.headers if header.lower() not in _OTHER_ROLES]
+            items.other_columns = [header for header in self.headers if header.lower() not in _NON_LABEL_COLUMNS]
         return items
 
     def _class_names(self) -> dict[str, list[str]]:
+        """Read the class names of each `ClassLabel` column from Hugging Face's metadata."""
         with suppress(KeyError, ValueError, TypeError, AttributeError):
             features = json.loads(self._metadata[b"huggingface"])["info"]["features"]
             return {name: list(map(str, each["names"])) for name, each in features.items() if "names" in each}
         return {}
 
     def numbers(self, name: str) -> Floats:
-        """Empty cells are NaN."""
+        """Read a column as floats, with NaN for an empty cell. Decimal commas and percentages are understood."""
         column = self._column(name)
         try:
             return pc.cast(column, pa.float64()).to_numpy()
         except pa.ArrowInvalid, pa.ArrowNotImplementedError:
-            return np.array([self._number(cell, row, name) for row, cell in enumerate(self.text(name))])
+            return np.array([self._parse_number(cell, row, name) for row, cell in enumerate(self.text(name))])
 
-    def _number(self, cell: Label, row: int, name: str) -> float:
+    def _parse_number(self, cell: Label, row: int, name: str) -> float:
         # Scores have no thousands, so a comma is a decimal comma.
-        written = ("nan" if not cell or cell in _NO_NUMBER else cell).replace(",", ".").replace("\N{MINUS SIGN}", "-")
+        written = (
+            ("nan" if not cell or cell in _MISSING_NUMBERS else cell).replace(",", ".").replace("\N{MINUS SIGN}", "-")
+        )
         try:
             return float(written[:-1]) / 100 if written.endswith("%") else float(written)
         except ValueError:
@@ -108,7 +120,10 @@ class Table:
 
 
 def read_table(path: PathOrS3, *, key: tuple[str, ...]) -> Table:
-    """The header is the first line that has one of the `key` columns."""
+    """Read a table file of the kind that its suffix says.
+
+    In CSV and TSV, the header is the first line that has one of the `key` columns.
+    """
     suffix = path.suffix.lower()
     if suffix not in TABLE_SUFFIXES:
         raise InputError(f"Cannot read {path} as a table. Save it as {', '.join(TABLE_SUFFIXES)}.")
@@ -135,6 +150,7 @@ def _check_file(path: PathOrS3) -> None:
 
 
 def read_text(path: PathOrS3) -> str:
+    """Read a UTF-8 file, local or in S3, dropping a byte order mark."""
     _check_file(path)
     try:
         return path.read_bytes().decode("utf-8-sig")
@@ -143,6 +159,7 @@ def read_text(path: PathOrS3) -> str:
 
 
 def _parse_json_lines(text: str, path: PathOrS3) -> pa.Table:
+    """Parse one JSON object per line into a table that has a column for every key."""
     records = []
     for number, line in enumerate(text.split("\n"), start=1):
         try:
@@ -162,7 +179,10 @@ def _parse_json_lines(text: str, path: PathOrS3) -> pa.Table:
 
 
 def as_column(cells: list[Any]) -> pa.Array:
-    """Values as text, because one column may mix 3 and "3". Lists and objects stay nested where Arrow can hold them."""
+    """Convert cells to an Arrow column of strings, because one column may mix 3 and "3".
+
+    Lists and objects stay nested where Arrow can hold them.
+    """
     if any(isinstance(cell, list | dict) for cell in cells):
         with suppress(pa.ArrowException, OverflowError):
             return pa.array(cells)

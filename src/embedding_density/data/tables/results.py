@@ -1,4 +1,4 @@
-"""Results with one row for each item."""
+"""The base class of `Decisions` and `Scores`: tables with one row per item, to index, convert and save."""
 
 import csv
 import json
@@ -18,12 +18,20 @@ from ..storage.atomic import PathLike, check_output
 from .read import TABLE_SUFFIXES
 from .write import write_table
 
+# Neighbors shown for each item in a result table.
 LISTED_NEIGHBORS = 5
 
 
 @dataclass(frozen=True)
 class NearestItems:
-    """The first few neighbors of each item, as rows of the base set; -1 where it was unreadable."""
+    """The first few neighbors of each item, kept as row numbers until their ids are needed.
+
+    Attributes:
+        rows: The neighbors' rows in the base set, nearest first, or -1 for an unreadable item.
+        distances: The distance to each neighbor.
+        base_ids: The ids of the whole base set.
+        base_labels: The labels of the whole base set.
+    """
 
     rows: Ints
     distances: Floats
@@ -31,9 +39,11 @@ class NearestItems:
     base_labels: pa.Array
 
     def nearest(self) -> pa.Array:
+        """Look up the id of each item's nearest neighbor."""
         return self.base_ids.take(pa.array(self.rows[:, 0], mask=self.rows[:, 0] < 0))
 
     def to_arrow(self) -> pa.Array:
+        """Build a column that holds a list of `{id, label, distance}` for each item."""
         found = self.rows >= 0
         rows = self.rows[found]
         columns = [self.base_ids.take(rows), self.base_labels.take(rows), pa.array(self.distances[found])]
@@ -43,10 +53,10 @@ class NearestItems:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Rows:
-    """Each column is a NumPy attribute. A missing number is NaN, and a missing text is None."""
+    """A result table whose columns are NumPy attributes. A missing number is NaN, and a missing text is None."""
 
     COLUMNS: ClassVar[tuple[str, ...]]
-    # Last columns that a table has only if their attribute is not None.
+    # Trailing columns that a table has only if their attribute is not None.
     OPTIONAL_COLUMNS: ClassVar[tuple[str, ...]] = ()
 
     id: Objects
@@ -55,15 +65,17 @@ class Rows:
 
     @cached_property
     def nearest(self) -> Objects:
+        """The id of each item's nearest neighbor in the base set."""
         return self.nearest_items.nearest().to_numpy(zero_copy_only=False)
 
     @cached_property
     def neighbors(self) -> Objects:
-        """For each item, a list of `{id, label, distance}`."""
+        """Each item's nearest neighbors, as a list of `{id, label, distance}`."""
         return np.fromiter(self.nearest_items.to_arrow().to_pylist(), dtype=object, count=len(self))
 
     @property
     def columns(self) -> tuple[str, ...]:
+        """The names of the columns, in the order in which they are saved."""
         return (*self.COLUMNS, *(name for name in self.OPTIONAL_COLUMNS if getattr(self, name) is not None))
 
     def __len__(self) -> int:
@@ -130,19 +142,25 @@ class Rows:
             >>> decisions.save("decisions.csv")
         """
         path = Path(path)
-        self.check_output(path)
+        check_table_output(type(self), path)
         write_table(self.to_arrow(), path)
 
     @classmethod
     def check_output(cls, path: Path) -> None:
-        if path.suffix.lower() not in TABLE_SUFFIXES:
-            raise InputError(f"Cannot tell what kind of table {path} is. End it in {', '.join(TABLE_SUFFIXES)}.")
-        kind = f"a table of {cls.__name__.lower()}"
-        layouts = {cls.COLUMNS, cls.COLUMNS + cls.OPTIONAL_COLUMNS}
-        check_output(path, kind, lambda existing: any(_has_only(columns, existing) for columns in layouts))
+        check_table_output(cls, path)
+
+
+def check_table_output(kind: type[Rows], path: Path) -> None:
+    """Refuse a path that a table of this `kind` cannot be saved to, or that holds any other file."""
+    if path.suffix.lower() not in TABLE_SUFFIXES:
+        raise InputError(f"Cannot tell what kind of table {path} is. End it in {', '.join(TABLE_SUFFIXES)}.")
+    layouts = {kind.COLUMNS, kind.COLUMNS + kind.OPTIONAL_COLUMNS}
+    description = f"a table of {kind.__name__.lower()}"
+    check_output(path, description, lambda existing: any(_has_only(columns, existing) for columns in layouts))
 
 
 def _take(column: Any, positions: Ints) -> Any:
+    """Select rows of one field, be it an array, a sequence, `NearestItems` or None."""
     if isinstance(column, NearestItems):
         return replace(column, rows=column.rows[positions], distances=column.distances[positions])
     if isinstance(column, np.ndarray):
@@ -151,7 +169,10 @@ def _take(column: Any, positions: Ints) -> Any:
 
 
 def _has_only(columns: tuple[str, ...], path: Path) -> bool:
-    """Whether every row has exactly these columns. Anything that a person has added, such as a label, is their work."""
+    """Tell whether every row of a file has exactly these columns.
+
+    A column that a person has added, such as a label, is their work and must not be overwritten.
+    """
     suffix = path.suffix.lower()
     try:
         if suffix == ".parquet":

@@ -1,4 +1,4 @@
-"""Writing tables, so that text stays text in a spreadsheet and reads back as it was."""
+"""Write tables so that text stays text in a spreadsheet, and reads back as it was."""
 
 import csv
 import json
@@ -19,6 +19,7 @@ _to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def write_table(table: pa.Table, path: Path) -> None:
+    """Write a table atomically, as the CSV, TSV, JSON Lines or Parquet that the suffix says."""
     suffix = path.suffix.lower()
     with replacing(path) as scratch:
         if suffix == ".parquet":
@@ -36,6 +37,7 @@ def write_table(table: pa.Table, path: Path) -> None:
 
 
 def _cells(column: pa.Array) -> list[Any]:
+    """Format a column for CSV, with an apostrophe before text that a spreadsheet would run as a formula."""
     if pa.types.is_list(column.type):
         return _neighbors_as_json(column).to_pylist()
     if pa.types.is_boolean(column.type) or pa.types.is_float32(column.type):
@@ -49,22 +51,17 @@ def _cells(column: pa.Array) -> list[Any]:
 
 
 def _neighbors_as_json(lists: pa.ListArray) -> pa.Array:
-    """Joined by Arrow, with each distinct text encoded once: row by row, this was most of the time."""
+    """Encode each item's neighbors as one JSON string.
+
+    Arrow joins the parts, and each distinct text is encoded once, which is much faster than going row by row.
+    """
 
     def encoded(values: pa.Array) -> pa.Array:
         distinct = pc.dictionary_encode(values, null_encoding="encode")
         return pa.array(map(_to_json, distinct.dictionary.to_pylist()), pa.string()).take(distinct.indices)
 
     ids, labels, distances = lists.flatten().flatten()
-    parts = (
-        '{"id": ',
-        encoded(ids),
-        ', "label": ',
-        encoded(labels),
-        ', "distance": ',
-        distances.cast(pa.string()),
-        "}",
-    )
+    parts = '{"id": ', encoded(ids), ', "label": ', encoded(labels), ', "distance": ', distances.cast(pa.string()), "}"
     objects = pc.binary_join_element_wise(*parts, "")
     offsets = pc.subtract(lists.offsets, lists.offsets[0])
     return pc.binary_join_element_wise("[", pc.binary_join(pa.ListArray.from_arrays(offsets, objects), ", "), "]", "")
