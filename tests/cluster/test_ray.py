@@ -122,7 +122,7 @@ def test_shards_in_a_store_with_no_vector_written_by_the_driver(cluster, s3, ima
         Index.build(tmp_path / "shards", tmp_path / "local", embedder=pixels_as_embeddings),
     )
     monkeypatch.setattr(writer, "LanceFragment", None)
-    monkeypatch.setattr(writer, "_SMALL_FRAGMENTS_KEPT", 4)
+    monkeypatch.setattr(writer, "_MAX_SMALL_FRAGMENTS", 4)
     with on_ray(cluster.address):
         spread = Index.build(source, "s3://data/ray.index", embedder=pixels_as_embeddings)
     assert spread.fingerprint == expected.fingerprint

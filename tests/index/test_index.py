@@ -133,7 +133,7 @@ def test_an_interrupted_run_resumes_and_is_not_used_before(base, update, tmp_pat
     assert index.fingerprint == update(base, tmp_path / "fresh")[0].fingerprint
 
 
-def test_during_an_update_readers_get_the_last_whole_state(base, update, tmp_path, monkeypatch):
+def test_during_an_update_readers_get_the_last_snapshot(base, update, tmp_path, monkeypatch):
     monkeypatch.setattr(staging, "COMMIT_ROWS", 16)
     update(base)
     with pytest.raises(KeyboardInterrupt):
@@ -201,7 +201,7 @@ def test_ordinary_items_get_uniform_familiarity(copies, apart):
 
 
 def test_a_large_index_keeps_its_reference(tmp_path, monkeypatch):
-    monkeypatch.setattr(leave_one_out, "_VALUES_WORTH_KEEPING", 0)
+    monkeypatch.setattr(leave_one_out, "_MIN_VALUES_TO_CACHE", 0)
     base, new = np.random.default_rng(0).normal(size=(2, 200, 16))
     first = Index.from_embeddings(base, path=tmp_path / "index").score(new).familiarity
     (kept,) = (tmp_path / "index/references").iterdir()

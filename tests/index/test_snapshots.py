@@ -185,7 +185,7 @@ def test_a_released_index_grows_and_its_gates_are_found(tmp_path):
 def test_an_update_embeds_a_released_indexs_deep_pictures_again(tmp_path):
     base, path = paint_folder(tmp_path / "base", 1, 0), tmp_path / "index"
     Image.fromarray(np.asarray(paint("red", np.random.default_rng(0)), "f4")[..., 0] - 300).save(base / "red/deep.tif")
-    dataset = unwrap(Index.build(base, path, embedder=pixels_as_embeddings))._snapshot.dataset
+    dataset = unwrap(Index.build(base, path, embedder=pixels_as_embeddings))._rows.dataset
     manifest = json.loads(dataset.schema.metadata[b"embedding-density"]) | {"format": 1}
     del manifest["sources"][0]["has_robust_scaling"]
     dataset.update_schema_metadata({"embedding-density": json.dumps(manifest)})

@@ -112,7 +112,7 @@ BLIND = {
 
 
 @pytest.mark.parametrize("run", BLIND.values(), ids=BLIND)
-def test_another_classifier_is_noticed_where_the_probe_image_is_blind(job, tmp_path, run):
+def test_another_classifier_is_noticed_where_the_canary_image_is_blind(job, tmp_path, run):
     (index, val), path = job, tmp_path / "gate.json"
     original, other = (lambda images, bias=bias: run(images, bias) for bias in ([0, 0, 0], [25, 0, 0]))
     Gate.calibrate(index, val, classifier=original, class_names=COLORS).save(path)

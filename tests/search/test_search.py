@@ -119,7 +119,7 @@ def test_bad_input(queries, k, cause):
 
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("layout", ["spread", "tight", "sorted by class", "far from the origin"])
-def test_streaming_gives_the_same_answers(metric, layout, precision, tmp_path, monkeypatch):
+def test_out_of_core_search_gives_the_same_answers(metric, layout, precision, tmp_path, monkeypatch):
     points = layouts(layout, np.random.default_rng(0))[::2]
     points[-300:] = points[:300]  # ties across slabs
     held, queries = Index.from_embeddings(points, metric=metric, path=tmp_path / "index"), points[::97]
@@ -128,9 +128,9 @@ def test_streaming_gives_the_same_answers(metric, layout, precision, tmp_path, m
     monkeypatch.setenv("EMBEDDING_DENSITY_MEMORY_GB", "0.001")
     index = Index.open(tmp_path / "index")
     for k, found in expected.items():
-        streaming = index.search(queries, k)
-        assert (streaming.rows == found.rows).all()
-        assert (streaming.distances == found.distances).all()
+        by_slab = index.search(queries, k)
+        assert (by_slab.rows == found.rows).all()
+        assert (by_slab.distances == found.distances).all()
     assert "vectors" not in vars(index)
 
 

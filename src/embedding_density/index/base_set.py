@@ -21,7 +21,7 @@ from ..search.vectors import check_metric, prepare, to_stored
 from . import build, store
 from .embed import View
 from .manifest import Manifest
-from .stored_items import StoredItems
+from .stored_items import MemoryRows, StoredItems
 from .writer import writing
 
 
@@ -58,9 +58,9 @@ class BaseSet(StoredItems):
     """One snapshot of an index, ready to be searched. Gates work with this, and users with `Index`."""
 
     def __init__(
-        self, manifest: Manifest, snapshot: store.Snapshot | None, embedder: ModelSource | None, device: str | None
+        self, manifest: Manifest, rows: store.Snapshot | MemoryRows, embedder: ModelSource | None, device: str | None
     ) -> None:
-        super().__init__(manifest, snapshot)
+        super().__init__(manifest, rows)
         self.device, self._given_embedder = device, embedder
         self._searchers: dict[str, Search] = {}
 
@@ -83,14 +83,12 @@ class BaseSet(StoredItems):
         """Hold the items with their embeddings, leaving out those that are unusable."""
         dimensions = embeddings.shape[1]
         manifest = Manifest(metric=check_metric(metric), dimensions=dimensions, integer_labels=items.integer_labels)
-        index = cls(manifest, None, None, device)
-        index.vectors, problems = to_stored(embeddings, manifest.metric)
+        vectors, problems = to_stored(embeddings, manifest.metric)
         if problems:
             build.report_unreadable(items, {items.ids[row]: problem for row, problem in problems.items()})
             items = items.take([row for row in range(len(items)) if row not in problems])
         table = store.item_table(len(items), id=items.ids, label=items.labels).combine_chunks()
-        index._columns = {name: table[name].chunk(0) for name in table.column_names}
-        return index
+        return cls(manifest, MemoryRows(table, vectors), None, device)
 
     def at_snapshot(self, fingerprint: str) -> BaseSet:
         if self.path is None:

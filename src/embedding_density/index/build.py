@@ -2,34 +2,52 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from itertools import batched
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .. import executor
-from ..arrays import Floats
+from .. import executor, progress
+from ..arrays import Bools, Floats
+from ..cancellation import check_cancelled
 from ..data.contents import Content, Text, content_digest, content_range, content_stamp, take, to_address
 from ..data.images.bit_depth import Range, shared_ranges
 from ..data.items import Items, check_unique
 from ..data.storage.paths import PathOrS3
 from ..errors import InputError, pluralize, preview, warn
-from ..models.fingerprint import DEFAULT_EMBEDDERS, Loaded, ModelRecord, check_modality, load_recorded, load_verified
+from ..models.fingerprint import (
+    DEFAULT_EMBEDDERS,
+    Loaded,
+    ModelRecord,
+    ModelSource,
+    check_modality,
+    load_recorded,
+    load_verified,
+)
+from ..models.model import Model
 from ..search.vectors import check_metric, to_stored
-from . import staging, store
+from . import store
 from .embed import check_batch_size
 from .manifest import FORMAT, Manifest
-from .sources import match_source
-from .writer import Staged, Writer, writing
+from .sources import evenly_spaced, match_source
+from .staging import RowBuffer, StagedItems, embed_and_stage
+from .writer import Writer, writing
 
-_COMPARED_AT_ONCE = 8192
-_FRAMES_SAMPLED = 32
+_COMPARE_BATCH_SIZE = 8192
+# The pixel ranges of a stored index, and so its vectors, come from this many images.
+_RANGE_SAMPLE_SIZE = 32
 _ALWAYS_8_BITS = (".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".heic")
 # Many workers finish more often than it pays to commit.
 _SECONDS_BETWEEN_COMMITS = 2.0
+
+type Models = dict[str, Model]
+type Contents = Sequence[Content | None]
+# Advances the progress bar by a number of items.
+type Advance = Callable[[int], object]
 
 
 @dataclass
@@ -47,7 +65,7 @@ class Changes:
 
 @dataclass
 class Options:
-    embedder: Any = None
+    embedder: ModelSource | None = None
     metric: str | None = None
     device: str | None = None
     add: bool = False
@@ -92,7 +110,7 @@ class _Update:
         self._changes = Changes(skipped=items.skipped, pruned=options.prune)
         before = writer.before
         self._stored = before.items() if before else store.item_table(0)
-        self._manifest = self._checked(before.manifest) if before else self._new_manifest()
+        self._manifest = self._check_compatible(before.manifest) if before else self._new_manifest()
         if self._manifest.embedder and items.embeddings is None:
             check_modality(self._manifest.embedder, "embedder", items)
         sources, self._number = match_source(items, before, self._stored, path, add=options.add, prune=options.prune)
@@ -122,7 +140,7 @@ class _Update:
         manifest = Manifest(metric=metric, dimensions=dimensions, embedder=record, integer_labels=items.integer_labels)
         return manifest.model_copy(update={"pixel_ranges": options.pixel_ranges})
 
-    def _checked(self, manifest: Manifest) -> Manifest:
+    def _check_compatible(self, manifest: Manifest) -> Manifest:
         items, options, record = self._items, self._options, manifest.embedder
         if options.metric not in (None, manifest.metric):
             raise InputError(f"{self._path} uses the {manifest.metric} metric. For another, build a new index.")
@@ -150,12 +168,12 @@ class _Update:
         return manifest.model_copy(update={"embedder": record})
 
     def run(self) -> Changes:
-        changes = self._changes
-        if self._items.embeddings is None:
-            self._embed(self._stale_contents())
-        else:
-            self._copy(self._items.embeddings)
-        report_unreadable(self._items, changes.unreadable)
+        changes, items = self._changes, self._items
+        if items.embeddings is not None:
+            self._copy_embeddings(items.embeddings)
+        elif items.contents is not None and self._manifest.embedder:
+            self._embed(self._manifest.embedder, items.contents, self._find_stale())
+        report_unreadable(items, changes.unreadable)
         absent = self._stored["source"].to_numpy() == self._number
         absent[self._rows[self._rows >= 0]] = False
         gone = self._stored["id"].filter(absent).to_pylist() + self._listed_but_gone()
@@ -184,35 +202,34 @@ class _Update:
         labels = self._items.labels
         return [label != (labels[at] if labels else None) for at, label in zip(positions, stored, strict=True)]
 
-    def _copy(self, embeddings: Floats) -> None:
+    def _copy_embeddings(self, embeddings: Floats) -> None:
+        """Store the source's own embeddings, except those that the index already holds with the same label."""
         if embeddings.shape[1] != self._manifest.dimensions:
             raise InputError(
                 f"{self._items.name} has {embeddings.shape[1]} dimensions, but the index needs "
                 f"{self._manifest.dimensions}. Use embeddings of the same model."
             )
         vectors, problems = to_stored(embeddings, self._manifest.metric)
-        self._changes.unreadable = {self._ids[position].as_py(): problem for position, problem in problems.items()}
+        self._note_unreadable(problems)
         usable = np.delete(np.arange(len(embeddings)), list(problems))
         stale = self._rows[usable] < 0
-        known = np.flatnonzero(~stale).tolist()
-        for start in range(0, len(known), _COMPARED_AT_ONCE):
-            assert self._writer.before
-            part = known[start : start + _COMPARED_AT_ONCE]
-            stored = self._writer.before.vectors_at(self._rows[usable[part]])
+        for before, part in self._stored_batches(~stale):
+            stored = before.vectors_at(self._rows[usable[part]])
             stale[part] = (stored != vectors[part]).any(axis=1) | self._relabeled(usable[part].tolist())
         positions = usable[stale].tolist()
         self._changes.unchanged = len(stale) - len(positions)
         digests = self._items.digests and [self._items.digests[at] for at in positions]
         self._store(positions, vectors if stale.all() else vectors[stale], digests)
 
-    def _stale_contents(self) -> list[int]:
-        """What needs the embedder. Items with only a new label or time stamp keep their vectors."""
-        known = np.flatnonzero(self._rows >= 0).tolist()
+    def _find_stale(self) -> list[int]:
+        """Find the positions of the new and changed items, which need the embedder.
+
+        Items with only a new label or time stamp are stored again here, with the vectors that they have.
+        """
         stale = np.flatnonzero(self._rows < 0).tolist()
         is_outdated = not self._manifest.sources[self._number].has_robust_scaling
-        for start in range(0, len(known), _COMPARED_AT_ONCE):
-            assert self._writer.before
-            part, touched = known[start : start + _COMPARED_AT_ONCE], {}
+        for before, part in self._stored_batches(self._rows >= 0):
+            touched = {}
             stored = self._stored.select(["stamp", "digest"]).take(self._rows[part]).to_pylist()
             for at, row, relabeled in zip(part, stored, self._relabeled(part), strict=True):
                 content = self._content(at)
@@ -225,59 +242,84 @@ class _Update:
                 else:
                     self._changes.unchanged += 1
             if touched:
-                vectors = self._writer.before.vectors_at(self._rows[list(touched)])
-                self._store(list(touched), vectors, list(touched.values()))
+                self._store(list(touched), before.vectors_at(self._rows[list(touched)]), list(touched.values()))
         return sorted(stale)
 
-    def _embed(self, positions: list[int]) -> None:
+    def _stored_batches(self, is_stored: Bools) -> Iterator[tuple[store.Snapshot, list[int]]]:
+        """Yield the snapshot to compare with, and a batch of the places where `is_stored`. A new index has none."""
+        if before := self._writer.before:
+            for part in batched(np.flatnonzero(is_stored).tolist(), _COMPARE_BATCH_SIZE, strict=False):
+                yield before, list(part)
+
+    def _embed(self, record: ModelRecord, contents: Contents, positions: list[int]) -> None:
+        """Embed and store the items at `positions`. The embedder is loaded only if there are any."""
         if not positions:
             return
-        from ..models.inference import run_models
+        self.loaded = self.loaded or load_verified(record, None, "embedder", self._options.device)
+        self._fix_pixel_ranges(positions)
+        models = {"embedder": self.loaded.model}
+        with progress.track("Running the embedder", len(positions)) as advance:
+            if cluster := executor.current():
+                self._embed_on_cluster(cluster, models, contents, positions, advance)
+            else:
+                self._embed_locally(models, contents, positions, advance)
 
-        assert self._manifest.embedder
-        assert self._items.contents is not None
-        self.loaded = self.loaded or load_verified(self._manifest.embedder, None, "embedder", self._options.device)
-        self._settle_pixel_ranges(positions)
-        staged: list[Staged] = []
-        covered: list[int] = []
-        later: list[int] = []
-        patience, last_commit = _SECONDS_BETWEEN_COMMITS if executor.current() else 0, time.monotonic()
-        models, ranges = {"embedder": self.loaded.model}, self._manifest.pixel_ranges
-        for batch in run_models(
-            models, self._items.contents, positions, self._staging, ranges, self._options.batch_size
-        ):
-            for position, problem in zip(batch.positions, batch.problems, strict=True):
-                if problem:
-                    self._changes.unreadable[self._ids[position].as_py()] = problem
-                else:
-                    later.append(position)
-            if batch.staged:
-                staged, covered, later = [*staged, batch.staged], covered + later, []
-            if staged and time.monotonic() - last_commit >= patience:
-                self._commit(covered, staged)
-                staged, covered, last_commit = [], [], time.monotonic()
-        self._commit(covered, staged)
+    def _embed_locally(self, models: Models, contents: Contents, positions: list[int], advance: Advance) -> None:
+        """Embed batch by batch. Whenever enough rows wait, stage and commit them."""
+        from ..models.inference import partition, run_models
+
+        for part in partition(positions):
+            # Stamped before the files are read, so that the next run notices a file that changes meanwhile.
+            buffer = RowBuffer(part, self._table(part), self._manifest.metric)
+            for batch in run_models(models, contents, part, self._manifest.pixel_ranges, self._options.batch_size):
+                buffer.add(batch)
+                if buffer.is_due:
+                    self._commit([buffer.flush(self._writer.stage)])
+                advance(len(batch.positions))
+            self._note_unreadable(buffer.problems)
+
+    def _embed_on_cluster(
+        self, cluster: executor.Cluster, models: Models, contents: Contents, positions: list[int], advance: Advance
+    ) -> None:
+        """Let the workers embed and stage the rows, and commit those from here. No vector passes through the driver."""
+        from ..models.inference import check_worker_access, make_tasks, model_loader
+
+        tasks = make_tasks(cluster, models, contents, positions, self._manifest.pixel_ranges, self._options.batch_size)
+        work = ((task, self._table(task.positions)) for task in tasks)
+        job = partial(embed_and_stage, self._writer.stage, self._manifest.metric)
+        staged, last_commit = list[StagedItems](), time.monotonic()
+        for result in cluster.map(job, work, model_loader(models)):
+            check_worker_access(contents, result.problems)
+            check_cancelled()
+            self._note_unreadable(result.problems)
+            staged += result.staged
+            if staged and time.monotonic() - last_commit >= _SECONDS_BETWEEN_COMMITS:
+                self._commit(staged)
+                staged, last_commit = [], time.monotonic()
+            advance(result.size)
+        if staged:
+            self._commit(staged)
+
+    def _note_unreadable(self, problems: dict[int, str]) -> None:
+        self._changes.unreadable |= {self._ids[position].as_py(): problem for position, problem in problems.items()}
 
     def _range_at(self, position: int) -> tuple[str, Range] | None:
         if self._items.modality != "image" or self._items.ids[position].lower().endswith(_ALWAYS_8_BITS):
             return None
         return content_range(take(self._items.contents, position))
 
-    def _settle_pixel_ranges(self, positions: list[int]) -> None:
+    def _fix_pixel_ranges(self, positions: list[int]) -> None:
         """Fix one range for each camera of more than 8 bits, from a sample of its frames. It never changes later."""
-        sample = np.unique(np.linspace(0, len(positions) - 1, _FRAMES_SAMPLED).astype(int))
+        sample = evenly_spaced(len(positions), _RANGE_SAMPLE_SIZE)
         found = shared_ranges(filter(None, (self._range_at(positions[at]) for at in sample)))
         self._manifest = self._manifest.model_copy(update={"pixel_ranges": found | self._manifest.pixel_ranges})
-
-    def _staging(self, positions: Sequence[int]) -> staging.Staging:
-        return staging.Staging(self._table(positions, None), self._writer.stage, self._manifest.metric)
 
     def _store(self, positions: list[int], vectors: Floats, digests: list[bytes] | None) -> None:
         if positions:
             rows = store.with_vectors(self._table(positions, digests), vectors)
-            self._commit(positions, [self._writer.stage.put(rows)])
+            self._commit([(positions, self._writer.stage.put(rows))])
 
-    def _table(self, positions: Sequence[int], digests: list[bytes] | None) -> pa.Table:
+    def _table(self, positions: Sequence[int], digests: list[bytes] | None = None) -> pa.Table:
         labels, contents, embedder = self._items.labels, self._items.contents, self._manifest.embedder
         taken = [contents[at] for at in positions] if isinstance(contents, list) else None
         texts = None
@@ -294,10 +336,9 @@ class _Update:
             text=texts,
         )
 
-    def _commit(self, positions: list[int], staged: list[Staged]) -> None:
-        if not positions:
-            return
+    def _commit(self, parts: list[StagedItems]) -> None:
+        positions = [position for part, _ in parts for position in part]
         replaced = self._ids.take(positions).filter(self._rows[positions] >= 0).to_pylist()
-        self._writer.commit(staged, self._manifest, replaced)
+        self._writer.commit([staged for _, staged in parts], self._manifest, replaced)
         self._changes.updated += len(replaced)
         self._changes.added += len(positions) - len(replaced)

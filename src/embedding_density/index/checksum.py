@@ -4,7 +4,7 @@ import threading
 from typing import Any
 
 from ..arrays import Floats, Ints
-from .store import FINGERPRINT_DIGITS, SCAN_ROWS, Snapshot, start_fingerprint
+from .store import FINGERPRINT_DIGITS, SCAN_BATCH_SIZE, Snapshot, start_fingerprint
 
 
 class VerifiedVectors:
@@ -18,20 +18,19 @@ class VerifiedVectors:
         self._digest: Any = None
         self._hashed, self._lock = 0, threading.Lock()
 
-    def scan(self, rows: slice) -> Floats:
-        """For a caller that goes on to the last row before it uses what it has read."""
-        vectors = self._snapshot.vectors_at(rows)
+    def vectors_at(self, rows: Ints | slice) -> Floats:
+        """Read some vectors. A caller that reads slices must go on to the last row before it relies on any."""
+        if not isinstance(rows, slice):
+            with self._lock:
+                self._finish()
+            return self._snapshot.vectors_at(rows)
+        vectors, start = self._snapshot.vectors_at(rows), rows.start or 0
         with self._lock:
-            if (rows.start or 0) == self._hashed < len(self._snapshot):
+            if start == self._hashed < len(self._snapshot):
                 self._add(vectors)
-            if (rows.start or 0) + len(vectors) == len(self._snapshot):
+            if start + len(vectors) == len(self._snapshot):
                 self._finish()
         return vectors
-
-    def at(self, rows: Ints) -> Floats:
-        with self._lock:
-            self._finish()
-        return self._snapshot.vectors_at(rows)
 
     def _add(self, vectors: Floats) -> None:
         self._digest = self._digest or start_fingerprint(self._snapshot.manifest, self._snapshot.items(["id", "label"]))
@@ -40,5 +39,5 @@ class VerifiedVectors:
 
     def _finish(self) -> None:
         while self._hashed < len(self._snapshot):
-            self._add(self._snapshot.vectors_at(slice(self._hashed, self._hashed + SCAN_ROWS)))
+            self._add(self._snapshot.vectors_at(slice(self._hashed, self._hashed + SCAN_BATCH_SIZE)))
         self._snapshot.check_fingerprint(self._digest.hexdigest()[:FINGERPRINT_DIGITS])

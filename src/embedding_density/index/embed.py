@@ -13,7 +13,7 @@ from ..data.images.bit_depth import PixelRanges
 from ..data.items import Items
 from ..errors import check_positive
 from ..models.fingerprint import check_modality
-from ..models.model import Model
+from ..models.model import Batch, Model
 from ..scores.distance import Metric
 from ..search.vectors import prepare_each
 
@@ -88,21 +88,29 @@ def _from_contents(
 ) -> Iterator[Chunk]:
     from ..models.inference import run_models
 
-    assert items.contents is not None
     for name, model in models.items():
         check_modality(model, name, items)
-    stream = run_models(models, items.contents, range(len(items)), pixel_ranges=pixel_ranges, batch_size=batch_size)
-    for _, together in groupby(stream, lambda batch: batch.positions[0] // CHUNK):
-        batches = list(together)
-        outcomes = [pair for batch in batches for pair in zip(batch.positions, batch.problems, strict=True)]
-        positions = np.array([position for position, problem in outcomes if not problem], dtype=np.int64)
-        problems = {position: problem for position, problem in outcomes if problem}
-        read = [batch for batch in batches if batch.digests]
-        outputs = {name: np.concatenate([batch.outputs[name] for batch in read]) for name in models if read}
-        digests = [digest for batch in read for digest in batch.digests]
-        chunk = Chunk(positions, [], outputs, digests, problems)
-        if items.digests:  # an index as the source: its vectors are of the files as they were then
-            chunk.leave_out(
-                {row: CHANGED for row, at in enumerate(positions.tolist()) if digests[row] != items.digests[at]}
-            )
-        yield chunk
+    batches = run_models(models, items.contents or [None] * len(items), range(len(items)), pixel_ranges, batch_size)
+    with progress.track(f"Running the {' and the '.join(models)}", len(items)) as advance:
+        for _, group in groupby(batches, lambda batch: batch.positions[0] // CHUNK):
+            joined = []
+            for batch in group:
+                joined.append(batch)
+                advance(len(batch.positions))
+            yield _join(joined, items.digests)
+
+
+def _join(batches: list[Batch], indexed_digests: list[bytes] | None) -> Chunk:
+    """Concatenate batches into a chunk.
+
+    If the source is an index, its vectors are of the files as they were then, so files that have changed are left out.
+    """
+    positions = [position for batch in batches for position in batch.readable]
+    problems = {position: problem for batch in batches for position, problem in batch.problems.items()}
+    read = [batch.outputs for batch in batches if batch.digests]
+    outputs = {name: np.concatenate([each[name] for each in read]) for name in (read[0] if read else ())}
+    digests = [digest for batch in batches for digest in batch.digests]
+    chunk = Chunk(np.array(positions, np.int64), [], outputs, digests, problems)
+    if indexed_digests:
+        chunk.leave_out({row: CHANGED for row, at in enumerate(positions) if digests[row] != indexed_digests[at]})
+    return chunk

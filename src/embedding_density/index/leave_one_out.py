@@ -14,36 +14,38 @@ from ..scores.distance import squared
 from ..search.vectors import ROUNDING, prepare
 from .base_set import BaseSet
 
-_SAMPLE = 1000
-_VALUES_WORTH_KEEPING = 10_000_000
+_SAMPLE_SIZE = 1000
+_MIN_VALUES_TO_CACHE = 10_000_000
 
 
-def reference_densities(index: BaseSet, neighbors: int) -> Floats:
+def reference_densities(base_set: BaseSet, neighbors: int) -> Floats:
     """Sorted densities of a sample of base items, each with its own near-duplicates left out.
 
     For a large index they cost more than a few new items do, so they are kept in its folder if that can be written.
     """
-    if not isinstance(index.path, Path) or len(index) * index.dimensions < _VALUES_WORTH_KEEPING:
-        return _measure(index, neighbors)
-    file = index.path / "references" / f"{index.fingerprint}-{neighbors}.npy"
+    if not isinstance(base_set.path, Path) or len(base_set) * base_set.dimensions < _MIN_VALUES_TO_CACHE:
+        return _measure(base_set, neighbors)
+    file = base_set.path / "references" / f"{base_set.fingerprint}-{neighbors}.npy"
     with suppress(OSError, ValueError, EOFError):
         return np.asarray(np.load(file, allow_pickle=False))
-    densities = _measure(index, neighbors)
+    densities = _measure(base_set, neighbors)
     with suppress(InputError, OSError), replacing(file) as scratch, scratch.open("wb") as opened:
         np.save(opened, densities)
     return densities
 
 
-def _measure(index: BaseSet, neighbors: int) -> Floats:
-    size = len(index)
+def _measure(base_set: BaseSet, neighbors: int) -> Floats:
+    size = len(base_set)
     if size < 2:
         return np.empty(0)
-    rows = np.sort(np.random.default_rng(0).choice(size, min(size, _SAMPLE), replace=False))
-    vectors = prepare(index.vectors_at(rows), index.metric, [])
-    distances = index.search_prepared(vectors, min(size, neighbors + LARGEST_GROUP)).distances
-    largest = np.minimum(largest_groups(index.class_sizes(rows), len(index)), size - neighbors)
-    skipped = own_group_sizes(squared(distances, index.metric), closeness_ratio(index.dimensions), largest).clip(1)
+    rows = np.sort(np.random.default_rng(0).choice(size, min(size, _SAMPLE_SIZE), replace=False))
+    vectors = prepare(base_set.vectors_at(rows), base_set.metric, [])
+    distances = base_set.search_prepared(vectors, min(size, neighbors + LARGEST_GROUP)).distances
+    largest = np.minimum(largest_groups(base_set.class_sizes(rows), len(base_set)), size - neighbors)
+    skipped = own_group_sizes(squared(distances, base_set.metric), closeness_ratio(base_set.dimensions), largest).clip(
+        1
+    )
     columns = np.minimum(skipped[:, None] + np.arange(neighbors), distances.shape[1] - 1)
     nearest = np.take_along_axis(distances, columns, axis=1)
     # Or, where the base set is only copies, rounding would decide whether one more copy is stranger than all of them.
-    return np.sort(density(nearest.clip(ROUNDING[index.metric]), neighbors, index.metric))
+    return np.sort(density(nearest.clip(ROUNDING[base_set.metric]), neighbors, base_set.metric))

@@ -24,7 +24,7 @@ def locked(path: PathOrS3) -> AbstractContextManager[Callable[[], None]]:
     return _lease(path) if isinstance(path, Url) else _file_lock(path)
 
 
-def _taken(path: PathOrS3) -> InputError:
+def _busy_error(path: PathOrS3) -> InputError:
     return InputError(f"Another process is writing to {path}. Run this again when it has finished.")
 
 
@@ -37,7 +37,7 @@ def _file_lock(path: Path) -> Iterator[Callable[[], None]]:
             yield lambda: None
     except Timeout:
         is_new = False
-        raise _taken(path) from None
+        raise _busy_error(path) from None
     finally:
         if is_new and path.is_dir() and set(os.listdir(path)) <= {LOCK}:
             (path / LOCK).unlink(missing_ok=True)
@@ -61,28 +61,28 @@ def _lease(index: Url) -> Iterator[Callable[[], None]]:
 
     def check() -> None:
         if not own.exists():
-            raise _taken(index)
+            raise _busy_error(index)
 
     (index / LOCK).touch()  # as on a disk, it marks the place as an index before the first commit
     own.touch()
     renewing = threading.Thread(target=renew, daemon=True)
     renewing.start()
     try:
-        _outwait_others(index, own)
+        _wait_for_other_leases(index, own)
         yield check
     finally:
         done.set()
         renewing.join(LEASE_SECONDS / 5)  # no longer, since the store may be gone
 
 
-def _outwait_others(index: Url, own: Url) -> None:
+def _wait_for_other_leases(index: Url, own: Url) -> None:
     """Times are the store's own, so the writers' clocks need not agree."""
     first_seen: dict[str, int] = {}
     while True:
         leases = {entry.path: entry.mtime_ns for entry in index.listing() if entry.base_name.startswith(LOCK + ".")}
         now = leases.pop(own.path, 0)
         if not now or any(first_seen.setdefault(path, renewed) != renewed for path, renewed in leases.items()):
-            raise _taken(index)
+            raise _busy_error(index)
         if all(now - renewed > LEASE_SECONDS * 1e9 for renewed in leases.values()):
             for path in leases:
                 with suppress(FileNotFoundError):

@@ -7,7 +7,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..arrays import Ints
-from ..data.contents import content_digest
 from ..data.images.decode import digest_of
 from ..data.items import Items, printable
 from ..data.storage.atomic import relative_to
@@ -18,9 +17,12 @@ from ..search.vectors import to_stored
 from .manifest import Source
 from .store import Snapshot
 
-_SAMPLED_ITEMS = 16
-# Whoever asks to add wants to lose nothing, so only a few corrected items still make it the same source.
-_UNCHANGED_TO_ADD = 0.9
+# A source in memory is named after this many of its items, and stored ids may begin with that name.
+_SAMPLE_SIZE = 16
+# A source is a known one if more than this fraction of the items with the same ids is unchanged. With `add` the
+# bar is higher, since the caller wants to lose nothing.
+_MIN_UNCHANGED, _MIN_UNCHANGED_WITH_ADD = 0.5, 0.9
+# The name of any source that is a list of files.
 _FILES = "files"
 
 
@@ -29,7 +31,7 @@ def match_source(
 ) -> tuple[tuple[Source, ...], int]:
     """The index's sources with this one among them, and its number."""
     source, known = _describe(items, index), before.manifest.sources if before else ()
-    number = _recognized(items, source, before, stored, add=add, prune=prune) if before else None
+    number = _recognize(items, source, before, stored, add=add, prune=prune) if before else None
     if number is not None:
         source = source.model_copy(update=known[number].model_dump(include={"id_prefix", "has_robust_scaling"}))
         return (*known[:number], source, *known[number + 1 :]), number
@@ -47,7 +49,7 @@ def match_source(
     return (*known, source.model_copy(update={"id_prefix": prefix})), len(known)
 
 
-def _recognized(
+def _recognize(
     items: Items, source: Source, before: Snapshot, stored: pa.Table, *, add: bool, prune: bool
 ) -> int | None:
     """The number of the remembered source that this one is, or None if it is new.
@@ -55,42 +57,42 @@ def _recognized(
     Ids are often only row numbers, and a name is used again for new items, so the items' contents have a say.
     """
     index, known = before.path, before.manifest.sources
-    namesakes = [number for number, earlier in enumerate(known) if _is_same(source, earlier, index)]
-    if source.location and namesakes == [0] and not add:
+    same_origin = [number for number, earlier in enumerate(known) if _has_same_origin(source, earlier, index)]
+    if source.location and same_origin == [0] and not add:
         return 0
-    ids = pa.array(items.ids, pa.string())
+    ids, min_unchanged = pa.array(items.ids, pa.string()), _MIN_UNCHANGED_WITH_ADD if add else _MIN_UNCHANGED
     for number in reversed(range(len(known))):
         was_at = known[number].find(index)
         may_have_moved = was_at and source.location and items.contents is not None and not was_at.exists()
-        if number in namesakes or may_have_moved:
-            rows, positions = _in_common(ids, stored, number, known[number].id_prefix)
-            if len(rows) and _share_unchanged(items, positions, before, rows) > (_UNCHANGED_TO_ADD if add else 0.5):
+        if number in same_origin or may_have_moved:
+            rows, positions = _sample_common_ids(ids, stored, number, known[number].id_prefix)
+            if len(rows) and _fraction_unchanged(items, positions, before, rows) > min_unchanged:
                 return number
-            if number in namesakes and source.location and not len(rows) and number == namesakes[-1]:
+            if number in same_origin and source.location and not len(rows) and number == same_origin[-1]:
                 return number  # it replaces nothing
             if source.name == _FILES and len(rows) and not add:
                 return number
-    if not namesakes or add or not source.location:
+    if not same_origin or add or not source.location:
         return None
     if not prune:
         raise InputError(
             f"{items.name} was added to {index} before, and now holds other items under the same ids. "
             "To keep both, pass `add=True`. To replace the earlier ones, pass `prune=True`."
         )
-    return namesakes[-1]
+    return same_origin[-1]
 
 
-def _in_common(ids: pa.Array, stored: pa.Table, source: int, prefix: str) -> tuple[Ints, Ints]:
+def _sample_common_ids(ids: pa.Array, stored: pa.Table, source: int, prefix: str) -> tuple[Ints, Ints]:
     """A sample of the source's stored rows whose ids are among these, and their positions among them."""
     rows = np.flatnonzero(stored["source"].to_numpy() == source)
     own = pc.utf8_slice_codeunits(stored["id"].take(rows), len(prefix))
     positions = pc.index_in(own, ids).fill_null(-1).to_numpy()
     common = np.flatnonzero(positions >= 0)
-    sample = common[_sample(len(common))] if len(common) else common
+    sample = common[evenly_spaced(len(common), _SAMPLE_SIZE)] if len(common) else common
     return rows[sample], positions[sample]
 
 
-def _share_unchanged(items: Items, positions: Ints, before: Snapshot, rows: Ints) -> float:
+def _fraction_unchanged(items: Items, positions: Ints, before: Snapshot, rows: Ints) -> float:
     if items.embeddings is None:
         digests = before.items_at(rows, ["digest"])["digest"].to_pylist()
         same = sum(items.digest_at(at) == digest for at, digest in zip(positions.tolist(), digests, strict=True))
@@ -116,20 +118,19 @@ def _describe(items: Items, index: PathOrS3) -> Source:
     if isinstance(items.contents, list) and all(isinstance(file, str | BlobRef) for file in items.contents):
         return Source(name=_FILES)
     # Items in memory have no name, so they get one from their content.
-    sample = _sample(len(items))
+    sample = evenly_spaced(len(items), _SAMPLE_SIZE)
     if items.embeddings is not None:
         content = np.asarray(items.embeddings[sample], np.float32).tobytes()
     else:
-        assert items.contents is not None
-        content = b"".join(content_digest(items.contents[at]) for at in sample)
+        content = b"".join(map(items.digest_at, sample))
     return Source(name=f"python-{digest_of(content).hex()[:8]}")
 
 
-def _sample(length: int) -> list[int]:
-    return np.unique(np.linspace(0, length - 1, _SAMPLED_ITEMS).astype(int)).tolist()
+def evenly_spaced(length: int, count: int) -> list[int]:
+    return np.unique(np.linspace(0, length - 1, count).astype(int)).tolist()
 
 
-def _is_same(source: Source, earlier: Source, index: PathOrS3) -> bool:
+def _has_same_origin(source: Source, earlier: Source, index: PathOrS3) -> bool:
     if source.location is None:
         return earlier.location is None and (earlier.name == _FILES) == (source.name == _FILES)
     return source.location in (earlier.location, printable(str(earlier.find(index))))

@@ -1,58 +1,88 @@
-"""From an embedder's batches to staged rows. This runs where the embedder does."""
+"""Collecting an embedder's outputs as rows, and staging them: writing their files, ready to be committed."""
 
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from ..arrays import Floats
-from ..models.model import Batch
+from ..models.model import Batch, Model
 from ..scores.distance import Metric
 from ..search.vectors import to_stored
 from .store import with_vectors
-from .writer import Stage
+from .writer import Stage, Staged
+
+if TYPE_CHECKING:  # it imports torch
+    from ..models.inference import Task
 
 # The most work that a kill can cost, and the most rows that wait in memory.
 COMMIT_SECONDS = 10.0
 COMMIT_ROWS = 8192
 
+# The positions of some items, and their staged rows.
+type StagedItems = tuple[list[int], Staged]
 
-@dataclass(frozen=True)
-class Staging:
-    """`rows` has one row for each item that the batches will bring, lacking only its digest and vector."""
 
-    rows: pa.Table
-    stage: Stage
-    metric: Metric
+class RowBuffer:
+    """Holds the embedded items of one partition until enough are there to stage.
 
-    def __call__(self, batches: Iterator[Batch]) -> Iterator[Batch]:
-        """The same batches without their vectors. Now and then one carries all rows since the last, as `staged`."""
-        self.stage.check()
-        seen, since = 0, time.monotonic()
-        readable: list[int] = []
-        vectors: list[Floats] = []
-        digests: list[bytes] = []
-        for batch in batches:
-            new = [seen + offset for offset, problem in enumerate(batch.problems) if not problem]
-            result = Batch(batch.positions, batch.problems)
-            if new:
-                stored, problems = to_stored(batch.outputs["embedder"], self.metric)
-                vectors.append(stored)
-                for at, (row, digest) in enumerate(zip(new, batch.digests, strict=True)):
-                    if at in problems:
-                        result.problems[row - seen] = problems[at]
-                    else:
-                        readable.append(row)
-                        digests.append(digest)
-            seen += len(batch.positions)
-            is_due = (
-                len(readable) >= COMMIT_ROWS or time.monotonic() - since >= COMMIT_SECONDS or seen == len(self.rows)
-            )
-            if readable and is_due:
-                rows, column = self.rows.take(readable), self.rows.schema.get_field_index("digest")
-                rows = rows.set_column(column, rows.field(column), pa.array(digests, pa.binary()))
-                result.staged = self.stage.put(with_vectors(rows, np.concatenate(vectors)))
-                readable, vectors, digests, since = [], [], [], time.monotonic()
-            yield result
+    `rows` has one row for each of the ascending `positions`, lacking only its digest and vector. `problems` says, by
+    position, why an item gave no row.
+    """
+
+    def __init__(self, positions: Sequence[int], rows: pa.Table, metric: Metric) -> None:
+        self._positions, self._rows, self._metric = np.asarray(positions), rows, metric
+        self.problems: dict[int, str] = {}
+        self._digests: dict[int, bytes] = {}
+        self._vectors: list[Floats] = []
+        self._unseen, self._last_staged = len(positions), time.monotonic()
+
+    def add(self, batch: Batch) -> None:
+        """Take a batch's embeddings, in the type that the index stores. Unusable ones go to `problems`."""
+        problems = dict(batch.problems)
+        if readable := batch.readable:
+            vectors, faults = to_stored(batch.outputs["embedder"], self._metric)
+            problems |= {readable[row]: fault for row, fault in faults.items()}
+            self._vectors.append(vectors)
+            self._digests |= {at: each for at, each in zip(readable, batch.digests, strict=True) if at not in problems}
+        self.problems |= sorted(problems.items())
+        self._unseen -= len(batch.positions)
+
+    @property
+    def is_due(self) -> bool:
+        """Whether to stage now: many rows wait, they have waited long, or the partition is finished."""
+        is_late = time.monotonic() - self._last_staged >= COMMIT_SECONDS
+        return bool(self._digests) and (len(self._digests) >= COMMIT_ROWS or is_late or not self._unseen)
+
+    def flush(self, stage: Stage) -> StagedItems:
+        """Stage the rows that wait, and empty the buffer."""
+        positions, digests = list(self._digests), pa.array(list(self._digests.values()), pa.binary())
+        rows, column = self._rows.take(self._positions.searchsorted(positions)), self._rows.column_names.index("digest")
+        rows = rows.set_column(column, rows.field(column), digests)
+        staged = stage.put(with_vectors(rows, np.concatenate(self._vectors)))
+        self._digests, self._vectors, self._last_staged = {}, [], time.monotonic()
+        return positions, staged
+
+
+class WorkerResult(NamedTuple):
+    """What a worker sends back for a task of `size` items. It holds no vectors."""
+
+    size: int
+    staged: list[StagedItems]
+    problems: dict[int, str]
+
+
+def embed_and_stage(
+    stage: Stage, metric: Metric, models: dict[str, Model], work: tuple[Task, pa.Table]
+) -> WorkerResult:
+    """On a cluster's worker, embed a task's items and write their rows into the index's folder."""
+    stage.check()
+    task, rows = work
+    buffer, staged = RowBuffer(task.positions, rows, metric), []
+    for batch in task.run(models):
+        buffer.add(batch)
+        if buffer.is_due:
+            staged.append(buffer.flush(stage))
+    return WorkerResult(len(task.positions), staged, buffer.problems)

@@ -24,9 +24,9 @@ from .locking import LOCK
 from .manifest import FORMAT, Manifest, Prefix
 
 MANIFEST_KEY = "embedding-density"
-SCAN_ROWS = 8192
+SCAN_BATCH_SIZE = 8192
 FINGERPRINT_DIGITS = 32
-_READ_AHEAD = 32 << 20
+_READ_AHEAD_BYTES = 32 << 20
 
 ITEM_FIELDS = pa.schema([
     pa.field("id", pa.string(), nullable=False, metadata={"lance-schema:unenforced-primary-key": "true"}),
@@ -60,8 +60,8 @@ def start_fingerprint(manifest: Manifest, items: pa.Table) -> Any:
     # Of the JSON text [metric, dimensions, ids, labels], which is never held whole.
     digest = hashlib.sha256(json.dumps([manifest.metric, manifest.dimensions])[:-1].encode())
     for column in (items["id"], items["label"]):
-        for start in range(0, len(column), SCAN_ROWS):
-            listed = json.dumps(column[start : start + SCAN_ROWS].to_pylist())[1:-1]
+        for start in range(0, len(column), SCAN_BATCH_SIZE):
+            listed = json.dumps(column[start : start + SCAN_BATCH_SIZE].to_pylist())[1:-1]
             digest.update(f"{', ' if start else ', ['}{listed}".encode())
         digest.update(b"]")
     digest.update(b"]")
@@ -91,7 +91,7 @@ def lance_options(path: PathOrS3, *, uploading: bool = False) -> dict[str, Any]:
     return {"storage_options": path.lance_options(uploading=uploading)} if isinstance(path, Url) else {}
 
 
-def patiently[Result](path: PathOrS3, work: Callable[[], Result]) -> Result:
+def run_transfer[Result](path: PathOrS3, work: Callable[[], Result]) -> Result:
     """Run one of Lance's transfers, however slow the link, unless the store stops answering."""
     return path.while_answering(work) if isinstance(path, Url) else work()
 
@@ -101,8 +101,8 @@ class Snapshot:
 
     def __init__(self, path: PathOrS3, version: str | None = None) -> None:
         self.path = path
-        with _reading(path):
-            self.dataset = patiently(path, partial(lance.dataset, lance_uri(path), version, **lance_options(path)))
+        with _translate_read_errors(path):
+            self.dataset = run_transfer(path, partial(lance.dataset, lance_uri(path), version, **lance_options(path)))
             self._rows = int(self.dataset.count_rows())
             recorded = json.loads((self.dataset.schema.metadata or {})[MANIFEST_KEY.encode()])
         if recorded["format"] > FORMAT:
@@ -127,24 +127,24 @@ class Snapshot:
 
     def check_fingerprint(self, computed: str) -> None:
         if computed != self.manifest.fingerprint:
-            raise _damaged(self.path, "its vectors, ids or labels are not those that were written")
+            raise _damaged_error(self.path, "its vectors, ids or labels are not those that were written")
 
     def __bool__(self) -> bool:
         return True  # also with no rows, between a deletion and the rows that take their place
 
     def _read(self, read: Callable[[Any], pa.Table]) -> pa.Table:
-        with _reading(self.path):
+        with _translate_read_errors(self.path):
             try:
-                return patiently(self.path, partial(read, self.dataset))
+                return run_transfer(self.path, partial(read, self.dataset))
             except (OSError, ValueError) as error:
                 if isinstance(error, InputError) or not self.manifest.complete:
                     raise
                 # A writer has stored the same rows anew, and cleared away the files of this copy.
                 self.dataset = open_snapshot(self.path, self.manifest.fingerprint).dataset
-                return patiently(self.path, partial(read, self.dataset))
+                return run_transfer(self.path, partial(read, self.dataset))
 
     def items(self, columns: list[str] = ITEM_FIELDS.names) -> pa.Table:
-        options = {"limit": len(self), "batch_readahead": 2, "io_buffer_size": _READ_AHEAD}
+        options = {"limit": len(self), "batch_readahead": 2, "io_buffer_size": _READ_AHEAD_BYTES}
         return self._read(lambda dataset: dataset.to_table(columns=columns, **options)).combine_chunks()
 
     def items_at(self, rows: Ints, columns: list[str]) -> pa.Table:
@@ -153,8 +153,10 @@ class Snapshot:
     def vector_blocks(self, rows: slice = slice(None)) -> Iterator[Floats]:
         first, end, _ = rows.indices(len(self))
         # A slice at a time: one scan of it all reads over a gigabyte ahead.
-        for start in range(first, end, SCAN_ROWS):
-            part = self._read(methodcaller("to_table", ["vector"], offset=start, limit=min(SCAN_ROWS, end - start)))
+        for start in range(first, end, SCAN_BATCH_SIZE):
+            part = self._read(
+                methodcaller("to_table", ["vector"], offset=start, limit=min(SCAN_BATCH_SIZE, end - start))
+            )
             yield from map(_matrix, part["vector"].chunks)
 
     def vectors_at(self, rows: Ints | slice) -> Floats:
@@ -170,7 +172,7 @@ class Snapshot:
 
 
 @contextmanager
-def _reading(path: PathOrS3) -> Iterator[None]:
+def _translate_read_errors(path: PathOrS3) -> Iterator[None]:
     try:
         yield
     except InputError:
@@ -178,10 +180,10 @@ def _reading(path: PathOrS3) -> Iterator[None]:
     except (OSError, ValueError, KeyError) as error:
         if isinstance(path, Url) and not isinstance(error, KeyError):
             raise path.failure(error) from None
-        raise _damaged(path, first_line(error)) from error
+        raise _damaged_error(path, first_line(error)) from error
 
 
-def _damaged(path: PathOrS3, cause: str) -> InputError:
+def _damaged_error(path: PathOrS3, cause: str) -> InputError:
     return InputError(
         f"Cannot read the index {path}: it is damaged, or was not made by embedding-density ({cause}). "
         "Restore it, or build a new one."
@@ -218,7 +220,7 @@ def open_snapshot(path: PathOrS3, wanted: str | None = None) -> Snapshot:
 
 def all_snapshots(path: PathOrS3) -> Iterator[Snapshot]:
     """Every snapshot that the index keeps, newest first. One that is stored in two ways comes twice."""
-    with _reading(path):
+    with _translate_read_errors(path):
         tags = Snapshot(path).dataset.tags.list()
     for tag in sorted(tags, key=lambda tag: -tags[tag]["version"]):
         try:

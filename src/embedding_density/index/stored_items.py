@@ -1,5 +1,6 @@
 """An index's items. Each column is read when it is first needed."""
 
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 from ..arrays import Bools, Floats, Ints, Objects
 from ..data.contents import Content, Modality, Text, from_address, verified
 from ..data.items import Items
+from ..data.storage.paths import PathOrS3
 from ..data.tables.results import LISTED_NEIGHBORS, NearestItems
 from ..scores.distance import Metric
 from . import store
@@ -16,17 +18,38 @@ from .checksum import VerifiedVectors
 from .manifest import Manifest
 
 
-class StoredItems:
-    """With no `snapshot` they are in memory only, and `vectors` and the columns must be set."""
+@dataclass(frozen=True)
+class MemoryRows:
+    """The rows of an index that is not stored, read in the same way as a `Snapshot`'s."""
 
-    def __init__(self, manifest: Manifest, snapshot: store.Snapshot | None) -> None:
-        self.manifest, self._snapshot = manifest, snapshot
-        self.path = snapshot.path if snapshot else None
-        self._columns: dict[str, pa.Array] = {}
-        self._stored_vectors = VerifiedVectors(snapshot) if snapshot else None
+    table: pa.Table
+    vectors: Floats
+    path = None
 
     def __len__(self) -> int:
-        return len(self._snapshot or self.column("id"))
+        return len(self.table)
+
+    def items(self, columns: list[str]) -> pa.Table:
+        return self.table.select(columns)
+
+    def items_at(self, rows: Ints, columns: list[str]) -> pa.Table:
+        return self.items(columns).take(pa.array(rows, pa.int64()))
+
+    def vectors_at(self, rows: Ints | slice) -> Floats:
+        return self.vectors[rows]
+
+
+class StoredItems:
+    """The ids, labels, vectors and contents of an index's items. Each column is read when it is first needed."""
+
+    def __init__(self, manifest: Manifest, rows: store.Snapshot | MemoryRows) -> None:
+        self.manifest, self._rows = manifest, rows
+        self.path: PathOrS3 | None = rows.path
+        self._columns: dict[str, pa.Array] = {}
+        self._vector_reader = VerifiedVectors(rows) if isinstance(rows, store.Snapshot) else rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
 
     @property
     def metric(self) -> Metric:
@@ -48,14 +71,11 @@ class StoredItems:
     @cached_property
     def vectors(self) -> Floats:
         """As stored: for cosine, of unit length in float16."""
-        assert self._stored_vectors is not None
-        return self._stored_vectors.scan(slice(None))
+        return self._vector_reader.vectors_at(slice(None))
 
     def vectors_at(self, rows: Ints | slice) -> Floats:
         """Without holding the others in memory. Slices are checked only once the last row has been read."""
-        if self._stored_vectors is None or "vectors" in vars(self):
-            return self.vectors[rows]
-        return self._stored_vectors.scan(rows) if isinstance(rows, slice) else self._stored_vectors.at(rows)
+        return self.vectors[rows] if "vectors" in vars(self) else self._vector_reader.vectors_at(rows)
 
     @property
     def _items(self) -> pa.Table:
@@ -63,8 +83,7 @@ class StoredItems:
 
     def column(self, name: str) -> pa.Array:
         if name not in self._columns:
-            assert self._snapshot is not None
-            self._columns[name] = self._snapshot.items([name])[name].chunk(0)
+            self._columns[name] = self._rows.items([name])[name].chunk(0)
         return self._columns[name]
 
     @property
@@ -95,28 +114,23 @@ class StoredItems:
 
     @cached_property
     def _sorted_digests(self) -> Objects:
-        digests = self._digests().drop_null()
+        digests = self._rows.items(["digest"])["digest"].drop_null()
         return np.sort(digests.filter(pc.equal(pc.binary_length(digests), 16)).to_numpy().astype("S16"))
-
-    def _digests(self) -> pa.ChunkedArray:
-        return (self._snapshot.items(["digest"]) if self._snapshot else self._items)["digest"]
 
     def contents(self, rows: Ints) -> list[Content | None]:
         """These items' texts, or where their images should be now."""
-        if self._snapshot is None:
+        if self.path is None:
             return [None] * len(rows)
         if self.modality == "text":
-            texts = self._snapshot.items_at(rows, ["text"])["text"].to_pylist()
+            texts = self._rows.items_at(rows, ["text"])["text"].to_pylist()
             return [None if text is None else Text(text) for text in texts]
         roots = [source.root(self.path) for source in self.manifest.sources]
-        found = self._snapshot.items_at(rows, ["source", "path"]).to_pylist()
+        found = self._rows.items_at(rows, ["source", "path"]).to_pylist()
         return [row["path"] and from_address(row["path"], roots[row["source"]]) for row in found]
 
     def verified_contents(self, rows: Ints) -> list[Content | None]:
         """As `contents`, read now. A file that has changed since it was indexed is not the item any more."""
-        digests = (
-            self._snapshot.items_at(rows, ["digest"])["digest"].to_pylist() if self._snapshot else [None] * len(rows)
-        )
+        digests = self._rows.items_at(rows, ["digest"])["digest"].to_pylist()
         return list(map(verified, self.contents(rows), digests, strict=True))
 
     def blank_nearest(self, items: int) -> NearestItems:
@@ -132,7 +146,7 @@ class StoredItems:
         return self.manifest.integer_labels and all(name.lstrip("-").isdecimal() for name in self.classes)
 
     def as_items(self) -> Items:
-        contents, digests = self.contents(np.arange(len(self))), self._digests()
+        contents, digests = self.contents(np.arange(len(self))), self._rows.items(["digest"])["digest"]
         return Items(
             ids=self.column("id").to_pylist(),
             labels=self.column("label").to_pylist() if self.classes else None,

@@ -22,17 +22,17 @@ from .manifest import FORMAT, Manifest, Prefix
 from .store import (
     ITEM_FIELDS,
     MANIFEST_KEY,
-    SCAN_ROWS,
+    SCAN_BATCH_SIZE,
     Snapshot,
     has_commit,
     is_index,
     lance_options,
     lance_uri,
     open_snapshot,
-    patiently,
+    run_transfer,
 )
 
-_SMALL_FRAGMENTS_KEPT = 16
+_MAX_SMALL_FRAGMENTS = 16
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Stage:
 
     def check(self) -> None:
         if not isinstance(self.path, Url) and not (self.path / LOCK).exists():
-            raise _not_shared(self.path)
+            raise _not_shared_error(self.path)
 
     def put(self, rows: pa.Table) -> Staged:
         # In this mode Lance does not look at the data set, which may not exist yet.
@@ -61,7 +61,7 @@ class Stage:
         return Staged(fragment, rows.schema)
 
 
-def _not_shared(path: PathOrS3) -> InputError:
+def _not_shared_error(path: PathOrS3) -> InputError:
     return InputError(
         f"A worker cannot see the index {path}. Mount it at the same path on every node, or put it in S3."
     )
@@ -73,51 +73,47 @@ class Writer:
     def __init__(self, path: PathOrS3, check_lock: Callable[[], None]) -> None:
         self._path, self._check_lock = path, check_lock
         self.before = Snapshot(path) if has_commit(path) else None
-        # A handle of its own, since writing moves it on to newer versions.
-        self._dataset = self.before.dataset.checkout_version(self.before.dataset.version) if self.before else None
+        # None until the first commit. A handle of its own, since writing moves it on to newer versions.
+        self._dataset: Any = self.before and self.before.dataset.checkout_version(self.before.dataset.version)
         self._stored = self.before.manifest if self.before else None
-        self.stage = Stage(path.absolute(), self._committed.data_storage_version if self.before else None)
+        self.stage = Stage(path.absolute(), self._dataset.data_storage_version if self.before else None)
 
     def commit(self, parts: list[Staged], manifest: Manifest, replacing: list[str]) -> None:
         """The stored rows with the ids in `replacing` make way."""
         fragments = [part.fragment for part in parts]
         files = (self._path / "data" / file.path for fragment in fragments for file in fragment.files)
         if executor.current() and not all(file.exists() for file in files):
-            raise _not_shared(self._path)
+            raise _not_shared_error(self._path)
         if replacing:
             self.delete(replacing, manifest)
-        if self._dataset is None:
+        if self._stored:
+            self._record(manifest, complete=False)
+            self._apply(lance.LanceOperation.Append(fragments))
+        else:
             self._check_lock()
             self._stored = manifest.model_copy(update={"complete": False})
             schema = parts[0].schema.with_metadata({MANIFEST_KEY: self._stored.model_dump_json()})
             first = lance.LanceOperation.Overwrite(schema, fragments)
             self._dataset = lance.LanceDataset.commit(lance_uri(self._path), first, **lance_options(self._path))
-            return
-        self._record(manifest, complete=False)
-        more = lance.LanceOperation.Append(fragments)
-        self._dataset = lance.LanceDataset.commit(
-            self._dataset, more, self._dataset.version, **lance_options(self._path)
-        )
 
     def delete(self, ids: list[str], manifest: Manifest) -> None:
         self._record(manifest, complete=False)
         # Joined as data, so that no id is ever read as a filter.
         keys = pa.table([ids], schema=pa.schema([ITEM_FIELDS.field("id")]))
-        self._committed.merge_insert("id").when_matched_delete().execute(keys)
+        self._dataset.merge_insert("id").when_matched_delete().execute(keys)
 
     def finish(self, manifest: Manifest) -> None:
         """Make the rows a whole snapshot. If they only add to the last one, that is kept as their prefix."""
-        assert self._stored
-        if not self._stored.complete:
+        if self._stored and self._stored.complete:
+            manifest = manifest.model_copy(update={"fingerprint": self._stored.fingerprint})
+        else:
             self._merge_small_fragments()
             written = Snapshot(self._path)
             content = written.computed_fingerprint()
             prefixes = self._prefixes_of(written)
-            if content in self._committed.tags.list():  # an earlier snapshot is back, and its tag will move here
+            if content in self._dataset.tags.list():  # an earlier snapshot is back, and its tag will move here
                 prefixes = tuple(dict.fromkeys((*Snapshot(self._path, content).manifest.prefixes, *prefixes)))
             manifest = manifest.model_copy(update={"fingerprint": content, "prefixes": prefixes})
-        else:
-            manifest = manifest.model_copy(update=self._stored.model_dump(include={"fingerprint"}))
         self._record(manifest, complete=True)
         self._clean_up({prefix.fingerprint for prefix in manifest.prefixes})
 
@@ -134,10 +130,10 @@ class Writer:
 
     def drop_snapshots(self, kept: Collection[str]) -> None:
         """Drop all but the newest and the `kept` ones, and clear from the disk the rows that no other one has."""
-        assert self.before
-        current, tags = self.before.manifest, self._committed.tags
-        if any(fragment.metadata.deletion_file for fragment in self._committed.get_fragments()):
-            self._rewrite_all(self.before)
+        newest = Snapshot(self._path)
+        current, tags = newest.manifest, self._dataset.tags
+        if any(fragment.metadata.deletion_file for fragment in self._dataset.get_fragments()):
+            self._rewrite_all(newest)
         prefixes = tuple(prefix for prefix in current.prefixes if prefix.fingerprint in kept)
         self._record(current.model_copy(update={"prefixes": prefixes, "format": FORMAT}), complete=True)
         needed = {current.fingerprint}
@@ -149,72 +145,69 @@ class Writer:
 
     def _rewrite_all(self, snapshot: Snapshot) -> None:
         """Lance only marks a deleted row, and its own compaction may change the order of the others."""
-        batches = snapshot.dataset.to_batches(batch_size=SCAN_ROWS, batch_readahead=2, scan_in_order=True)
+        batches = snapshot.dataset.to_batches(batch_size=SCAN_BATCH_SIZE, batch_readahead=2, scan_in_order=True)
         options = {"mode": "append", "schema": snapshot.dataset.schema}
         fragments = _upload(self._path, partial(write_fragments, batches, lance_uri(self._path), **options))
         self._check_lock()
-        anew = lance.LanceOperation.Overwrite(snapshot.dataset.schema, fragments)
-        self._dataset = lance.LanceDataset.commit(
-            self._dataset, anew, self._committed.version, **lance_options(self._path)
-        )
+        self._apply(lance.LanceOperation.Overwrite(snapshot.dataset.schema, fragments))
         snapshot.check_fingerprint(Snapshot(self._path).computed_fingerprint())
 
     def _clean_up(self, needless_tags: Collection[str]) -> None:
         """Untagged versions are the steps in between. Tagged ones stay, for gates and for readers."""
-        for tag in self._committed.tags.list():
+        for tag in self._dataset.tags.list():
             if tag in needless_tags:
-                self._committed.tags.delete(tag)
-        self._committed.cleanup_old_versions(timedelta(0), delete_unverified=True, error_if_tagged_old_versions=False)
+                self._dataset.tags.delete(tag)
+        self._dataset.cleanup_old_versions(timedelta(0), delete_unverified=True, error_if_tagged_old_versions=False)
 
-    @property
-    def _committed(self) -> Any:
-        assert self._dataset is not None
-        return self._dataset
+    def _apply(self, operation: Any) -> None:
+        """Commit a Lance operation as the next version."""
+        dataset = self._dataset
+        self._dataset = lance.LanceDataset.commit(dataset, operation, dataset.version, **lance_options(self._path))
 
     def _record(self, manifest: Manifest, *, complete: bool) -> None:
         self._check_lock()
-        self._tag_if_whole()  # in case an earlier run was killed just before it could
+        self._tag_if_complete()  # in case an earlier run was killed just before it could
         manifest = manifest.model_copy(update={"complete": complete})
         if manifest != self._stored:
-            self._committed.update_schema_metadata({MANIFEST_KEY: manifest.model_dump_json()})
+            self._dataset.update_schema_metadata({MANIFEST_KEY: manifest.model_dump_json()})
             self._stored = manifest
-            self._tag_if_whole()
+            self._tag_if_complete()
 
-    def _tag_if_whole(self) -> None:
+    def _tag_if_complete(self) -> None:
         if self._stored and self._stored.complete:
-            tags = self._committed.tags
+            tags = self._dataset.tags
             set_tag = tags.update if self._stored.fingerprint in tags.list() else tags.create
-            set_tag(self._stored.fingerprint, self._committed.version)
+            set_tag(self._stored.fingerprint, self._dataset.version)
 
     def _merge_small_fragments(self) -> None:
         """Merge the last fragments, back to one that outweighs them all. A row is then rewritten only a few times."""
-        dataset = self._committed
+        dataset = self._dataset
         fragments = dataset.get_fragments()
         sizes = np.array([fragment.metadata.num_rows for fragment in fragments])
         outweighed = np.flatnonzero(sizes <= sizes.sum() - np.cumsum(sizes))
         first = int(outweighed[0]) if len(outweighed) else len(fragments)
-        if len(fragments) - first > _SMALL_FRAGMENTS_KEPT:
+        if len(fragments) - first > _MAX_SMALL_FRAGMENTS:
             kept = [fragment.fragment_id for fragment in fragments[:first]]
-            options = {"batch_size": SCAN_ROWS, "excluded_fragment_ids": kept}
+            options = {"batch_size": SCAN_BATCH_SIZE, "excluded_fragment_ids": kept}
             tasks = [(self.stage.path, dataset.version, task) for task in Compaction.plan(dataset, options).tasks]
             rewrites = list(executor.spread(_rewrite, tasks))
             self._check_lock()
             Compaction.commit(dataset, rewrites)
 
 
-def _rewrite(piece: tuple[PathOrS3, int, Any]) -> Any:
-    path, version, task = piece
+def _rewrite(work: tuple[PathOrS3, int, Any]) -> Any:
+    path, version, task = work
     return _upload(path, lambda **options: task.execute(lance.dataset(lance_uri(path), version, **options)))
 
 
 def _upload(path: PathOrS3, write: Callable[..., Any]) -> Any:
     """Call `write` with Lance's options for sending rows, which may take any time on a slow link."""
-    with _blaming_the_store(path):
-        return patiently(path, partial(write, **lance_options(path, uploading=True)))
+    with _translate_write_errors(path):
+        return run_transfer(path, partial(write, **lance_options(path, uploading=True)))
 
 
 @contextmanager
-def _blaming_the_store(path: PathOrS3) -> Iterator[None]:
+def _translate_write_errors(path: PathOrS3) -> Iterator[None]:
     try:
         yield
     except InputError:
@@ -237,5 +230,5 @@ def writing(path: PathOrS3) -> Iterator[Writer]:
         raise InputError(f"{path} exists and is not an index, so it will not be replaced. Choose another path.")
     if has_commit(path):
         Snapshot(path)  # refuses someone else's Lance data set before anything is put into it
-    with _blaming_the_store(path), locked(path) as check_lock:
+    with _translate_write_errors(path), locked(path) as check_lock:
         yield Writer(path, check_lock)

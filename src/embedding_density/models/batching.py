@@ -17,10 +17,10 @@ from .model import Model, Network
 from .text_windows import run_windows
 
 TOKENS_PER_IMAGE = 257
-_VALUES_AN_IMAGE = 3 * 224 * 224
-_TEXTS_AT_ONCE, _MOST_SMALL_IMAGES = 512, 32
+_VALUES_PER_IMAGE = 3 * 224 * 224
+_TEXT_BATCH_SIZE, _MAX_SMALL_IMAGE_BATCH = 512, 32
 # A first guess at what an image needs while it runs. If it is too low, the batch is halved.
-_BYTES_AN_IMAGE = 64 << 20
+_BYTES_PER_IMAGE = 64 << 20
 
 
 def to_device(network: Network, device: torch.device) -> Model:
@@ -40,8 +40,8 @@ def to_device(network: Network, device: torch.device) -> Model:
         network.pooling,
         network.resizes_to,
         network.class_names,
-        streams=True,
-        batch_size=_TEXTS_AT_ONCE if combine else size,
+        is_thread_safe=True,
+        batch_size=_TEXT_BATCH_SIZE if combine else size,
         network=network,
         modality="text" if combine else "image",
         other_task=network.other_task,
@@ -52,15 +52,15 @@ def image_batch_size(device: torch.device, dtype: torch.dtype) -> int:
     if device.type == "cpu":
         # Few, so that a layer's activations stay in the core's cache.
         return max(1, 8 // dtype.itemsize)
-    return int(np.clip(spare_memory(device) // _BYTES_AN_IMAGE, 1, 128))
+    return int(np.clip(spare_memory(device) // _BYTES_PER_IMAGE, 1, 128))
 
 
-def in_larger_batches(model: Model) -> Model:
+def scale_batch_size(model: Model) -> Model:
     """If it shrinks its images, so that Python's own time for a batch stays a small part."""
     if model.network is None or model.modality != "image":
         return model
-    times = _VALUES_AN_IMAGE // math.prod(model.prepare(canary_image()).shape)
-    return replace(model, batch_size=max(model.batch_size, min(times * model.batch_size, _MOST_SMALL_IMAGES)))
+    times = _VALUES_PER_IMAGE // math.prod(model.prepare(canary_image()).shape)
+    return replace(model, batch_size=max(model.batch_size, min(times * model.batch_size, _MAX_SMALL_IMAGE_BATCH)))
 
 
 class _Forward:
@@ -75,13 +75,13 @@ class _Forward:
             self._module = network.module.eval().to(device)
         weights = self._module.parameters()
         self.dtype = next((weight.dtype for weight in weights if weight.is_floating_point()), torch.float32)
-        self._most_values = 1 << 62
+        self._max_values = 1 << 62
 
     def __call__(self, batch: torch.Tensor) -> Floats:
         batch = batch.to(self.dtype) if batch.is_floating_point() or batch.ndim > 2 else batch
-        values_each = max(1, batch[0].numel())
+        values_per_item = max(1, batch[0].numel())
         while True:
-            size = max(1, min(len(batch), self._most_values // values_each))
+            size = max(1, min(len(batch), self._max_values // values_per_item))
             try:
                 return np.concatenate([self._run(part) for part in batch.split(size)])
             except (MemoryError, RuntimeError) as error:
@@ -91,7 +91,7 @@ class _Forward:
                 raise UnavailableError(
                     f'One item does not fit the memory of {self._device}. Free some, or use `device="cpu"`.'
                 )
-            self._most_values = size // 2 * values_each
+            self._max_values = size // 2 * values_per_item
 
     def _run(self, batch: torch.Tensor) -> Floats:
         if self._device.type == "cuda":

@@ -8,7 +8,7 @@ from ..data.contents import Modality
 
 # Stored indexes and gates depend on these exact words.
 CANARY_TEXT = "My order from 12 March hasn't arrived. Could you refund it?"
-_SMALLEST_PROBABILITY = 1e-35
+_MIN_PROBABILITY = 1e-35
 
 
 def canary_image() -> Image.Image:
@@ -36,7 +36,7 @@ def more_probes(modality: Modality, size: tuple[int, int]) -> dict[str, Image.Im
     if modality == "text":
         return {text: text for text in ("a", "the of and", "12 34", "good bad", CANARY_TEXT[::-1])}
     picture, grey = canary_image().resize(size, Image.Resampling.NEAREST), Image.new("RGB", size, "grey")
-    faded = {f"contrast {share}": Image.blend(grey, picture, share) for share in (1, 0.3, 0.05, 0)}
+    faded = {f"contrast {contrast}": Image.blend(grey, picture, contrast) for contrast in (1, 0.3, 0.05, 0)}
     return {**faded, "black": Image.new("RGB", size), "white": Image.new("RGB", size, "white")}
 
 
@@ -59,6 +59,6 @@ def outputs_differ(recorded: list[float], current: list[float]) -> bool:
     if is_telling(recorded) or not ((first >= 0) & (first <= 1)).all():
         return False
     # One that has rounded to zero says nothing.
-    both = (first > _SMALLEST_PROBABILITY) & (second > _SMALLEST_PROBABILITY)
+    both = (first > _MIN_PROBABILITY) & (second > _MIN_PROBABILITY)
     small = both & (first < 0.5)
     return differs(np.log(first[small]), np.log(second[small]), 0.03)

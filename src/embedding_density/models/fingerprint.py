@@ -104,19 +104,19 @@ def load_recorded(model: Any, role: Role, device: str | None, modality: Modality
     with process.loading():
         from .loaders.load_model import load_model
 
-        loaded, probe = load_model(model, role, device, modality)
+        loaded, canary = load_model(model, role, device, modality)
     record = ModelRecord(
         name=name,
         preprocessing=loaded.preprocessing,
         pooling=loaded.pooling,
-        probe=probe.tolist(),
+        probe=canary.tolist(),
         modality=loaded.modality,
     )
-    loaded.load_on = partial(_load_elsewhere, record, name or model, role)
+    loaded.load_on = partial(_load_on_worker, record, name or model, role)
     return Loaded(loaded, record)
 
 
-def _load_elsewhere(record: ModelRecord, model: Any, role: Role, device: str) -> Model:
+def _load_on_worker(record: ModelRecord, model: Any, role: Role, device: str) -> Model:
     return load_verified(record, model, role, device).model
 
 

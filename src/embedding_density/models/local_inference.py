@@ -19,7 +19,7 @@ from ..errors import InputError
 from .model import Batch, Model
 from .thread_pool import on_every_core
 
-_DOWNLOADS_AT_ONCE = 16
+_MAX_PARALLEL_DOWNLOADS = 16
 # An embedder is given at least this many times its own size. At twice, small print fell to a cosine of 0.992.
 _OVERSAMPLING = 4
 
@@ -29,15 +29,14 @@ def run_locally(
 ) -> Iterator[Batch]:
     """`contents` is indexed by position. Batches come in order, and memory stays bounded."""
     size = batch_size or min(model.batch_size for model in models.values())
-    if all(model.streams for model in models.values()):
+    if all(model.is_thread_safe for model in models.values()):
         size = min(size, -(-len(positions) // torch.get_num_threads()))
     parts = (positions[start : start + size] for start in range(0, len(positions), size))
-    reader = _Reader(models, contents, ranges)
+    reader, run_each = _Reader(models, contents, ranges), map if len(positions) <= size else on_every_core
     try:
-        for batch in (map if len(positions) <= size else on_every_core)(reader.read, map(reader.ask_ahead, parts)):
-            for name, inputs in batch.waiting.items():
-                batch.outputs[name] = _run(models[name], name, inputs)
-            batch.waiting.clear()
+        for batch, waiting in run_each(reader.read, map(reader.prefetch, parts)):
+            for name in list(waiting):
+                batch.outputs[name] = _run(models[name], name, waiting.pop(name))
             yield batch
     finally:
         reader.downloads.shutdown(wait=False, cancel_futures=True)
@@ -52,7 +51,7 @@ def _run(model: Model, name: str, inputs: list[Any]) -> Floats:
     return np.reshape(output, (len(inputs), -1))
 
 
-def _shrunk(item: Image.Image | str, model: Model) -> Image.Image | str:
+def _shrink(item: Image.Image | str, model: Model) -> Image.Image | str:
     """By halves, as a JPEG decoder does it. An embedder's own resizing takes five times as long."""
     if isinstance(item, str) or not model.resizes_to:
         return item
@@ -64,19 +63,19 @@ class _Reader:
     def __init__(self, models: dict[str, Model], contents: Any, ranges: PixelRanges) -> None:
         self._models, self._contents, self._ranges = models, contents, ranges
         # A caller's Dataset, and an image that PIL has not read yet, are not safe across threads.
-        self._taking = threading.Lock()
+        self._source_lock = threading.Lock()
         sides = [model.resizes_to for model in models.values()]
         self._shortest_side = _OVERSAMPLING * max(filter(None, sides)) if all(sides) else None
-        self.downloads = ThreadPoolExecutor(_DOWNLOADS_AT_ONCE)
+        self.downloads = ThreadPoolExecutor(_MAX_PARALLEL_DOWNLOADS)
         self._failure: StoreError | None = None
-        self._coming: dict[int, Future[bytes]] = {}
+        self._prefetched: dict[int, Future[bytes]] = {}
 
-    def ask_ahead(self, positions: Sequence[int]) -> Sequence[int]:
+    def prefetch(self, positions: Sequence[int]) -> Sequence[int]:
         """A store answers slowly, but many requests at a time."""
         for position in positions if isinstance(self._contents, list | dict) else ():
             content = self._contents[position]
             if isinstance(content, BlobRef) and isinstance(content.file, Url):
-                self._coming[position] = self.downloads.submit(self._download, content)
+                self._prefetched[position] = self.downloads.submit(self._download, content)
         return positions
 
     def _download(self, content: BlobRef) -> bytes:
@@ -88,30 +87,29 @@ class _Reader:
             self._failure = error
             raise
 
-    def read(self, positions: Sequence[int]) -> Batch:
-        batch = Batch(positions)
+    def read(self, positions: Sequence[int]) -> tuple[Batch, dict[str, list[Any]]]:
+        batch, waiting = Batch(positions), dict[str, list[Any]]()
         for position in positions:
             try:
                 inputs, digest = self._prepare(position)
             except (Unreadable, OSError) as error:
-                batch.problems.append(problem_of(error))
+                batch.problems[position] = problem_of(error)
                 continue
-            batch.problems.append(None)
             batch.digests.append(digest)
             for name, prepared in inputs.items():
-                batch.waiting.setdefault(name, []).append(prepared)
-        for name in [name for name in batch.waiting if self._models[name].streams]:
-            batch.outputs[name] = _run(self._models[name], name, batch.waiting.pop(name))
-        return batch
+                waiting.setdefault(name, []).append(prepared)
+        for name in [name for name in waiting if self._models[name].is_thread_safe]:
+            batch.outputs[name] = _run(self._models[name], name, waiting.pop(name))
+        return batch, waiting
 
     def _prepare(self, position: int) -> tuple[dict[str, Any], bytes]:
-        with self._taking:
+        with self._source_lock:
             content = take(self._contents, position)
-        coming = self._coming.pop(position, None)
-        content = coming.result() if coming else fetch(content)
+        download = self._prefetched.pop(position, None)
+        content = download.result() if download else fetch(content)
         item = unpack(content, self._shortest_side, self._ranges)
         # Resizing the short side of a sliver would take gigabytes.
         if isinstance(item, Image.Image) and max(item.size) > 1000 * min(item.size):
             raise Unreadable(f"{item.width:,} x {item.height:,} pixels; the limit is a ratio of 1,000")
-        inputs = {name: model.prepare(_shrunk(item, model)) for name, model in self._models.items()}
+        inputs = {name: model.prepare(_shrink(item, model)) for name, model in self._models.items()}
         return inputs, content_digest(content)

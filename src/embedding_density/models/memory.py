@@ -8,18 +8,20 @@ import psutil
 
 from ..errors import InputError
 
-_CAP = "EMBEDDING_DENSITY_MEMORY_GB"
+_LIMIT_VARIABLE = "EMBEDDING_DENSITY_MEMORY_GB"
 
 
 def spare_main_memory() -> int:
     process = psutil.Process()
     used = process.memory_info()
     spare = [psutil.virtual_memory().available]
-    if _CAP in os.environ:
+    if _LIMIT_VARIABLE in os.environ:
         try:
-            spare.append(int(float(os.environ[_CAP]) * 1e9) - used.rss)
+            spare.append(int(float(os.environ[_LIMIT_VARIABLE]) * 1e9) - used.rss)
         except ValueError, OverflowError:
-            raise InputError(f"{_CAP} must be a number of gigabytes, but it is {os.environ[_CAP]!r}.") from None
+            raise InputError(
+                f"{_LIMIT_VARIABLE} must be a number of gigabytes, but it is {os.environ[_LIMIT_VARIABLE]!r}."
+            ) from None
     if psutil.LINUX:
         limits = {psutil.RLIMIT_DATA: used.data, psutil.RLIMIT_AS: used.vms}
         spare += [cap - taken for kind, taken in limits.items() if (cap := process.rlimit(kind)[0]) >= 0]

@@ -23,7 +23,7 @@ class Model:
     resizes_to: int | None = None
     class_names: list[str] | None = None
     # Whether several threads may each call `run`, on one core each.
-    streams: bool = False
+    is_thread_safe: bool = False
     batch_size: int = 16
     # For a torch model: the way to its features and gradients.
     network: Network | None = None
@@ -53,12 +53,18 @@ class Network:
 
 @dataclass
 class Batch:
-    """`problems` has an entry for each item; `digests` and `outputs` only for the readable ones."""
+    """The result of running models on the items at `positions`.
+
+    `problems` says, by position, why an item could not be read. `digests` and each matrix of `outputs` have one row
+    for each of the other items.
+    """
 
     positions: Sequence[int]
-    problems: list[str | None] = field(default_factory=list)
+    problems: dict[int, str] = field(default_factory=dict)
     digests: list[bytes] = field(default_factory=list)
     outputs: dict[str, Floats] = field(default_factory=dict)
-    waiting: dict[str, list[Any]] = field(default_factory=dict)
-    # What a last step made of the outputs.
-    staged: Any = None
+
+    @property
+    def readable(self) -> list[int]:
+        """The positions of the items that were read."""
+        return [position for position in self.positions if position not in self.problems]

@@ -60,7 +60,7 @@ def as_inputs(tokens: torch.Tensor, pad: int) -> dict[str, torch.Tensor]:
 
 
 def run_windows(
-    forward: Callable[[torch.Tensor], Floats], combine: Combine, tokens_at_once: int, texts: Sequence[list[Ints]]
+    forward: Callable[[torch.Tensor], Floats], combine: Combine, tokens_per_batch: int, texts: Sequence[list[Ints]]
 ) -> Floats:
     """Windows of like length run together, so that little is padded."""
     windows = [window for text in texts for window in text]
@@ -70,7 +70,7 @@ def run_windows(
     parts, start = [], 0
     while start < len(order):
         longest, closing = len(windows[order[start]]), closings[order[start]]
-        coming = order[start : start + max(1, tokens_at_once // max(longest, 1))]
+        coming = order[start : start + max(1, tokens_per_batch // max(longest, 1))]
         taken = [windows[at] for at in coming if closings[at] == closing and 4 * len(windows[at]) >= 3 * longest - 8]
         batch = np.full((len(taken), longest), PADDING, np.int64)
         for row, window in zip(batch, taken, strict=True):

@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 
 
-def on_every_core[Piece, Result](work: Callable[[Piece], Result], pieces: Iterable[Piece]) -> Iterator[Result]:
+def on_every_core[Task, Result](work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
     """Map `work` over the pieces in threads, in order, taking only a few pieces ahead."""
     cores = torch.get_num_threads()
     pool = ThreadPoolExecutor(cores, initializer=_use_one_core)
     try:
-        yield from pool.map(work, pieces, buffersize=2 * cores)
+        yield from pool.map(work, tasks, buffersize=2 * cores)
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(cores)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..arrays import Floats, Ints
+from .sort_keys import pack, unpack
 
 
 class Candidates:
@@ -35,8 +36,9 @@ class Candidates:
         if self._held > self.k * len(self._bound):
             # Rounding the scores down for the sort keeps the floors on the safe side.
             lowered = np.nextafter(score.astype(np.float32), np.float32(-np.inf))
-            keys = np.sort(_sort_keys(query, -lowered))
-            self.raise_floors(-_values_of(keys[self._starts(query) + self.k - 1]).astype(np.float64))
+            keys = np.sort(pack(query, _to_ordered_bits(-lowered)))
+            _, kth_best = unpack(keys[self._starts(query) + self.k - 1])
+            self.raise_floors(-_from_ordered_bits(kth_best).astype(np.float64))
             self._keep(np.flatnonzero(score >= self._floors[query]))
         self._prune_at = self._held + self.k * len(self._bound)
         self.crowded = self._held > (8 * self.k + 512) * len(self._bound) + 4096
@@ -48,7 +50,7 @@ class Candidates:
     def settle(self, distances: Floats) -> tuple[Floats, Ints]:
         """Keep each query's k nearest by their true `distances`, and give those with their rows."""
         query, row, _ = self._merged()
-        keys = _sort_keys(query, distances)
+        keys = pack(query, _to_ordered_bits(distances))
         order = np.argsort(keys)
         if (np.diff(keys[order]) == 0).any():
             ranks = np.append(0, np.cumsum(np.diff(keys[order]) != 0))
@@ -72,12 +74,11 @@ class Candidates:
         return np.cumsum(counts) - counts
 
 
-def _sort_keys(query: Ints, values: Floats) -> Ints:
-    """Integers that sort by query, then by float32 value: several times faster than `lexsort`."""
+def _to_ordered_bits(values: Floats) -> Ints:
+    """Map float32 values of either sign to unsigned 32-bit numbers that sort in the same order."""
     bits = values.view(np.int32).astype(np.int64)
-    return (query << 32) + np.where(bits < 0, ~bits, bits + (1 << 31))
+    return np.where(bits < 0, ~bits, bits + (1 << 31))
 
 
-def _values_of(keys: Ints) -> Floats:
-    low = keys & 0xFFFFFFFF
-    return np.where(low < 1 << 31, ~low, low - (1 << 31)).astype(np.int32).view(np.float32)
+def _from_ordered_bits(bits: Ints) -> Floats:
+    return np.where(bits < 1 << 31, ~bits, bits - (1 << 31)).astype(np.int32).view(np.float32)

@@ -16,12 +16,12 @@ from . import dispatch
 from .backends import Searchable
 from .vectors import prepare
 
-_FILL_BATCH = 2000
+_FILL_BATCH_SIZE = 2000
 # Chroma looks its results up in one SQL statement, which takes a limited number of them.
-_RESULTS_AT_ONCE = 16_000
+_MAX_RESULTS_PER_REQUEST = 16_000
 _CHECKED_ROWS = 64
 _SECONDS_TO_ANSWER = 10
-_GRAPH = {"ef_construction": 200, "ef_search": 200, "max_neighbors": 32}
+_HNSW_SETTINGS = {"ef_construction": 200, "ef_search": 200, "max_neighbors": 32}
 
 
 def open_search(base: Searchable, search: str, refill: bool) -> ChromaSearch:
@@ -33,10 +33,11 @@ class ChromaSearch:
 
     def __init__(self, base: Searchable, search: str, refill: bool) -> None:
         self._base, self._name = base, search
+        self._space = "cosine" if base.metric == "cosine" else "l2"
         self._where = "The embedded Chroma store" if search == "chroma" else f"The Chroma server at {search}"
         self._remedy = "" if search == "chroma" else " Start it with: chroma run --path FOLDER"
-        name, settings = f"embedding-density-{base.fingerprint}", _GRAPH | {"space": self._space}
-        with self._asking():
+        name, settings = f"embedding-density-{base.fingerprint}", _HNSW_SETTINGS | {"space": self._space}
+        with self._translate_errors():
             client = _connect(search, base)
             if refill:
                 client.get_or_create_collection(name, embedding_function=None)
@@ -44,16 +45,12 @@ class ChromaSearch:
             self._collection = client.get_or_create_collection(
                 name, configuration={"hnsw": settings}, embedding_function=None
             )
-            self._check(whole=False)
+            self._check(complete=False)
             self._fill()
-            self._check(whole=True)
-
-    @property
-    def _space(self) -> str:
-        return "cosine" if self._base.metric == "cosine" else "l2"
+            self._check(complete=True)
 
     @contextmanager
-    def _asking(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except InputError:
@@ -69,15 +66,15 @@ class ChromaSearch:
         size = len(self._base)
         held = self._collection.count()
         with progress.track("Filling Chroma", size - held) as advance:
-            for start in range(held, size, _FILL_BATCH):
-                rows = range(start, min(start + _FILL_BATCH, size))
+            for start in range(held, size, _FILL_BATCH_SIZE):
+                rows = range(start, min(start + _FILL_BATCH_SIZE, size))
                 self._collection.upsert(list(map(str, rows)), self._vectors(rows))
                 advance(len(rows))
 
-    def _check(self, *, whole: bool) -> None:
+    def _check(self, *, complete: bool) -> None:
         size, held = len(self._base), self._collection.count()
         space = self._collection.configuration_json["hnsw"]["space"]
-        fits = (held == size if whole else held <= size) and space == self._space
+        fits = (held == size if complete else held <= size) and space == self._space
         if fits and held:
             rows = np.unique(np.linspace(0, held - 1, _CHECKED_ROWS).astype(int))
             found = self._collection.get(list(map(str, rows)), include=["embeddings"])
@@ -92,9 +89,9 @@ class ChromaSearch:
 
     def search(self, queries: Floats, k: int) -> tuple[Floats, Ints]:
         distances, rows = np.empty((len(queries), k), np.float32), np.full((len(queries), k), -1)
-        step = max(1, _RESULTS_AT_ONCE // k)
+        step = max(1, _MAX_RESULTS_PER_REQUEST // k)
         for start in range(0, len(queries), step):
-            with self._asking():
+            with self._translate_errors():
                 found = self._collection.query(queries[start : start + step], n_results=k, include=["distances"])
             for query, (ids, gaps) in enumerate(zip(found["ids"], found["distances"], strict=True), start):
                 if len(ids) == k:

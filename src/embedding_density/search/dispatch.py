@@ -11,38 +11,40 @@ from .backends import Search, Searchable
 from .distances import as_distances
 from .vectors import row_bytes
 
-_SHARE_OF_SPARE_MEMORY = 0.6
+_MAX_MEMORY_FRACTION = 0.6
 # Times, in multiplications: of importing torch, and of the plain search for each base value and each distance.
-_IMPORTING_TORCH, _PLAIN_A_VALUE, _PLAIN_A_DISTANCE = 7e10, 150, 400
+_TORCH_IMPORT_COST, _NUMPY_COST_PER_VALUE, _NUMPY_COST_PER_DISTANCE = 7e10, 150, 400
 
 
 def open_search(base: Searchable, search: str, refill: bool) -> Search:
-    return _BySize(base)
+    return _Dispatcher(base)
 
 
-class _BySize:
+class _Dispatcher:
     def __init__(self, base: Searchable) -> None:
-        self._base, self._budget = base, _IMPORTING_TORCH
+        self._base, self._budget = base, _TORCH_IMPORT_COST
 
     def search(self, queries: Floats, k: int) -> tuple[Floats, Ints]:
         base = self._base
-        if self._can_spare_torch(len(queries)):
+        if self._should_use_numpy(len(queries)):
             return as_distances(numpy_exact.nearest(base.vectors, base.metric, queries, k), base.metric)
-        return self._with_torch.search(queries, k)
+        return self._torch_search.search(queries, k)
 
-    def _can_spare_torch(self, queries: int) -> bool:
+    def _should_use_numpy(self, queries: int) -> bool:
         base = self._base
         if not process.is_brief or "torch" in sys.modules or base.device not in (None, "auto", "cpu"):
             return False
-        cost = len(base) * (base.dimensions * _PLAIN_A_VALUE + queries * (base.dimensions + _PLAIN_A_DISTANCE))
+        cost = len(base) * (
+            base.dimensions * _NUMPY_COST_PER_VALUE + queries * (base.dimensions + _NUMPY_COST_PER_DISTANCE)
+        )
         is_quicker = cost <= self._budget
         # By half, so that the short last part of a job still fits.
         self._budget -= cost / 2
         needed = len(base) * row_bytes(base.metric, base.dimensions)
-        return is_quicker and needed <= _SHARE_OF_SPARE_MEMORY * spare_main_memory()
+        return is_quicker and needed <= _MAX_MEMORY_FRACTION * spare_main_memory()
 
     @cached_property
-    def _with_torch(self) -> Search:
+    def _torch_search(self) -> Search:
         with process.loading():
             from ..models.device import pick_device, spare_memory
             from . import out_of_core
@@ -52,6 +54,6 @@ class _BySize:
         # One more byte a value for the int8 codes.
         needed = len(base) * (row_bytes(base.metric, base.dimensions) + base.dimensions)
         devices = {pick_device(base.device), pick_device("cpu")}
-        if needed > out_of_core.SLAB_BYTES and needed > _SHARE_OF_SPARE_MEMORY * min(map(spare_memory, devices)):
+        if needed > out_of_core.SLAB_BYTES and needed > _MAX_MEMORY_FRACTION * min(map(spare_memory, devices)):
             return out_of_core.OutOfCoreSearch(base)
         return ExactSearch(base.vectors, base.metric, base.device)

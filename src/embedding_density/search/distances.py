@@ -8,8 +8,8 @@ from ..arrays import Floats, Ints
 from ..scores.distance import Metric
 
 # Under this share of the two squared lengths, a squared distance from a product has too few digits left.
-CANCELLED = 1e-3
-_VALUES_AT_ONCE = 1 << 16
+CANCELLATION_THRESHOLD = 1e-3
+_VALUES_PER_BATCH = 1 << 16
 
 
 class Nearest(NamedTuple):
@@ -41,7 +41,7 @@ def as_points(stored: Floats, metric: Metric) -> Floats:
 
 def from_differences(stored: Floats, metric: Metric, queries: Floats, query: Ints, row: Ints) -> Floats:
     """The squared distance of each pair, slowly and with all its digits."""
-    squared, step = np.empty(len(row)), max(1, _VALUES_AT_ONCE // stored.shape[1])
+    squared, step = np.empty(len(row)), max(1, _VALUES_PER_BATCH // stored.shape[1])
     for start in range(0, len(row), step):
         part = slice(start, start + step)
         squared[part] = squared_lengths(as_points(stored[row[part]], metric) - queries[query[part]])

@@ -21,7 +21,7 @@ from .candidates import Candidates
 from .distances import Nearest, as_distances
 from .matmul import GROUP, Base, Products
 
-_QUERIES_A_STREAM = 128
+_MIN_QUERIES_PER_THREAD = 128
 
 
 class ExactSearch:
@@ -42,14 +42,14 @@ class ExactSearch:
         def answer(start: int) -> None:
             part = slice(start, start + size)
             known = earlier and earlier.squared_distances[part]
-            for dtype in list(precisions):
+            while True:
+                dtype = precisions[0]
                 with device_lock(self._device):
                     found = self._scan(queries[part], k, known, dtype, may_give_up=dtype != precisions[-1])
                 if found:
                     break
-                with suppress(ValueError):  # another stream may have given up on it too
+                with suppress(ValueError):  # another thread may have given up on it too
                     precisions.remove(dtype)
-            assert found
             result.squared_distances[part], rows = found
             result.rows[part] = rows + first_row
             if earlier:
@@ -64,7 +64,7 @@ class ExactSearch:
             return 1, 1024
         # Picking candidates uses only one core, so each core gets queries of its own if there are enough.
         cores = torch.get_num_threads()
-        streams = cores if queries >= cores * _QUERIES_A_STREAM else 1
+        streams = cores if queries >= cores * _MIN_QUERIES_PER_THREAD else 1
         turns = math.ceil(queries / (streams * (512 if k <= 128 else 256)))
         return streams, math.ceil(queries / (streams * turns))
 

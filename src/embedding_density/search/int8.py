@@ -1,7 +1,7 @@
 """Products in 8-bit integers, which pick candidates at twice the speed of any floating-point type.
 
 Both sides are rounded up or down at random, by fixed noise. The errors of a product are then
-independent whatever the data, and by Hoeffding's inequality their sum passes `_REACH` times the
+independent whatever the data, and by Hoeffding's inequality their sum passes `_BOUND_FACTOR` times the
 root of their squared ranges with a chance under 3e-14.
 """
 
@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_REACH = 4.0
-_BLOCK = 256
-_SAMPLED_ROWS = 4096
+_BOUND_FACTOR = 4.0
+_BLOCK_ROWS = 256
+_SAMPLE_SIZE = 4096
 
 
 @functools.cache
@@ -48,7 +48,7 @@ class Codes:
     """The base set in one byte a value: `lowest + step * code`, with a range for each dimension."""
 
     def __init__(self, base: Tensor) -> None:
-        blocks, dimensions = base.split(4 * _BLOCK), base.shape[1]
+        blocks, dimensions = base.split(4 * _BLOCK_ROWS), base.shape[1]
         lowest, highest = blocks[0][0].clone(), blocks[0][0].clone()
         for block in blocks:
             torch.minimum(lowest, block.amin(dim=0), out=lowest)
@@ -56,15 +56,18 @@ class Codes:
         self._lowest = lowest.float()
         self._step = ((highest.float() - self._lowest) / 254.5).clamp(min=1e-30)
         self._noise = torch.rand(2, dimensions, generator=torch.Generator().manual_seed(0x5EED))
-        self._mean = ((base[:: 1 + len(base) // _SAMPLED_ROWS].float() - self._lowest) / self._step).mean(dim=0)
+        self._mean = ((base[:: 1 + len(base) // _SAMPLE_SIZE].float() - self._lowest) / self._step).mean(dim=0)
         self.codes = torch.empty(base.shape, dtype=torch.uint8)
         self._radius = self._fill(base)
 
     def _fill(self, base: Tensor) -> float:
         """Gives a bound on the distance of any row's codes from the mean."""
-        values, whole = torch.empty(_BLOCK, base.shape[1]), torch.empty(_BLOCK, base.shape[1], dtype=torch.int32)
+        values, whole = (
+            torch.empty(_BLOCK_ROWS, base.shape[1]),
+            torch.empty(_BLOCK_ROWS, base.shape[1], dtype=torch.int32),
+        )
         radii, per_step = torch.empty(len(base)), 1 / self._step
-        for block, codes, radius in zip(*(each.split(_BLOCK) for each in (base, self.codes, radii)), strict=True):
+        for block, codes, radius in zip(*(each.split(_BLOCK_ROWS) for each in (base, self.codes, radii)), strict=True):
             scaled = values[: len(block)].copy_(block).sub_(self._lowest)
             torch.addcmul(self._noise[0], scaled, per_step, out=scaled)
             codes.copy_(whole[: len(block)].copy_(scaled))  # through int32, which vectorizes
@@ -81,4 +84,4 @@ class Codes:
         offsets = queries.double() @ origin - scales * (rounded.double() @ self._mean.double())
         ranges = torch.hypot(weights.double().norm(dim=1), scales.double() * self._radius)
         in_float32 = 2.0**-21 * (offsets.abs() + 255 * weights.double().abs().sum(dim=1))
-        return Multiplier(rounded.to(torch.int8), scales, offsets.float(), rows), _REACH * ranges + in_float32
+        return Multiplier(rounded.to(torch.int8), scales, offsets.float(), rows), _BOUND_FACTOR * ranges + in_float32

@@ -15,7 +15,7 @@ GROUP = 32
 _FLOAT32_ROUNDOFF = 2.0**-24
 # With fewer rows than this for each neighbor, rescoring the extra candidates costs more than int8 saves.
 INT8_ROWS_PER_NEIGHBOR = 200
-_QUERIES_THAT_REPAY_INT8 = 192
+_MIN_QUERIES_FOR_INT8 = 192
 
 
 class Base:
@@ -45,7 +45,7 @@ class Base:
         fastest = torch.float16 if queries == 1 else fastest_dtype(device)
         ladder = [fastest, *ladder] if self.cosine and fastest != torch.float32 else ladder
         # Who searches twice will go on searching.
-        repays, self._was_searched = self._was_searched or queries >= _QUERIES_THAT_REPAY_INT8, True
+        repays, self._was_searched = self._was_searched or queries >= _MIN_QUERIES_FOR_INT8, True
         suits_int8 = device.type == "cpu" and repays and len(self.vectors) >= INT8_ROWS_PER_NEIGHBOR * max(k, 40)
         # AVX2's kernel, the one with 7-bit weights, is no faster than float16 for one query.
         if suits_int8 and int8.largest_weight() >= (127 if queries == 1 else 63):
@@ -67,8 +67,7 @@ class Products:
         size = size if size >= GROUP * k else max(size, 2 * GROUP * min(k, 1000), 4 * k)
         self._size = -(-min(size, len(base.vectors)) // GROUP) * GROUP
         self.bound = self._rounding_bound()
-        if dtype == torch.int8:
-            assert base.codes
+        if dtype == torch.int8 and base.codes:
             self._codes = base.codes.codes
             self._multiply, coding_bound = base.codes.against(self._rounded, base.center, self._size)
             self.bound = self.bound + coding_bound.numpy()

@@ -2,32 +2,29 @@
 
 import numpy as np
 
-from ..arrays import Floats, Ints
+from ..arrays import Floats
 from ..scores.distance import Metric
-from .distances import CANCELLED, Nearest, as_points, from_differences, rounded, squared_lengths
+from .distances import CANCELLATION_THRESHOLD, Nearest, as_points, from_differences, rounded, squared_lengths
+from .sort_keys import pack, unpack
 
-_ROWS_AT_ONCE, _QUERIES_AT_ONCE = 1024, 256
+_ROW_BATCH_SIZE, _QUERY_BATCH_SIZE = 1024, 256
 _UNDERFLOW = np.finfo(np.float32).tiny
 
 
 def nearest(stored: Floats, metric: Metric, queries: Floats, k: int) -> Nearest:
-    best, step = np.full((len(queries), k), np.iinfo(np.int64).max), max(_ROWS_AT_ONCE, k)
+    best, step = np.full((len(queries), k), np.iinfo(np.int64).max), max(_ROW_BATCH_SIZE, k)
     for first in range(0, len(stored), step):
         block = _Block(stored[first : first + step], metric)
-        for start in range(0, len(queries), _QUERIES_AT_ONCE):
-            part = slice(start, start + _QUERIES_AT_ONCE)
-            keys = np.hstack([best[part], _sort_keys(block.squared_distances(queries[part], k), first)])
+        for start in range(0, len(queries), _QUERY_BATCH_SIZE):
+            part = slice(start, start + _QUERY_BATCH_SIZE)
+            # Floats that are not negative sort as their bits do, and the row breaks ties.
+            bits = rounded(block.squared_distances(queries[part], k)).view(np.int32)
+            keys = np.hstack([best[part], pack(bits, np.arange(first, first + bits.shape[1]))])
             keys.partition(k - 1, axis=1)
             best[part] = keys[:, :k]
     best.sort(axis=1)
-    return Nearest((best >> 32).astype(np.int32).view(np.float32), best & 0xFFFFFFFF)
-
-
-def _sort_keys(squared: Floats, first_row: int) -> Ints:
-    """Floats that are not negative sort as their bits do, and the row after those breaks ties."""
-    keys = np.left_shift(rounded(squared).view(np.int32), 32, dtype=np.int64)
-    keys |= np.arange(first_row, first_row + squared.shape[1])
-    return keys
+    bits, rows = unpack(best)
+    return Nearest(bits.astype(np.int32).view(np.float32), rows)
 
 
 class _Block:
@@ -44,7 +41,7 @@ class _Block:
         both_lengths = squared_lengths(centered)[:, None] + self._lengths
         squared = -2 * centered @ self._points.T
         squared += both_lengths
-        is_close = squared <= CANCELLED * both_lengths
+        is_close = squared <= CANCELLATION_THRESHOLD * both_lengths
         if k < len(self._points) and np.count_nonzero(is_close) > k * len(queries):
             kth = np.partition(squared, k - 1, axis=1)[:, k - 1 : k]
             is_close &= squared <= kth * (1 + 1e-6) + 1e-12 * both_lengths.max(axis=1, keepdims=True) + _UNDERFLOW

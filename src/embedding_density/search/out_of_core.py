@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from ..arrays import Floats, Ints
 from .backends import Searchable
-from .distances import Nearest, as_distances
+from .distances import as_distances
 from .exact import ExactSearch
 from .vectors import row_bytes
 
@@ -19,11 +19,11 @@ class OutOfCoreSearch:
         self._slab = rows // 4096 * 4096 or rows  # whole blocks of products
 
     def search(self, queries: Floats, k: int) -> tuple[Floats, Ints]:
-        best: Nearest | None = None
-        for start, slab in self._slabs(max(self._slab, k)):
-            best = ExactSearch(slab, self._base.metric, self._base.device).nearest(queries, k, best, start)
-        assert best is not None
-        return as_distances(best, self._base.metric)
+        base, slabs = self._base, self._slabs(max(self._slab, k))
+        best = ExactSearch(next(slabs)[1], base.metric, base.device).nearest(queries, k)
+        for start, slab in slabs:
+            best = ExactSearch(slab, base.metric, base.device).nearest(queries, k, best, start)
+        return as_distances(best, base.metric)
 
     def _slabs(self, size: int) -> Iterator[tuple[int, Floats]]:
         """The next is read while one is searched."""

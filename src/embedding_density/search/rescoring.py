@@ -7,9 +7,9 @@ import torch
 
 from ..arrays import Floats, Ints
 from ..scores.distance import Metric
-from .distances import CANCELLED, from_differences, rounded, squared_lengths
+from .distances import CANCELLATION_THRESHOLD, from_differences, rounded, squared_lengths
 
-_VALUES_AT_ONCE = 1 << 18
+_VALUES_PER_BATCH = 1 << 18
 
 # torch says once that its sparse tensors are in beta.
 with warnings.catch_warnings(action="ignore"):
@@ -25,7 +25,7 @@ def squared_distances(stored: Floats, metric: Metric, queries: Floats, query: In
         products /= lengths
     both_lengths = squared_lengths(queries)[query] + (1 if metric == "cosine" else np.square(lengths))
     squared = both_lengths - 2 * products
-    close = np.flatnonzero(squared <= CANCELLED * both_lengths)
+    close = np.flatnonzero(squared <= CANCELLATION_THRESHOLD * both_lengths)
     squared[close] = from_differences(stored, metric, queries, query[close], row[close])
     in_order = np.empty(len(order), np.float32)
     in_order[order] = rounded(squared)
@@ -38,7 +38,7 @@ def _products_and_lengths(stored: Floats, queries: Floats, query: Ints, row: Int
     distinct, base, asked = map(torch.from_numpy, (row[bounds[:-1]], stored, queries))
     columns, asked = torch.from_numpy(query), asked.double().T
     products, lengths = asked.new_zeros(len(row)), asked.new_empty(len(distinct))
-    step = max(1, _VALUES_AT_ONCE // stored.shape[1])
+    step = max(1, _VALUES_PER_BATCH // stored.shape[1])
     for start in range(0, len(distinct), step):
         # Through float32, which vectorizes.
         block = base.index_select(0, distinct[start : start + step]).float().double()

@@ -14,9 +14,9 @@ from ..scores.distance import Metric
 STORED_TYPES = {"cosine": np.float16, "euclidean": np.float32}
 # A vector's distance from its stored self is under this.
 ROUNDING = {"cosine": 2e-7, "euclidean": 0.0}
-BLOCK = 2048
-_LONGEST = 1e17
-_VALUES_THAT_REPAY_TORCH = 300_000_000
+_ROW_BATCH_SIZE = 2048
+_MAX_NORM = 1e17
+_MIN_VALUES_FOR_TORCH = 300_000_000
 
 
 def check_metric(metric: str) -> Metric:
@@ -36,9 +36,9 @@ def prepare_each(embeddings: Floats, metric: Metric) -> tuple[Floats, dict[int, 
         _convert(embeddings, vectors)
     exact = embeddings if embeddings.itemsize > 4 else vectors
     lengths = np.sqrt(np.einsum("ij,ij->i", exact, exact, dtype=np.float64))
-    faults = {"the embedding holds NaN or infinite values": ~(lengths < _LONGEST)}
+    faults = {"the embedding holds NaN or infinite values": ~(lengths < _MAX_NORM)}
     if metric == "cosine":
-        faults["the embedding is all zeros, which has no cosine distance"] = lengths < 1 / _LONGEST
+        faults["the embedding is all zeros, which has no cosine distance"] = lengths < 1 / _MAX_NORM
     problems = {row: fault for fault, rows in faults.items() for row in np.flatnonzero(rows).tolist()}
     if problems:
         vectors, lengths = (np.delete(array, list(problems), axis=0) for array in (vectors, lengths))
@@ -58,12 +58,12 @@ def prepare(embeddings: Floats, metric: Metric, ids: Sequence[str]) -> Floats:
 
 def to_stored(embeddings: Floats, metric: Metric) -> tuple[Floats, dict[int, str]]:
     """As `prepare_each`, in the type that an index stores."""
-    if embeddings.size > _VALUES_THAT_REPAY_TORCH:
+    if embeddings.size > _MIN_VALUES_FOR_TORCH:
         import_module("torch")
     stored: Floats = np.empty(embeddings.shape, dtype=STORED_TYPES[metric])
     filled, problems = 0, dict[int, str]()
-    for start in range(0, len(stored), BLOCK):
-        vectors, faults = prepare_each(embeddings[start : start + BLOCK], metric)
+    for start in range(0, len(stored), _ROW_BATCH_SIZE):
+        vectors, faults = prepare_each(embeddings[start : start + _ROW_BATCH_SIZE], metric)
         _convert(vectors, stored[filled : filled + len(vectors)])
         filled += len(vectors)
         problems |= {start + row: fault for row, fault in faults.items()}

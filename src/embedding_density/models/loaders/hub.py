@@ -23,10 +23,10 @@ def model_folder(name: str, role: Role = "classifier") -> Path:
         return Path(name)
     if os.path.exists(name) or os.path.isabs(name) or name.startswith("."):
         raise InputError(f"There is no model folder at {name}. Give {_KINDS}.")
-    folder = _cached(name) or _download(name)
+    folder = _find_in_cache(name) or _download(name)
     if role == "embedder" and is_text_folder(folder) and not _has_its_modules(name, folder):
         folder = _download(name)
-        _note_if_absent(name, "modules.json")
+        _cache_absence(name, "modules.json")
     return folder
 
 
@@ -46,11 +46,11 @@ def _has_its_modules(name: str, folder: Path) -> bool:
     return False
 
 
-def _note_if_absent(name: str, file: str) -> None:
+def _cache_absence(name: str, file: str) -> None:
     """Asking for one file makes the cache remember that there is none, so that the next load needs no network."""
     from huggingface_hub import errors, hf_hub_download
 
-    with _asking_the_hub(name), suppress(errors.RemoteEntryNotFoundError):
+    with _translate_hub_errors(name), suppress(errors.RemoteEntryNotFoundError):
         hf_hub_download(name, file)
 
 
@@ -61,7 +61,7 @@ def _has_weights(folder: Path) -> bool:
     return (folder / "model.safetensors").exists() or (folder / "pytorch_model.bin").exists()
 
 
-def _cached(name: str) -> Path | None:
+def _find_in_cache(name: str) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
     try:
@@ -78,7 +78,7 @@ def _cached(name: str) -> Path | None:
 def _download(name: str) -> Path:
     from huggingface_hub import snapshot_download
 
-    with _asking_the_hub(name):
+    with _translate_hub_errors(name):
         for weights in _WEIGHT_PATTERNS:
             folder = Path(snapshot_download(name, allow_patterns=[*_SMALL_FILES, weights, f"[0-9]_*/{weights}"]))
             if _has_weights(folder):
@@ -87,7 +87,7 @@ def _download(name: str) -> Path:
 
 
 @contextmanager
-def _asking_the_hub(name: str) -> Iterator[None]:
+def _translate_hub_errors(name: str) -> Iterator[None]:
     from huggingface_hub import errors
 
     try:

@@ -15,7 +15,7 @@ from ...data.contents import Modality
 from ...data.tables.data_frames import named_columns
 from ...errors import InputError, first_line, reporting_exhaustion
 from .. import optimize
-from ..batching import in_larger_batches, to_device
+from ..batching import scale_batch_size, to_device
 from ..canary import canary_for, comparable, differs
 from ..device import device_lock, fastest_dtype, pick_device
 from ..model import OUTPUTS_OF, Model, Network, Role
@@ -33,27 +33,27 @@ def load_model(model: Any, role: Role, device: str | None, modality: Modality = 
     A named model says itself what it reads; the others are taken to read `modality`.
     """
     where = pick_device(device)
-    with _blaming(model, role), reporting_exhaustion():
+    with _translate_errors(model, role), reporting_exhaustion():
         if isinstance(model, str) and not model.lower().endswith(".onnx"):
             network = _load_network(model, role)
             loaded = to_device(network, where)
-            probe = _probe(loaded)
-            sped_up = _sped_up(network, where, probe) if role == "embedder" else None
-            if sped_up is None and differs(probe, _probe(loaded)):
+            canary = _run_canary(loaded)
+            optimized = _optimize_embedder(network, where, canary) if role == "embedder" else None
+            if optimized is None and differs(canary, _run_canary(loaded)):
                 raise InputError("it gives other outputs each time that it runs on the same input")
-            return in_larger_batches(sped_up or loaded), probe
+            return scale_batch_size(optimized or loaded), canary
         loaded = _load_other(model, role, where, modality)
         if role == "classifier" and not isinstance(model, str):
             # The caller's code may take only images like the caller's own. If it is broken, those will show it.
             with suppress(Exception):
-                if not np.isnan(probe := _probe(loaded)).any():
-                    return in_larger_batches(loaded), probe
+                if not np.isnan(canary := _run_canary(loaded)).any():
+                    return scale_batch_size(loaded), canary
             return loaded, np.empty(0)
-        return in_larger_batches(loaded), _probe(loaded)
+        return scale_batch_size(loaded), _run_canary(loaded)
 
 
 @contextmanager
-def _blaming(model: Any, role: Role) -> Iterator[None]:
+def _translate_errors(model: Any, role: Role) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # each library fails in its own way on a wrong or damaged model
@@ -64,7 +64,7 @@ def _blaming(model: Any, role: Role) -> Iterator[None]:
         raise InputError(f"Cannot use the {role}{name}: {cause}.") from error
 
 
-def _probe(model: Model) -> Floats:
+def _run_canary(model: Model) -> Floats:
     output = model.run([model.prepare(canary_for(model.modality))])
     if len(output) != 1:
         raise InputError(f"it must give one row for each {model.modality}, but gave shape {output.shape} for one")
@@ -101,7 +101,7 @@ def _load_other(model: Any, role: Role, device: torch.device, modality: Modality
         # A copy, so that the caller's module keeps its device and its training mode.
         with device_lock(device):
             network = Network(copy.deepcopy(model[0]), model[1], "the caller's transform")
-        return replace(to_device(network, device), streams=False, modality=modality)
+        return replace(to_device(network, device), is_thread_safe=False, modality=modality)
     if isinstance(model, torch.nn.Module):
         raise InputError(f"a torch module needs its own preprocessing: pass {role}=(module, transform)")
     if not callable(model):
@@ -126,7 +126,7 @@ def _from_function(function: Callable[[list[Any]], Any], device: torch.device, m
     return model
 
 
-def _sped_up(network: Network, device: torch.device, probe: Floats) -> Model | None:
+def _optimize_embedder(network: Network, device: torch.device, canary: Floats) -> Model | None:
     """The fastest variant of an embedder that gives the same embeddings, if there is one.
 
     The variants reach into the libraries' internals and use kernels that not every layer has, so each is made on a
@@ -140,6 +140,6 @@ def _sped_up(network: Network, device: torch.device, probe: Floats) -> Model | N
                 change(module)
             model = to_device(replace(network, module=module), device)
             tolerance = _FULL_PRECISION_TOLERANCE if dtype == torch.float32 else _REDUCED_PRECISION_TOLERANCE
-            if not differs(probe, _probe(model), tolerance):
+            if not differs(canary, _run_canary(model), tolerance):
                 return model
     return None

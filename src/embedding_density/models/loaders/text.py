@@ -22,10 +22,10 @@ WINDOW, STRIDE = 32, 32
 
 
 def load(folder: Path, role: Role) -> Network:
-    return _embedder(folder) if role == "embedder" else _classifier(folder)
+    return _load_embedder(folder) if role == "embedder" else _load_classifier(folder)
 
 
-def _embedder(folder: Path) -> Network:
+def _load_embedder(folder: Path) -> Network:
     with needing_extra("text", "Embedding text"):
         from sentence_transformers import SentenceTransformer
 
@@ -45,10 +45,10 @@ def _embedder(folder: Path) -> Network:
     network = Network(
         module, windows, windows.description, forward, "its own; windows by their mean", combine=mean_vector
     )
-    return _checked(network, lambda text: module.encode([text], show_progress_bar=False))
+    return _verify(network, lambda text: module.encode([text], show_progress_bar=False))
 
 
-def _classifier(folder: Path) -> Network:
+def _load_classifier(folder: Path) -> Network:
     module, _ = load_trained(transformers.AutoModelForSequenceClassification, folder, "classifier")
     with quiet():
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **LOCAL)
@@ -74,14 +74,14 @@ def _classifier(folder: Path) -> Network:
         other_task=other_task_in_config(config),
         combine=lambda rows: rows.mean(axis=0),
     )
-    return _checked(network, lambda text: module(**tokenizer(text, return_tensors="pt")).logits.float().numpy())
+    return _verify(network, lambda text: module(**tokenizer(text, return_tensors="pt")).logits.float().numpy())
 
 
-def _checked(network: Network, as_its_library_does: Callable[[str], Floats]) -> Network:
+def _verify(network: Network, run_with_library: Callable[[str], Floats]) -> Network:
     """On two texts, of which one is padded."""
     model, texts = to_device(network, torch.device("cpu")), [CANARY_TEXT, CANARY_TEXT.rpartition(" ")[0]]
     with torch.inference_mode():
-        expected = np.concatenate(list(map(as_its_library_does, texts)))
+        expected = np.concatenate(list(map(run_with_library, texts)))
     if differs(expected, model.run(list(map(model.prepare, texts))), 0.02):
         raise InputError("it prepares its texts in a way of its own. Pass a function that runs it, or its outputs")
     return network

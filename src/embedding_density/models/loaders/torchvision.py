@@ -27,7 +27,7 @@ def load(name: str, role: Role) -> Network:
     if variant and variant not in published.__members__ and not (variant == _FROM_SCRATCH and file):
         raise InputError(f"{architecture} has the weights {preview(published.__members__)}, not {variant!r}")
     if file:
-        weights = published.__members__.get(variant) or _weights_like(Path(file), published, architecture)
+        weights = published.__members__.get(variant) or _infer_weights(Path(file), published, architecture)
         is_published = weights.url.endswith("/" + Path(file).name)
         module, class_names = (
             _from_file(architecture, Path(file), variant or (weights.name if is_published else "")),
@@ -48,7 +48,7 @@ def load(name: str, role: Role) -> Network:
     return Network(module, transform, preprocessing, pooling="before the head", resizes_to=max(transform.resize_size))
 
 
-def _weights_like(file: Path, published: Any, architecture: str) -> Any:
+def _infer_weights(file: Path, published: Any, architecture: str) -> Any:
     """The published weights whose preprocessing a local file takes, if that is beyond doubt."""
     candidates = [weights for weights in published if weights.url.endswith("/" + file.name)] or list(published)
     if len({repr(weights.transforms()) for weights in candidates}) > 1:
@@ -69,18 +69,18 @@ def _from_file(architecture: str, file: Path, variant: str) -> torch.nn.Module:
         raise InputError(f"{file} is not the state_dict of a {architecture}: it has no {head}.weight")
     module = models.get_model(architecture, num_classes=len(state[f"{head}.weight"]), **options)
     # The side heads serve only in training.
-    module.load_state_dict({key: value for key, value in state.items() if not (options and _is_side_head(key))})
+    module.load_state_dict({key: value for key, value in state.items() if not (options and _is_auxiliary(key))})
     return module
 
 
-def _is_side_head(key: str) -> bool:
+def _is_auxiliary(key: str) -> bool:
     return key.lower().startswith("aux")
 
 
 def _rescaling_options(architecture: str, file: Path, variant: str, state: Any) -> dict[str, bool]:
-    has_side_heads = any(map(_is_side_head, state))
+    has_auxiliary_heads = any(map(_is_auxiliary, state))
     # torchvision drops GoogLeNet's side heads when it loads the published weights.
-    if not variant and not (architecture == "googlenet" and has_side_heads):
+    if not variant and not (architecture == "googlenet" and has_auxiliary_heads):
         raise InputError(
             f"it reads its input differently if it was fine-tuned, so say how it was trained: "
             f"torchvision/{architecture}.IMAGENET1K_V1:{file} from the published weights, or "
