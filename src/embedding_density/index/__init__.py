@@ -1,1 +1,1 @@
-"""The store of embeddings, and building it."""
+"""The index: a base set's embeddings, and building, storing and reading them."""

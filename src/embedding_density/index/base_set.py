@@ -1,4 +1,4 @@
-"""The internal side of an `Index`: its items, its searchers and its embedder."""
+"""`BaseSet`, the internal side of an `Index`: its items, its search back ends and its embedder."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -80,7 +80,7 @@ class BaseSet(StoredItems):
 
     @classmethod
     def in_memory(cls, items: Items, embeddings: Floats, metric: str, device: str | None) -> BaseSet:
-        """Hold the items with their embeddings, leaving out those that are unusable."""
+        """Make a base set that is not stored. Items with unusable embeddings are left out, with a warning."""
         dimensions = embeddings.shape[1]
         manifest = Manifest(metric=check_metric(metric), dimensions=dimensions, integer_labels=items.integer_labels)
         vectors, problems = to_stored(embeddings, manifest.metric)
@@ -91,6 +91,7 @@ class BaseSet(StoredItems):
         return cls(manifest, MemoryRows(table, vectors), None, device)
 
     def at_snapshot(self, fingerprint: str) -> BaseSet:
+        """Open the snapshot of the same index that has this fingerprint."""
         if self.path is None:
             raise InputError("This index does not hold the vectors that the gate was calibrated on. Pass the original.")
         return BaseSet.open(self.path, embedder=self._given_embedder, device=self.device, fingerprint=fingerprint)
@@ -99,12 +100,14 @@ class BaseSet(StoredItems):
         """Write an in-memory index, bit for bit, unless `path` holds it already."""
         with writing(path) as writer:
             if writer.before is None:
-                writer.commit([writer.stage.put(store.with_vectors(self._items, self.vectors))], self.manifest, [])
+                rows = store.with_vectors(self._rows.items(store.ITEM_FIELDS.names), self.vectors)
+                writer.commit([writer.stage.put(rows)], self.manifest, [])
             elif writer.before.manifest.fingerprint not in (None, self.fingerprint):
                 raise InputError(f"{path} holds another index, so it will not be replaced. Choose another name.")
             writer.finish(self.manifest)
 
     def info(self) -> dict[str, Any]:
+        """Describe the index, for `Index.info`."""
         return {
             "items": len(self),
             "dimensions": self.dimensions,
@@ -117,10 +120,12 @@ class BaseSet(StoredItems):
         }
 
     def search_prepared(self, vectors: Floats, k: int, search: str = "exact") -> Neighbors:
+        """Find the `k` nearest base items of vectors that have been through `prepare`."""
         self.check_neighbors(k)
         return Neighbors(*self.searcher(search).search(vectors, k), self.column("id"))
 
     def check_neighbors(self, k: int) -> None:
+        """Refuse a number of neighbors that is not from 1 to the size of the base set."""
         check_positive("The number of neighbors", k)
         if k > len(self):
             raise InputError(
@@ -129,19 +134,23 @@ class BaseSet(StoredItems):
             )
 
     def searcher(self, search: str, *, refill: bool = False) -> Search:
-        """A back end, opened once. With `refill`, one that keeps a copy of the vectors makes it anew."""
+        """Get a search back end, opening it on first use.
+
+        With `refill`, a back end that keeps its own copy of the vectors makes that copy again.
+        """
         if refill or search not in self._searchers:
             self._searchers[search] = open_search(self, search, refill)
         return self._searchers[search]
 
     def warm_up(self, search: str) -> None:
+        """Load the embedder and prepare the search, so that the first real query is fast."""
         if self.manifest.embedder:
             self.view(None)
         for _ in range(2):  # the second search prepares for many more
             self.search_prepared(prepare(self.vectors_at(slice(0, 1)), self.metric, []), 1, search)
 
     def read(self, source: Any) -> Items:
-        """Any SOURCE, checked to be comparable with this index."""
+        """Read any source into items, and check that they can be compared with this index's."""
         if other := as_base_set(source):
             other.check_usable_as(self.metric)
             ours, theirs = self.manifest.embedder, other.manifest.embedder
@@ -157,6 +166,7 @@ class BaseSet(StoredItems):
         return items
 
     def check_usable_as(self, metric: Metric) -> None:
+        """Refuse to take a cosine index's vectors, which have lost their lengths, for Euclidean distances."""
         if (self.metric, metric) == ("cosine", "euclidean"):
             raise InputError(
                 f"{self.path or 'That index'} keeps only directions, so it cannot give Euclidean distances. "
@@ -164,6 +174,7 @@ class BaseSet(StoredItems):
             )
 
     def check_dimensions(self, embeddings: Floats | None, where: str) -> None:
+        """Refuse embeddings of another length than this index's. `where` names their source."""
         if embeddings is not None and embeddings.shape[1] != self.dimensions:
             raise InputError(
                 f"The embeddings in {where} have {embeddings.shape[1]} dimensions, but the index has "
@@ -171,11 +182,12 @@ class BaseSet(StoredItems):
             )
 
     def view(self, embeddings: Floats | None) -> View:
-        """How this index sees some items: by their `embeddings` or, with none, through its embedder."""
+        """Say how to get this index's vectors for some items: from `embeddings` or, with none, by its embedder."""
         return View(self.metric, self._embedder if embeddings is None else embeddings, self.manifest.pixel_ranges)
 
     @cached_property
     def _embedder(self) -> Model:
+        """The index's embedder, loaded on first use and checked against its canary."""
         if self.manifest.embedder is None:
             raise InputError(
                 "This index was built from bare embeddings, so it cannot embed images or texts. "

@@ -1,4 +1,4 @@
-"""Bringing a stored index up to date with one source."""
+"""Building or updating a stored index from one source: find what is new or changed, embed it, and commit it."""
 
 import os
 import time
@@ -28,7 +28,7 @@ from ..models.fingerprint import (
     load_recorded,
     load_verified,
 )
-from ..models.model import Model
+from ..models.model import Model, Task
 from ..search.vectors import check_metric, to_stored
 from . import store
 from .embed import check_batch_size
@@ -40,19 +40,28 @@ from .writer import Writer, writing
 _COMPARE_BATCH_SIZE = 8192
 # The pixel ranges of a stored index, and so its vectors, come from this many images.
 _RANGE_SAMPLE_SIZE = 32
-_ALWAYS_8_BITS = (".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".heic")
-# Many workers finish more often than it pays to commit.
+_8_BIT_SUFFIXES = (".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".heic")
+# On a cluster, tasks finish more often than it pays to commit.
 _SECONDS_BETWEEN_COMMITS = 2.0
 
 type Models = dict[str, Model]
-type Contents = Sequence[Content | None]
 # Advances the progress bar by a number of items.
 type Advance = Callable[[int], object]
 
 
 @dataclass
 class Changes:
-    """What one run did. `gone` counts stored items that the source no longer has."""
+    """What one `Index.build` did, in numbers of items.
+
+    Attributes:
+        added: Items that are new to the index.
+        updated: Items whose content, label or time stamp changed.
+        unchanged: Items that needed no work.
+        gone: Stored items that the source no longer has.
+        pruned: Whether those are removed from the index.
+        skipped: Files in the source that are not items.
+        unreadable: By id, why an item was left out.
+    """
 
     added: int = 0
     updated: int = 0
@@ -65,19 +74,24 @@ class Changes:
 
 @dataclass
 class Options:
+    """The arguments of `Index.build` that shape an update."""
+
     embedder: ModelSource | None = None
     metric: str | None = None
     device: str | None = None
     add: bool = False
     prune: bool = False
     batch_size: int | None = None
-    # What made the source's embeddings, if it is an index.
+    # If the source is an index: its embedder and its pixel ranges.
     made_by: ModelRecord | None = None
     pixel_ranges: dict[str, Range] = field(default_factory=dict)
 
 
 def update(path: PathOrS3, items: Items, options: Options) -> tuple[Changes, Loaded | None]:
-    """Also gives the embedder, if it was loaded."""
+    """Create the index at `path` or bring it up to date with `items`, holding its write lock.
+
+    Returns what changed, and the embedder if it had to be loaded.
+    """
     check_batch_size(options.batch_size)
     check_unique(items.ids, items.name)
     items.check_matrices(1)
@@ -95,7 +109,7 @@ def update(path: PathOrS3, items: Items, options: Options) -> tuple[Changes, Loa
 
 
 def report_unreadable(items: Items, problems: dict[str, str]) -> None:
-    """Warn of the items that are left out, or refuse if that is all of them."""
+    """Warn of the items that could not be read, or raise if that is all of them. `problems` is by id."""
     if len(problems) == len(items):
         raise items.none_readable(*next(iter(problems.items())))
     if problems:
@@ -104,6 +118,8 @@ def report_unreadable(items: Items, problems: dict[str, str]) -> None:
 
 
 class _Update:
+    """One update of an index from one source. A "position" counts in the source, and a "row" in the index."""
+
     def __init__(self, path: PathOrS3, writer: Writer, items: Items, options: Options) -> None:
         self._path, self._writer, self._items, self._options = path, writer, items, options
         self.loaded: Loaded | None = None
@@ -120,7 +136,7 @@ class _Update:
         )
         self._root = os.path.join(sources[self._number].root(path), "")
         self._ids = pa.array([sources[self._number].id_prefix + name for name in items.ids], pa.string())
-        # Each item's stored row, or -1.
+        # Each item's row in the index, or -1 if it is new.
         self._rows = pc.index_in(self._ids, self._stored["id"]).fill_null(-1).to_numpy()
         taken = self._stored["source"].to_numpy()[self._rows[self._rows >= 0]] != self._number
         if taken.any():
@@ -128,6 +144,7 @@ class _Update:
             raise InputError(f"Another source of {path} already has the ids {names}. Rename those items.")
 
     def _new_manifest(self) -> Manifest:
+        """Make the manifest of a new index, loading the embedder if one is named or needed."""
         items, options = self._items, self._options
         metric, record = check_metric(options.metric or "cosine"), options.made_by
         if record and options.embedder is not None:
@@ -141,6 +158,7 @@ class _Update:
         return manifest.model_copy(update={"pixel_ranges": options.pixel_ranges})
 
     def _check_compatible(self, manifest: Manifest) -> Manifest:
+        """Check that the source, metric and embedder fit an existing index, and return its manifest to go on with."""
         items, options, record = self._items, self._options, manifest.embedder
         if options.metric not in (None, manifest.metric):
             raise InputError(f"{self._path} uses the {manifest.metric} metric. For another, build a new index.")
@@ -168,6 +186,7 @@ class _Update:
         return manifest.model_copy(update={"embedder": record})
 
     def run(self) -> Changes:
+        """Store the new and changed items, prune the missing ones if asked to, and finish the snapshot."""
         changes, items = self._changes, self._items
         if items.embeddings is not None:
             self._copy_embeddings(items.embeddings)
@@ -186,7 +205,7 @@ class _Update:
         return changes
 
     def _listed_but_gone(self) -> list[str]:
-        """Stored items that a table still lists, though their files or texts are gone."""
+        """Find the ids of stored items that a table still lists, though their files or texts are gone."""
         if not self._changes.unreadable:
             return []
         unreadable = np.flatnonzero(pc.is_in(self._ids, pa.array(list(self._changes.unreadable)))).tolist()
@@ -198,6 +217,7 @@ class _Update:
         return self._items.contents[position] if self._items.contents is not None else None
 
     def _relabeled(self, positions: Sequence[int]) -> list[bool]:
+        """Tell, for each of these stored items, whether the source now gives it another label."""
         stored = self._stored["label"].take(self._rows[positions]).to_pylist()
         labels = self._items.labels
         return [label != (labels[at] if labels else None) for at, label in zip(positions, stored, strict=True)]
@@ -246,50 +266,48 @@ class _Update:
         return sorted(stale)
 
     def _stored_batches(self, is_stored: Bools) -> Iterator[tuple[store.Snapshot, list[int]]]:
-        """Yield the snapshot to compare with, and a batch of the places where `is_stored`. A new index has none."""
+        """Yield, in batches, the indices at which `is_stored` is true, each with the snapshot to compare them to."""
         if before := self._writer.before:
             for part in batched(np.flatnonzero(is_stored).tolist(), _COMPARE_BATCH_SIZE, strict=False):
                 yield before, list(part)
 
-    def _embed(self, record: ModelRecord, contents: Contents, positions: list[int]) -> None:
+    def _embed(self, record: ModelRecord, contents: Sequence[Content | None], positions: list[int]) -> None:
         """Embed and store the items at `positions`. The embedder is loaded only if there are any."""
         if not positions:
             return
         self.loaded = self.loaded or load_verified(record, None, "embedder", self._options.device)
         self._fix_pixel_ranges(positions)
         models = {"embedder": self.loaded.model}
+        whole = Task(contents, positions, self._manifest.pixel_ranges, self._options.batch_size)
         with progress.track("Running the embedder", len(positions)) as advance:
             if cluster := executor.current():
-                self._embed_on_cluster(cluster, models, contents, positions, advance)
+                self._embed_on_cluster(cluster, models, whole, advance)
             else:
-                self._embed_locally(models, contents, positions, advance)
+                self._embed_locally(models, whole, advance)
 
-    def _embed_locally(self, models: Models, contents: Contents, positions: list[int], advance: Advance) -> None:
+    def _embed_locally(self, models: Models, whole: Task, advance: Advance) -> None:
         """Embed batch by batch. Whenever enough rows wait, stage and commit them."""
         from ..models.inference import partition, run_models
 
-        for part in partition(positions):
+        for part in partition(whole.positions):
             # Stamped before the files are read, so that the next run notices a file that changes meanwhile.
             buffer = RowBuffer(part, self._table(part), self._manifest.metric)
-            for batch in run_models(models, contents, part, self._manifest.pixel_ranges, self._options.batch_size):
+            for batch in run_models(models, whole.contents, part, whole.pixel_ranges, whole.batch_size):
                 buffer.add(batch)
                 if buffer.is_due:
                     self._commit([buffer.flush(self._writer.stage)])
                 advance(len(batch.positions))
             self._note_unreadable(buffer.problems)
 
-    def _embed_on_cluster(
-        self, cluster: executor.Cluster, models: Models, contents: Contents, positions: list[int], advance: Advance
-    ) -> None:
+    def _embed_on_cluster(self, cluster: executor.Cluster, models: Models, whole: Task, advance: Advance) -> None:
         """Let the workers embed and stage the rows, and commit those from here. No vector passes through the driver."""
-        from ..models.inference import check_worker_access, make_tasks, model_loader
+        from ..models.inference import check_worker_access, model_loader, split_for_workers
 
-        tasks = make_tasks(cluster, models, contents, positions, self._manifest.pixel_ranges, self._options.batch_size)
-        work = ((task, self._table(task.positions)) for task in tasks)
+        work = ((task, self._table(task.positions)) for task in split_for_workers(cluster, models, whole))
         job = partial(embed_and_stage, self._writer.stage, self._manifest.metric)
         staged, last_commit = list[StagedItems](), time.monotonic()
         for result in cluster.map(job, work, model_loader(models)):
-            check_worker_access(contents, result.problems)
+            check_worker_access(whole.contents, result.problems)
             check_cancelled()
             self._note_unreadable(result.problems)
             staged += result.staged
@@ -304,22 +322,25 @@ class _Update:
         self._changes.unreadable |= {self._ids[position].as_py(): problem for position, problem in problems.items()}
 
     def _range_at(self, position: int) -> tuple[str, Range] | None:
-        if self._items.modality != "image" or self._items.ids[position].lower().endswith(_ALWAYS_8_BITS):
+        """Find the camera and the pixel range of an item, if it is an image of more than 8 bits."""
+        if self._items.modality != "image" or self._items.ids[position].lower().endswith(_8_BIT_SUFFIXES):
             return None
         return content_range(take(self._items.contents, position))
 
     def _fix_pixel_ranges(self, positions: list[int]) -> None:
-        """Fix one range for each camera of more than 8 bits, from a sample of its frames. It never changes later."""
+        """Record a pixel range for each new camera of more than 8 bits, from a sample. It never changes later."""
         sample = evenly_spaced(len(positions), _RANGE_SAMPLE_SIZE)
         found = shared_ranges(filter(None, (self._range_at(positions[at]) for at in sample)))
         self._manifest = self._manifest.model_copy(update={"pixel_ranges": found | self._manifest.pixel_ranges})
 
     def _store(self, positions: list[int], vectors: Floats, digests: list[bytes] | None) -> None:
+        """Stage and commit items whose vectors are at hand."""
         if positions:
             rows = store.with_vectors(self._table(positions, digests), vectors)
             self._commit([(positions, self._writer.stage.put(rows))])
 
     def _table(self, positions: Sequence[int], digests: list[bytes] | None = None) -> pa.Table:
+        """Make the index's rows for these items, without the vectors."""
         labels, contents, embedder = self._items.labels, self._items.contents, self._manifest.embedder
         taken = [contents[at] for at in positions] if isinstance(contents, list) else None
         texts = None
@@ -337,6 +358,7 @@ class _Update:
         )
 
     def _commit(self, parts: list[StagedItems]) -> None:
+        """Commit staged rows in place of any stored ones with the same ids, and count them in the changes."""
         positions = [position for part, _ in parts for position in part]
         replaced = self._ids.take(positions).filter(self._rows[positions] >= 0).to_pylist()
         self._writer.commit([staged for _, staged in parts], self._manifest, replaced)

@@ -1,16 +1,17 @@
-"""Reading a snapshot's vectors, checked against its fingerprint before any is relied on."""
+"""Detecting a damaged index, by hashing its vectors as they are read and comparing with its fingerprint."""
 
 import threading
 from typing import Any
 
 from ..arrays import Floats, Ints
-from .store import FINGERPRINT_DIGITS, SCAN_BATCH_SIZE, Snapshot, start_fingerprint
+from .store import FINGERPRINT_DIGITS, SCAN_ROWS, Snapshot, start_fingerprint
 
 
 class VerifiedVectors:
-    """A pass from the first row to the last is hashed as it goes, and raises at its end if the index is damaged.
+    """Reads a snapshot's vectors, and checks them against its fingerprint in one pass.
 
-    Rows that are asked for out of that order wait for the pass to be completed. It is made only once.
+    Slices that go from the first row to the last are hashed as they are read, and the last one raises if the index is
+    damaged. Rows that are asked for by number wait until the pass has been completed.
     """
 
     def __init__(self, snapshot: Snapshot) -> None:
@@ -33,11 +34,13 @@ class VerifiedVectors:
         return vectors
 
     def _add(self, vectors: Floats) -> None:
+        """Hash the next rows."""
         self._digest = self._digest or start_fingerprint(self._snapshot.manifest, self._snapshot.items(["id", "label"]))
         self._digest.update(vectors.data)
         self._hashed += len(vectors)
 
     def _finish(self) -> None:
+        """Hash the rows that remain, and raise if the result is not the fingerprint."""
         while self._hashed < len(self._snapshot):
-            self._add(self._snapshot.vectors_at(slice(self._hashed, self._hashed + SCAN_BATCH_SIZE)))
+            self._add(self._snapshot.vectors_at(slice(self._hashed, self._hashed + SCAN_ROWS)))
         self._snapshot.check_fingerprint(self._digest.hexdigest()[:FINGERPRINT_DIGITS])

@@ -1,4 +1,4 @@
-"""Items as vectors, a bounded number at a time, whether they came as contents or as embeddings."""
+"""Turning items into query vectors, a chunk at a time, whether they came as images, texts or embeddings."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,12 +17,13 @@ from ..models.model import Batch, Model
 from ..scores.distance import Metric
 from ..search.vectors import prepare_each
 
+# Items in a chunk.
 CHUNK = 8192
 
 
 @dataclass(frozen=True)
 class View:
-    """How one index sees the items: by embeddings that are at hand, or through its embedder."""
+    """Where the vectors for one index come from: a matrix of embeddings that is at hand, or its embedder."""
 
     metric: Metric
     source: Floats | Model
@@ -31,7 +32,10 @@ class View:
 
 @dataclass
 class Chunk:
-    """The usable items at `positions`, with one matrix for each view. The others are in `problems`."""
+    """The vectors of the usable items at `positions`, as one matrix for each view.
+
+    `problems` says, by position, why each other item of the chunk is left out.
+    """
 
     positions: Ints
     vectors: list[Floats]
@@ -40,7 +44,7 @@ class Chunk:
     problems: dict[int, str]
 
     def leave_out(self, problems: dict[int, str]) -> None:
-        """Move these rows of the chunk to its `problems`."""
+        """Remove some rows, and record why. The argument's keys are rows of this chunk, not positions."""
         if not problems:
             return
         self.problems |= {int(self.positions[row]): problem for row, problem in problems.items()}
@@ -58,7 +62,10 @@ def check_batch_size(batch_size: int | None) -> None:
 def in_chunks(
     items: Items, views: Sequence[View], classifier: Model | None = None, batch_size: int | None = None
 ) -> Iterator[Chunk]:
-    """A chunk's `outputs` hold the classifier's under the name "classifier"."""
+    """Yield the items' vectors for each view, in chunks. Each item is decoded once for all models.
+
+    With a `classifier`, a chunk's `outputs` hold its outputs under the key "classifier".
+    """
     check_batch_size(batch_size)
     names = [f"embedder {number}" if number > 1 else "embedder" for number in range(1, len(views) + 1)]
     models = {name: view.source for name, view in zip(names, views, strict=True) if isinstance(view.source, Model)}
@@ -76,6 +83,7 @@ def in_chunks(
 
 
 def _from_embeddings(items: Items) -> Iterator[Chunk]:
+    """Yield chunks that have only positions and digests, for items that need no model."""
     with progress.track("Searching", len(items)) as advance:
         for start in range(0, len(items), CHUNK):
             positions = np.arange(start, min(start + CHUNK, len(items)))
@@ -86,6 +94,7 @@ def _from_embeddings(items: Items) -> Iterator[Chunk]:
 def _from_contents(
     items: Items, models: dict[str, Model], pixel_ranges: PixelRanges, batch_size: int | None
 ) -> Iterator[Chunk]:
+    """Run the models on the items' images or texts, and yield their raw outputs in chunks."""
     from ..models.inference import run_models
 
     for name, model in models.items():

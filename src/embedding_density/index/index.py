@@ -386,6 +386,7 @@ def _expected_modality(source: Source, location: PathOrS3, embedder: ModelSource
 
 
 def _is_one_vector(queries: Any) -> bool:
+    """Tell one embedding from a matrix, or from a list of images or texts."""
     if getattr(queries, "ndim", None) == 1 and hasattr(queries, "tolist"):
         queries = queries[:1].tolist()
     return isinstance(queries, list | tuple) and bool(queries) and isinstance(queries[0], Real)

@@ -1,4 +1,4 @@
-"""Densities of ordinary items, approximated from the base set alone."""
+"""Leave-one-out densities of base items: the reference that `Index.score` takes its p-values from."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -19,9 +19,9 @@ _MIN_VALUES_TO_CACHE = 10_000_000
 
 
 def reference_densities(base_set: BaseSet, neighbors: int) -> Floats:
-    """Sorted densities of a sample of base items, each with its own near-duplicates left out.
+    """Get the sorted densities of a sample of base items, each measured without itself and its near-duplicates.
 
-    For a large index they cost more than a few new items do, so they are kept in its folder if that can be written.
+    For a large index they cost more than a few new items do, so they are cached in its folder if that can be written.
     """
     if not isinstance(base_set.path, Path) or len(base_set) * base_set.dimensions < _MIN_VALUES_TO_CACHE:
         return _measure(base_set, neighbors)
@@ -35,6 +35,7 @@ def reference_densities(base_set: BaseSet, neighbors: int) -> Floats:
 
 
 def _measure(base_set: BaseSet, neighbors: int) -> Floats:
+    """Search for a fixed sample of base items, and compute each one's density past its own group of copies."""
     size = len(base_set)
     if size < 2:
         return np.empty(0)
@@ -42,10 +43,9 @@ def _measure(base_set: BaseSet, neighbors: int) -> Floats:
     vectors = prepare(base_set.vectors_at(rows), base_set.metric, [])
     distances = base_set.search_prepared(vectors, min(size, neighbors + LARGEST_GROUP)).distances
     largest = np.minimum(largest_groups(base_set.class_sizes(rows), len(base_set)), size - neighbors)
-    skipped = own_group_sizes(squared(distances, base_set.metric), closeness_ratio(base_set.dimensions), largest).clip(
-        1
-    )
+    ratio = closeness_ratio(base_set.dimensions)
+    skipped = own_group_sizes(squared(distances, base_set.metric), ratio, largest).clip(1)
     columns = np.minimum(skipped[:, None] + np.arange(neighbors), distances.shape[1] - 1)
     nearest = np.take_along_axis(distances, columns, axis=1)
-    # Or, where the base set is only copies, rounding would decide whether one more copy is stranger than all of them.
+    # Clipped, or in a base set of only copies, rounding would decide whether one more copy is unusual.
     return np.sort(density(nearest.clip(ROUNDING[base_set.metric]), neighbors, base_set.metric))

@@ -1,4 +1,4 @@
-"""One writer at a time: by a file lock on a disk, and by a lease in an object store."""
+"""The write lock of an index: a file lock on a disk, and a lease in an object store."""
 
 import os
 import threading
@@ -20,7 +20,10 @@ LEASE_SECONDS = 15.0
 
 
 def locked(path: PathOrS3) -> AbstractContextManager[Callable[[], None]]:
-    """Gives a check to make before each commit, which raises if the lock was lost."""
+    """Hold the index's write lock, or raise if another writer has it.
+
+    The context gives a function to call before each commit, which raises if the lock was lost.
+    """
     return _lease(path) if isinstance(path, Url) else _file_lock(path)
 
 
@@ -30,6 +33,7 @@ def _busy_error(path: PathOrS3) -> InputError:
 
 @contextmanager
 def _file_lock(path: Path) -> Iterator[Callable[[], None]]:
+    """Lock an index on a disk. A folder that was made for it is removed again if nothing was written."""
     is_new = not path.exists()
     try:
         path.mkdir(parents=True, exist_ok=True)
@@ -46,7 +50,10 @@ def _file_lock(path: Path) -> Iterator[Callable[[], None]]:
 
 @contextmanager
 def _lease(index: Url) -> Iterator[Callable[[], None]]:
-    """Each writer first writes its own lease, and then looks for others. So of two, at least one sees the other."""
+    """Lock an index in an object store, by a lease file that a thread keeps renewing.
+
+    Each writer first writes its own lease, and then looks for others. So of two, at least one sees the other.
+    """
     own, done = index / f"{LOCK}.{uuid.uuid4().hex}", threading.Event()
 
     def renew() -> None:
@@ -63,7 +70,7 @@ def _lease(index: Url) -> Iterator[Callable[[], None]]:
         if not own.exists():
             raise _busy_error(index)
 
-    (index / LOCK).touch()  # as on a disk, it marks the place as an index before the first commit
+    (index / LOCK).touch()  # as on a disk, it marks the folder as an index before the first commit
     own.touch()
     renewing = threading.Thread(target=renew, daemon=True)
     renewing.start()
@@ -72,11 +79,14 @@ def _lease(index: Url) -> Iterator[Callable[[], None]]:
         yield check
     finally:
         done.set()
-        renewing.join(LEASE_SECONDS / 5)  # no longer, since the store may be gone
+        renewing.join(LEASE_SECONDS / 5)  # a short wait, since the store may be gone
 
 
 def _wait_for_other_leases(index: Url, own: Url) -> None:
-    """Times are the store's own, so the writers' clocks need not agree."""
+    """Wait for other writers' leases to expire and delete them, or raise if one is renewed.
+
+    Times are the store's own, so the writers' clocks need not agree.
+    """
     first_seen: dict[str, int] = {}
     while True:
         leases = {entry.path: entry.mtime_ns for entry in index.listing() if entry.base_name.startswith(LOCK + ".")}

@@ -1,4 +1,4 @@
-"""What an index records about itself."""
+"""The manifest: the metadata that an index stores about its metric, embedder, sources and snapshots."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ FORMAT = 2
 
 
 class Source(BaseModel, frozen=True):
-    """A remembered source. One that was passed in Python has no location, only a `name`."""
+    """A source that the index was built from. One that was passed in Python has no location, only a `name`."""
 
     name: str
     id_prefix: str = ""
@@ -23,13 +23,13 @@ class Source(BaseModel, frozen=True):
     has_robust_scaling: bool = False
 
     def find(self, index: PathOrS3 | None) -> PathOrS3 | None:
-        """Where it is now: beside the index if the two moved together, or else where it was."""
+        """Locate the source: beside the index if the two moved together, or else where it was."""
         if isinstance(index, Path) and self.relative_location and (index / self.relative_location).exists():
             return (index / self.relative_location).resolve()
         return locate(self.location) if self.location else None
 
     def root(self, index: PathOrS3 | None) -> str:
-        """The folder that its items' paths count from."""
+        """Find the folder that its items' stored paths are relative to."""
         found = self.find(index)
         return str(found.parent if self.is_file else found) if found else ""
 
@@ -42,7 +42,11 @@ class Prefix(BaseModel, frozen=True):
 
 
 class Manifest(BaseModel, frozen=True):
-    """`fingerprint` is that of the last whole state. While `complete` is false, the rows differ from it."""
+    """An index's metadata, stored as JSON in its Lance schema.
+
+    `fingerprint` is that of the last finished snapshot. While `complete` is false, an update is running or was
+    interrupted, and the rows may differ from that snapshot's.
+    """
 
     format: int = FORMAT
     metric: Metric

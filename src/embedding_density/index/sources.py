@@ -1,4 +1,4 @@
-"""Telling whether a source is one that an index already remembers."""
+"""Deciding whether a source is one that an index was built from before, perhaps moved or edited, or a new one."""
 
 from pathlib import Path
 
@@ -29,7 +29,10 @@ _FILES = "files"
 def match_source(
     items: Items, before: Snapshot | None, stored: pa.Table, index: PathOrS3, *, add: bool, prune: bool
 ) -> tuple[tuple[Source, ...], int]:
-    """The index's sources with this one among them, and its number."""
+    """Return the index's sources with this one updated or appended, and its number among them.
+
+    A further source needs `add`, and gets a prefix that keeps its ids apart from the others'.
+    """
     source, known = _describe(items, index), before.manifest.sources if before else ()
     number = _recognize(items, source, before, stored, add=add, prune=prune) if before else None
     if number is not None:
@@ -52,9 +55,9 @@ def match_source(
 def _recognize(
     items: Items, source: Source, before: Snapshot, stored: pa.Table, *, add: bool, prune: bool
 ) -> int | None:
-    """The number of the remembered source that this one is, or None if it is new.
+    """Find the number of the known source that this one is, or None if it is new.
 
-    Ids are often only row numbers, and a name is used again for new items, so the items' contents have a say.
+    Ids are often only row numbers, and a name may be used again for new items, so the items' contents are compared too.
     """
     index, known = before.path, before.manifest.sources
     same_origin = [number for number, earlier in enumerate(known) if _has_same_origin(source, earlier, index)]
@@ -83,7 +86,7 @@ def _recognize(
 
 
 def _sample_common_ids(ids: pa.Array, stored: pa.Table, source: int, prefix: str) -> tuple[Ints, Ints]:
-    """A sample of the source's stored rows whose ids are among these, and their positions among them."""
+    """Sample the ids that both `ids` and a stored source have. Returns their rows, and their positions in `ids`."""
     rows = np.flatnonzero(stored["source"].to_numpy() == source)
     own = pc.utf8_slice_codeunits(stored["id"].take(rows), len(prefix))
     positions = pc.index_in(own, ids).fill_null(-1).to_numpy()
@@ -93,6 +96,7 @@ def _sample_common_ids(ids: pa.Array, stored: pa.Table, source: int, prefix: str
 
 
 def _fraction_unchanged(items: Items, positions: Ints, before: Snapshot, rows: Ints) -> float:
+    """Compute the fraction of the items at `positions` that match the stored `rows`, by digest or by vector."""
     if items.embeddings is None:
         digests = before.items_at(rows, ["digest"])["digest"].to_pylist()
         same = sum(items.digest_at(at) == digest for at, digest in zip(positions.tolist(), digests, strict=True))
@@ -105,6 +109,7 @@ def _fraction_unchanged(items: Items, positions: Ints, before: Snapshot, rows: I
 
 
 def _describe(items: Items, index: PathOrS3) -> Source:
+    """Make the manifest's record of the source that the items came from."""
     if items.origin:
         location = items.origin.resolve()
         return Source(
@@ -127,10 +132,12 @@ def _describe(items: Items, index: PathOrS3) -> Source:
 
 
 def evenly_spaced(length: int, count: int) -> list[int]:
+    """Pick up to `count` positions from the first to the last, evenly spaced."""
     return np.unique(np.linspace(0, length - 1, count).astype(int)).tolist()
 
 
 def _has_same_origin(source: Source, earlier: Source, index: PathOrS3) -> bool:
+    """Tell whether two sources have the same location or, with none, are both file lists or both in memory."""
     if source.location is None:
         return earlier.location is None and (earlier.name == _FILES) == (source.name == _FILES)
     return source.location in (earlier.location, printable(str(earlier.find(index))))

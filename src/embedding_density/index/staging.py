@@ -2,20 +2,17 @@
 
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from ..arrays import Floats
-from ..models.model import Batch, Model
+from ..models.model import Batch, Model, Task
 from ..scores.distance import Metric
 from ..search.vectors import to_stored
 from .store import with_vectors
 from .writer import Stage, Staged
-
-if TYPE_CHECKING:  # it imports torch
-    from ..models.inference import Task
 
 # The most work that a kill can cost, and the most rows that wait in memory.
 COMMIT_SECONDS = 10.0
@@ -78,10 +75,12 @@ def embed_and_stage(
     stage: Stage, metric: Metric, models: dict[str, Model], work: tuple[Task, pa.Table]
 ) -> WorkerResult:
     """On a cluster's worker, embed a task's items and write their rows into the index's folder."""
+    from ..models.local_inference import run_locally
+
     stage.check()
     task, rows = work
     buffer, staged = RowBuffer(task.positions, rows, metric), []
-    for batch in task.run(models):
+    for batch in run_locally(models, task):
         buffer.add(batch)
         if buffer.is_due:
             staged.append(buffer.flush(stage))

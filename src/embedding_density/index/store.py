@@ -1,4 +1,7 @@
-"""Reading an index's rows from Lance. Every whole state is tagged with its fingerprint and kept."""
+"""Reading an index from its Lance data set: the schema, the fingerprint, and opening snapshots.
+
+Each finished update is a snapshot, which is tagged with its fingerprint and kept.
+"""
 
 import copy
 import hashlib
@@ -24,7 +27,8 @@ from .locking import LOCK
 from .manifest import FORMAT, Manifest, Prefix
 
 MANIFEST_KEY = "embedding-density"
-SCAN_BATCH_SIZE = 8192
+SCAN_ROWS = 8192
+# Stored indexes and gates hold fingerprints of this length.
 FINGERPRINT_DIGITS = 32
 _READ_AHEAD_BYTES = 32 << 20
 
@@ -36,18 +40,19 @@ ITEM_FIELDS = pa.schema([
     pa.field("stamp", pa.string()),
     pa.field("digest", pa.binary()),
 ])  # fmt: skip
-# Only an index of texts has it.
+# Only an index of texts has this column.
 TEXT_FIELD = pa.field("text", pa.large_string())
 
 
 def item_table(rows: int, **columns: Any) -> pa.Table:
-    """Columns that are not given are null."""
+    """Make a table of `rows` items in the index's schema, without vectors. Columns that are not given are null."""
     given = {name: column for name, column in columns.items() if column is not None}
     schema = ITEM_FIELDS.append(TEXT_FIELD) if "text" in given else ITEM_FIELDS
     return pa.table([given.get(field.name, pa.nulls(rows, field.type)) for field in schema], schema=schema)
 
 
 def with_vectors(items: pa.Table, vectors: Floats) -> pa.Table:
+    """Append a matrix to a table of items, as its vector column."""
     return items.append_column("vector", pa.FixedSizeListArray.from_arrays(vectors.reshape(-1), vectors.shape[1]))
 
 
@@ -56,12 +61,12 @@ def _matrix(column: pa.FixedSizeListArray) -> Floats:
 
 
 def start_fingerprint(manifest: Manifest, items: pa.Table) -> Any:
-    """A hash of the metric, the ids and the labels, to which the vectors are added in their order."""
-    # Of the JSON text [metric, dimensions, ids, labels], which is never held whole.
+    """Start a fingerprint's hash with the metric, the ids and the labels. The caller adds the vectors in order."""
+    # It hashes the JSON text [metric, dimensions, ids, labels] in pieces, to save memory.
     digest = hashlib.sha256(json.dumps([manifest.metric, manifest.dimensions])[:-1].encode())
     for column in (items["id"], items["label"]):
-        for start in range(0, len(column), SCAN_BATCH_SIZE):
-            listed = json.dumps(column[start : start + SCAN_BATCH_SIZE].to_pylist())[1:-1]
+        for start in range(0, len(column), SCAN_ROWS):
+            listed = json.dumps(column[start : start + SCAN_ROWS].to_pylist())[1:-1]
             digest.update(f"{', ' if start else ', ['}{listed}".encode())
         digest.update(b"]")
     digest.update(b"]")
@@ -69,7 +74,7 @@ def start_fingerprint(manifest: Manifest, items: pa.Table) -> Any:
 
 
 def fingerprint(manifest: Manifest, items: pa.Table, vector_blocks: Iterable[Floats]) -> str:
-    """Of all that decisions depend on: the metric, and the ids, labels and vectors in their order."""
+    """Hash all that a gate's decisions depend on: the metric, and the ids, labels and vectors in their order."""
     digest = start_fingerprint(manifest, items)
     for block in vector_blocks:
         digest.update(block.data)
@@ -77,17 +82,19 @@ def fingerprint(manifest: Manifest, items: pa.Table, vector_blocks: Iterable[Flo
 
 
 def is_index(path: PathOrS3) -> bool:
+    """Tell whether `path` holds an index, even one that has no commit yet."""
     if isinstance(path, Url):
         return (path / LOCK).exists() or (path / "_versions").is_dir()
     return os.path.isdir(path / "_versions") or os.path.exists(path / LOCK)
 
 
 def lance_uri(path: PathOrS3) -> str:
-    """Absolute, since Lance takes a relative name with a colon for a URL."""
+    """Spell a path for Lance: absolute, since it takes a relative name with a colon for a URL."""
     return str(path.absolute())
 
 
 def lance_options(path: PathOrS3, *, uploading: bool = False) -> dict[str, Any]:
+    """Give the keyword arguments that Lance needs to reach an object store, or none for a disk."""
     return {"storage_options": path.lance_options(uploading=uploading)} if isinstance(path, Url) else {}
 
 
@@ -97,7 +104,10 @@ def run_transfer[Result](path: PathOrS3, work: Callable[[], Result]) -> Result:
 
 
 class Snapshot:
-    """One version of a stored index. Row positions hold only within it."""
+    """A reader of one version of a stored index: that with the tag `version`, or else the newest, finished or not.
+
+    Row numbers hold only within one version.
+    """
 
     def __init__(self, path: PathOrS3, version: str | None = None) -> None:
         self.path = path
@@ -116,16 +126,18 @@ class Snapshot:
         return self._rows
 
     def first(self, prefix: Prefix) -> Snapshot:
-        """The earlier snapshot that its first rows are."""
+        """Give the earlier snapshot that consists of this one's first rows."""
         earlier = copy.copy(self)
         earlier._rows = prefix.items
         earlier.manifest = self.manifest.model_copy(update={"fingerprint": prefix.fingerprint, "prefixes": ()})
         return earlier
 
     def computed_fingerprint(self) -> str:
+        """Compute the fingerprint from the rows, reading all of them."""
         return fingerprint(self.manifest, self.items(["id", "label"]), self.vector_blocks())
 
     def check_fingerprint(self, computed: str) -> None:
+        """Raise, as for a damaged index, unless `computed` is the recorded fingerprint."""
         if computed != self.manifest.fingerprint:
             raise _damaged_error(self.path, "its vectors, ids or labels are not those that were written")
 
@@ -133,6 +145,7 @@ class Snapshot:
         return True  # also with no rows, between a deletion and the rows that take their place
 
     def _read(self, read: Callable[[Any], pa.Table]) -> pa.Table:
+        """Call `read` on the data set. If a writer has moved this snapshot's files, open it again and retry."""
         with _translate_read_errors(self.path):
             try:
                 return run_transfer(self.path, partial(read, self.dataset))
@@ -144,22 +157,24 @@ class Snapshot:
                 return run_transfer(self.path, partial(read, self.dataset))
 
     def items(self, columns: list[str] = ITEM_FIELDS.names) -> pa.Table:
+        """Read these columns for all items."""
         options = {"limit": len(self), "batch_readahead": 2, "io_buffer_size": _READ_AHEAD_BYTES}
         return self._read(lambda dataset: dataset.to_table(columns=columns, **options)).combine_chunks()
 
     def items_at(self, rows: Ints, columns: list[str]) -> pa.Table:
+        """Read these columns for some rows."""
         return self._read(lambda dataset: dataset.take(pa.array(rows, pa.int64()), columns=columns))
 
     def vector_blocks(self, rows: slice = slice(None)) -> Iterator[Floats]:
+        """Read a range of vectors, a bounded block at a time."""
         first, end, _ = rows.indices(len(self))
-        # A slice at a time: one scan of it all reads over a gigabyte ahead.
-        for start in range(first, end, SCAN_BATCH_SIZE):
-            part = self._read(
-                methodcaller("to_table", ["vector"], offset=start, limit=min(SCAN_BATCH_SIZE, end - start))
-            )
+        # A slice at a time, since Lance reads over a gigabyte ahead in a full scan.
+        for start in range(first, end, SCAN_ROWS):
+            part = self._read(methodcaller("to_table", ["vector"], offset=start, limit=min(SCAN_ROWS, end - start)))
             yield from map(_matrix, part["vector"].chunks)
 
     def vectors_at(self, rows: Ints | slice) -> Floats:
+        """Read some vectors into one matrix, without checking them against the fingerprint."""
         if not isinstance(rows, slice):
             return _matrix(self.items_at(rows, ["vector"])["vector"].combine_chunks())
         shape = (len(range(len(self))[rows]), self.manifest.dimensions)
@@ -173,6 +188,7 @@ class Snapshot:
 
 @contextmanager
 def _translate_read_errors(path: PathOrS3) -> Iterator[None]:
+    """Turn Lance's errors into a message about the store, or about a damaged index."""
     try:
         yield
     except InputError:
@@ -191,12 +207,13 @@ def _damaged_error(path: PathOrS3, cause: str) -> InputError:
 
 
 def has_commit(path: PathOrS3) -> bool:
+    """Tell whether any version has been committed at `path`."""
     versions = path / "_versions"
     return versions.is_dir() and any(file.suffix == ".manifest" for file in versions.iterdir())
 
 
 def open_snapshot(path: PathOrS3, wanted: str | None = None) -> Snapshot:
-    """The state with the `wanted` fingerprint, or else the newest whole one."""
+    """Open the snapshot with the `wanted` fingerprint, or else the newest finished one."""
     if not is_index(path):
         cause = "is not an index" if path.exists() else "does not exist"
         raise InputError(f"{path} {cause}. Build one with: embedding-density index SOURCE -o INDEX")
@@ -219,7 +236,7 @@ def open_snapshot(path: PathOrS3, wanted: str | None = None) -> Snapshot:
 
 
 def all_snapshots(path: PathOrS3) -> Iterator[Snapshot]:
-    """Every snapshot that the index keeps, newest first. One that is stored in two ways comes twice."""
+    """Yield every snapshot that the index keeps, newest first. One that is stored in two ways comes twice."""
     with _translate_read_errors(path):
         tags = Snapshot(path).dataset.tags.list()
     for tag in sorted(tags, key=lambda tag: -tags[tag]["version"]):

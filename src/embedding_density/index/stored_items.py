@@ -1,4 +1,4 @@
-"""An index's items. Each column is read when it is first needed."""
+"""Lazy access to an index's items: their ids, labels, vectors, digests and contents."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -61,27 +61,26 @@ class StoredItems:
 
     @property
     def modality(self) -> Modality | None:
-        """What its embedder reads, if it has one."""
+        """Whether its embedder reads images or texts, or None if it has no embedder."""
         return self.manifest.embedder.modality if self.manifest.embedder else None
 
     @cached_property
     def fingerprint(self) -> str:
-        return self.manifest.fingerprint or store.fingerprint(self.manifest, self._items, [self.vectors])
+        return self.manifest.fingerprint or store.fingerprint(
+            self.manifest, self._rows.items(["id", "label"]), [self.vectors]
+        )
 
     @cached_property
     def vectors(self) -> Floats:
-        """As stored: for cosine, of unit length in float16."""
+        """All vectors, in memory, as they are stored: for cosine, of unit length in float16."""
         return self._vector_reader.vectors_at(slice(None))
 
     def vectors_at(self, rows: Ints | slice) -> Floats:
-        """Without holding the others in memory. Slices are checked only once the last row has been read."""
+        """Read some vectors without loading the others. Damage shows in slices only when the last row is read."""
         return self.vectors[rows] if "vectors" in vars(self) else self._vector_reader.vectors_at(rows)
 
-    @property
-    def _items(self) -> pa.Table:
-        return store.item_table(len(self), id=self.column("id"), label=self.column("label"))
-
     def column(self, name: str) -> pa.Array:
+        """Get one column for all items, reading it on first use."""
         if name not in self._columns:
             self._columns[name] = self._rows.items([name])[name].chunk(0)
         return self._columns[name]
@@ -96,11 +95,11 @@ class StoredItems:
 
     @cached_property
     def class_numbers(self) -> Ints:
-        """Each item's place in `classes`, or -1 if it has no label."""
+        """Each item's position in `classes`, or -1 if it has no label."""
         return pc.index_in(self.column("label"), pa.array(self.classes, pa.string())).fill_null(-1).to_numpy()
 
     def class_sizes(self, rows: Ints) -> Ints:
-        """How many items share each of these ones' label; 0 for those that have none."""
+        """Count, for each of these rows, the items that have its label; 0 if it has none."""
         return self._class_sizes[self.class_numbers[rows]]
 
     @cached_property
@@ -108,7 +107,7 @@ class StoredItems:
         return np.append(np.bincount(self.class_numbers + 1)[1:], 0)
 
     def holds(self, digests: list[bytes]) -> Bools:
-        """Which of these files or texts are among the items."""
+        """Tell, for each digest, whether an item has exactly that file or text."""
         asked, held = np.array(digests, "S16"), self._sorted_digests
         return np.asarray(np.searchsorted(held, asked, "right") > np.searchsorted(held, asked))
 
@@ -118,7 +117,7 @@ class StoredItems:
         return np.sort(digests.filter(pc.equal(pc.binary_length(digests), 16)).to_numpy().astype("S16"))
 
     def contents(self, rows: Ints) -> list[Content | None]:
-        """These items' texts, or where their images should be now."""
+        """Get these items' texts, or the paths where their images should be now."""
         if self.path is None:
             return [None] * len(rows)
         if self.modality == "text":
@@ -129,11 +128,12 @@ class StoredItems:
         return [row["path"] and from_address(row["path"], roots[row["source"]]) for row in found]
 
     def verified_contents(self, rows: Ints) -> list[Content | None]:
-        """As `contents`, read now. A file that has changed since it was indexed is not the item any more."""
+        """Get these items' texts or image bytes. A file that has changed since it was indexed comes as `Broken`."""
         digests = self._rows.items_at(rows, ["digest"])["digest"].to_pylist()
         return list(map(verified, self.contents(rows), digests, strict=True))
 
     def blank_nearest(self, items: int) -> NearestItems:
+        """Allocate the lists of nearest base items for `items` queries, to be filled in by the caller."""
         shape = (items, min(LISTED_NEIGHBORS, len(self)))
         return NearestItems(np.full(shape, -1), np.full(shape, np.nan, np.float32), self.column("id"), self._labels)
 
@@ -143,9 +143,11 @@ class StoredItems:
 
     @cached_property
     def has_integer_labels(self) -> bool:
+        """Whether the labels were given as integers, and so are given back as integers."""
         return self.manifest.integer_labels and all(name.lstrip("-").isdecimal() for name in self.classes)
 
     def as_items(self) -> Items:
+        """Give all items with their vectors, so that the index can serve as a source."""
         contents, digests = self.contents(np.arange(len(self))), self._rows.items(["digest"])["digest"]
         return Items(
             ids=self.column("id").to_pylist(),

@@ -1,4 +1,7 @@
-"""Changing a stored index. Rows are staged as files by whoever made them, and committed by the one writer."""
+"""Writing to a stored index: staging rows, committing them, and finishing or dropping snapshots.
+
+Any process may stage rows, as files in the index's folder. Only the writer, which holds the lock, commits them.
+"""
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -22,7 +25,7 @@ from .manifest import FORMAT, Manifest, Prefix
 from .store import (
     ITEM_FIELDS,
     MANIFEST_KEY,
-    SCAN_BATCH_SIZE,
+    SCAN_ROWS,
     Snapshot,
     has_commit,
     is_index,
@@ -37,7 +40,7 @@ _MAX_SMALL_FRAGMENTS = 16
 
 @dataclass(frozen=True)
 class Staged:
-    """Rows that lie in the index's folder, and are no part of it yet."""
+    """Rows that have been written into the index's folder as a Lance fragment, but are not committed yet."""
 
     fragment: Any
     schema: pa.Schema
@@ -45,16 +48,18 @@ class Staged:
 
 @dataclass(frozen=True)
 class Stage:
-    """Where rows are put. It can be sent to another machine, so it holds no credential."""
+    """Writes rows into an index's folder, for the writer to commit. Workers get it, so it holds no credential."""
 
     path: PathOrS3
     file_format: str | None
 
     def check(self) -> None:
+        """Raise if this machine cannot see the index's folder."""
         if not isinstance(self.path, Url) and not (self.path / LOCK).exists():
             raise _not_shared_error(self.path)
 
     def put(self, rows: pa.Table) -> Staged:
+        """Write rows as one uncommitted fragment."""
         # In this mode Lance does not look at the data set, which may not exist yet.
         options = {"mode": "create", "data_storage_version": self.file_format}
         fragment = _upload(self.path, partial(LanceFragment.create, lance_uri(self.path), rows, **options))
@@ -68,18 +73,25 @@ def _not_shared_error(path: PathOrS3) -> InputError:
 
 
 class Writer:
-    """Commits rows as they come. The index counts as unfinished from the first change until `finish`."""
+    """Commits changes to an index. From the first change until `finish`, readers get the previous snapshot.
+
+    `before` is the newest version when the lock was taken, or None for a new index.
+    """
 
     def __init__(self, path: PathOrS3, check_lock: Callable[[], None]) -> None:
         self._path, self._check_lock = path, check_lock
         self.before = Snapshot(path) if has_commit(path) else None
-        # None until the first commit. A handle of its own, since writing moves it on to newer versions.
-        self._dataset: Any = self.before and self.before.dataset.checkout_version(self.before.dataset.version)
-        self._stored = self.before.manifest if self.before else None
-        self.stage = Stage(path.absolute(), self._dataset.data_storage_version if self.before else None)
+        # Lance's data set and its manifest are None until the first commit.
+        self._dataset: Any = None
+        self._stored, file_format = None, None
+        if self.before:
+            # A handle of its own, since writing moves it on to newer versions.
+            self._dataset = self.before.dataset.checkout_version(self.before.dataset.version)
+            self._stored, file_format = self.before.manifest, self.before.dataset.data_storage_version
+        self.stage = Stage(path.absolute(), file_format)
 
     def commit(self, parts: list[Staged], manifest: Manifest, replacing: list[str]) -> None:
-        """The stored rows with the ids in `replacing` make way."""
+        """Append staged rows to the index, after deleting the stored rows with the ids in `replacing`."""
         fragments = [part.fragment for part in parts]
         files = (self._path / "data" / file.path for fragment in fragments for file in fragment.files)
         if executor.current() and not all(file.exists() for file in files):
@@ -97,13 +109,17 @@ class Writer:
             self._dataset = lance.LanceDataset.commit(lance_uri(self._path), first, **lance_options(self._path))
 
     def delete(self, ids: list[str], manifest: Manifest) -> None:
+        """Delete the rows with these ids."""
         self._record(manifest, complete=False)
         # Joined as data, so that no id is ever read as a filter.
         keys = pa.table([ids], schema=pa.schema([ITEM_FIELDS.field("id")]))
         self._dataset.merge_insert("id").when_matched_delete().execute(keys)
 
     def finish(self, manifest: Manifest) -> None:
-        """Make the rows a whole snapshot. If they only add to the last one, that is kept as their prefix."""
+        """Make the committed rows a snapshot: fingerprint them, tag them, and delete the versions in between.
+
+        If they only add to the previous snapshot, that is kept as their prefix.
+        """
         if self._stored and self._stored.complete:
             manifest = manifest.model_copy(update={"fingerprint": self._stored.fingerprint})
         else:
@@ -118,6 +134,7 @@ class Writer:
         self._clean_up({prefix.fingerprint for prefix in manifest.prefixes})
 
     def _prefixes_of(self, written: Snapshot) -> tuple[Prefix, ...]:
+        """Find the earlier snapshots that are the first rows of `written`."""
         if written.manifest.fingerprint is None:
             return ()
         last = open_snapshot(self._path, written.manifest.fingerprint)
@@ -129,7 +146,7 @@ class Writer:
         return ()
 
     def drop_snapshots(self, kept: Collection[str]) -> None:
-        """Drop all but the newest and the `kept` ones, and clear from the disk the rows that no other one has."""
+        """Drop all snapshots but the newest and the `kept` ones, and erase the rows that none of those has."""
         newest = Snapshot(self._path)
         current, tags = newest.manifest, self._dataset.tags
         if any(fragment.metadata.deletion_file for fragment in self._dataset.get_fragments()):
@@ -144,8 +161,11 @@ class Writer:
         self._clean_up(set(tags.list()) - needed)
 
     def _rewrite_all(self, snapshot: Snapshot) -> None:
-        """Lance only marks a deleted row, and its own compaction may change the order of the others."""
-        batches = snapshot.dataset.to_batches(batch_size=SCAN_BATCH_SIZE, batch_readahead=2, scan_in_order=True)
+        """Write all rows again in the same order, to erase the deleted ones.
+
+        Lance only marks a deleted row, and its own compaction may change the order of the others.
+        """
+        batches = snapshot.dataset.to_batches(batch_size=SCAN_ROWS, batch_readahead=2, scan_in_order=True)
         options = {"mode": "append", "schema": snapshot.dataset.schema}
         fragments = _upload(self._path, partial(write_fragments, batches, lance_uri(self._path), **options))
         self._check_lock()
@@ -153,7 +173,7 @@ class Writer:
         snapshot.check_fingerprint(Snapshot(self._path).computed_fingerprint())
 
     def _clean_up(self, needless_tags: Collection[str]) -> None:
-        """Untagged versions are the steps in between. Tagged ones stay, for gates and for readers."""
+        """Delete these tags, and then every old version without a tag. Tagged ones stay, for gates and readers."""
         for tag in self._dataset.tags.list():
             if tag in needless_tags:
                 self._dataset.tags.delete(tag)
@@ -165,6 +185,7 @@ class Writer:
         self._dataset = lance.LanceDataset.commit(dataset, operation, dataset.version, **lance_options(self._path))
 
     def _record(self, manifest: Manifest, *, complete: bool) -> None:
+        """Store the manifest if it has changed, marked as complete or not."""
         self._check_lock()
         self._tag_if_complete()  # in case an earlier run was killed just before it could
         manifest = manifest.model_copy(update={"complete": complete})
@@ -174,6 +195,7 @@ class Writer:
             self._tag_if_complete()
 
     def _tag_if_complete(self) -> None:
+        """Tag the current version with its fingerprint, if it is a finished snapshot."""
         if self._stored and self._stored.complete:
             tags = self._dataset.tags
             set_tag = tags.update if self._stored.fingerprint in tags.list() else tags.create
@@ -188,7 +210,7 @@ class Writer:
         first = int(outweighed[0]) if len(outweighed) else len(fragments)
         if len(fragments) - first > _MAX_SMALL_FRAGMENTS:
             kept = [fragment.fragment_id for fragment in fragments[:first]]
-            options = {"batch_size": SCAN_BATCH_SIZE, "excluded_fragment_ids": kept}
+            options = {"batch_size": SCAN_ROWS, "excluded_fragment_ids": kept}
             tasks = [(self.stage.path, dataset.version, task) for task in Compaction.plan(dataset, options).tasks]
             rewrites = list(executor.spread(_rewrite, tasks))
             self._check_lock()
@@ -196,6 +218,7 @@ class Writer:
 
 
 def _rewrite(work: tuple[PathOrS3, int, Any]) -> Any:
+    """Run one of Lance's compaction tasks, here or on a cluster's worker."""
     path, version, task = work
     return _upload(path, lambda **options: task.execute(lance.dataset(lance_uri(path), version, **options)))
 
@@ -208,6 +231,7 @@ def _upload(path: PathOrS3, write: Callable[..., Any]) -> Any:
 
 @contextmanager
 def _translate_write_errors(path: PathOrS3) -> Iterator[None]:
+    """Turn Lance's and the system's errors into a message about the store or the disk."""
     try:
         yield
     except InputError:
@@ -226,6 +250,7 @@ def _translate_write_errors(path: PathOrS3) -> Iterator[None]:
 
 @contextmanager
 def writing(path: PathOrS3) -> Iterator[Writer]:
+    """Lock the index at `path`, which may be new, and give its writer. Anything else at that path is refused."""
     if path.exists() and not is_index(path) and (not path.is_dir() or any(path.iterdir())):
         raise InputError(f"{path} exists and is not an index, so it will not be replaced. Choose another path.")
     if has_commit(path):

@@ -1,4 +1,4 @@
-"""A network on a device, with batches that suit it."""
+"""Putting a torch network on a device, and running it in batches that fit the device's memory."""
 
 import math
 from collections.abc import Sequence
@@ -16,14 +16,16 @@ from .device import device_lock, spare_memory
 from .model import Model, Network
 from .text_windows import run_windows
 
+# As in DINOv2 at 224 pixels. It turns a batch size for images into one for tokens.
 TOKENS_PER_IMAGE = 257
 _VALUES_PER_IMAGE = 3 * 224 * 224
 _TEXT_BATCH_SIZE, _MAX_SMALL_IMAGE_BATCH = 512, 32
-# A first guess at what an image needs while it runs. If it is too low, the batch is halved.
+# A first guess at an image's activations on a GPU. If it is too low, the batch is halved.
 _BYTES_PER_IMAGE = 64 << 20
 
 
 def to_device(network: Network, device: torch.device) -> Model:
+    """Move a network to a device, and wrap it as a `Model` with a batch size that suits that device."""
     forward = _Forward(network, device)
     size = image_batch_size(device, forward.dtype)
 
@@ -49,6 +51,7 @@ def to_device(network: Network, device: torch.device) -> Model:
 
 
 def image_batch_size(device: torch.device, dtype: torch.dtype) -> int:
+    """Choose how many images go in a batch: by the cache on a CPU, and by the free memory on a GPU."""
     if device.type == "cpu":
         # Few, so that a layer's activations stay in the core's cache.
         return max(1, 8 // dtype.itemsize)
@@ -56,7 +59,7 @@ def image_batch_size(device: torch.device, dtype: torch.dtype) -> int:
 
 
 def scale_batch_size(model: Model) -> Model:
-    """If it shrinks its images, so that Python's own time for a batch stays a small part."""
+    """Raise the batch size for a model with small inputs, to amortize Python's overhead."""
     if model.network is None or model.modality != "image":
         return model
     times = _VALUES_PER_IMAGE // math.prod(model.prepare(canary_image()).shape)
@@ -64,9 +67,10 @@ def scale_batch_size(model: Model) -> Model:
 
 
 class _Forward:
-    """From a batch in main memory to its outputs there. Several threads may call it.
+    """Runs the forward pass on a batch in main memory, and brings the outputs back.
 
-    On a GPU they take turns, and each sends its batch over while another's runs.
+    A batch that runs out of memory is halved, and later ones keep to that size. Several threads may call it. On a GPU
+    they take turns, and each copies its batch over while another's runs.
     """
 
     def __init__(self, network: Network, device: torch.device) -> None:

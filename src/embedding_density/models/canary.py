@@ -1,4 +1,4 @@
-"""A fixed picture, and a fixed text, whose output tells whether a model, or its preprocessing, is still the same."""
+"""The canary: a fixed image or text whose output tells whether a model and its preprocessing are still the same."""
 
 import numpy as np
 from PIL import Image
@@ -8,11 +8,12 @@ from ..data.contents import Modality
 
 # Stored indexes and gates depend on these exact words.
 CANARY_TEXT = "My order from 12 March hasn't arrived. Could you refund it?"
+# This and the tolerances below decide whether a stored index or gate accepts a model.
 _MIN_PROBABILITY = 1e-35
 
 
 def canary_image() -> Image.Image:
-    """Stored indexes and gates depend on these exact pixels."""
+    """Draw the canary image. Stored indexes and gates depend on these exact pixels."""
     y, x = np.mgrid[:300, :380]
     disc = (x - 150) ** 2 + (y - 130) ** 2 < 90**2
     red = np.where(disc, 230 - y // 3, x * 2 // 3)
@@ -26,13 +27,19 @@ def canary_for(modality: Modality) -> Image.Image | str:
 
 
 def differs(recorded: Floats | list[float], current: Floats | list[float], tolerance: float = 0.01) -> bool:
-    """Whether two outputs are further apart, relative to their length, than devices explain."""
+    """Tell whether two outputs are further apart than `tolerance` times the recorded one's length.
+
+    The default allows for the differences between devices.
+    """
     first, second = np.ravel(recorded), np.ravel(current)
     return first.shape != second.shape or not np.linalg.norm(first - second) <= tolerance * np.linalg.norm(first)
 
 
 def more_probes(modality: Modality, size: tuple[int, int]) -> dict[str, Image.Image | str]:
-    """Inputs of a given size, some of them faint, for a model that the usual probe tells nothing about."""
+    """Make extra canaries, by name, for a model that fails or saturates on the usual one.
+
+    The images have the given `size`, and some are faint. Stored gates depend on these exact inputs and names.
+    """
     if modality == "text":
         return {text: text for text in ("a", "the of and", "12 34", "good bad", CANARY_TEXT[::-1])}
     picture, grey = canary_image().resize(size, Image.Resampling.NEAREST), Image.new("RGB", size, "grey")
@@ -41,18 +48,21 @@ def more_probes(modality: Modality, size: tuple[int, int]) -> dict[str, Image.Im
 
 
 def comparable(output: Floats) -> Floats:
-    """One flat row, in which a class that is masked by an infinite logit counts as 0."""
+    """Flatten an output into one row, in which a class that is masked by an infinite logit counts as 0."""
     return np.where(np.isinf(output), 0, output).reshape(-1)
 
 
 def is_telling(output: list[float]) -> bool:
-    """Whether another model would hardly give the same output. Many give the same sure answer."""
+    """Tell whether an output identifies its model. Values that are all near 0 or 1 do not: many models give those."""
     values = np.abs(output)
     return bool((np.minimum(values, np.abs(1 - values)) > 0.01).any())
 
 
 def outputs_differ(recorded: list[float], current: list[float]) -> bool:
-    """As `differs`, and for probabilities also in their logarithms, where the small ones count."""
+    """Tell whether two canary outputs come from different models.
+
+    Saturated probabilities are also compared by their logarithms, where the small ones count.
+    """
     first, second = np.array(recorded), np.array(current)
     if differs(first, second):
         return True

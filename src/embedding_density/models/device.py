@@ -14,11 +14,12 @@ _LOCKS = {"cuda": threading.RLock(), "mps": threading.RLock()}
 
 
 def device_lock(device: torch.device) -> AbstractContextManager[object]:
-    """Held for all work on a GPU, by every model and by the search."""
+    """Get the lock that every model and the search hold for all work on a GPU. A CPU needs none."""
     return _LOCKS.get(device.type, nullcontext())
 
 
 def pick_device(name: str | None) -> torch.device:
+    """Resolve a device's name, and check that it works. None or "auto" is CUDA, then Apple MPS, then the CPU."""
     if name in (None, "auto"):
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     try:
@@ -36,6 +37,7 @@ def pick_device(name: str | None) -> torch.device:
 
 
 def spare_memory(device: torch.device) -> int:
+    """Measure how many more bytes can be allocated on a device."""
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0]
     if device.type == "mps":
@@ -44,6 +46,7 @@ def spare_memory(device: torch.device) -> int:
 
 
 def fastest_dtype(device: torch.device) -> torch.dtype:
+    """Choose the fastest floating-point type: float16 on a GPU, bfloat16 on a CPU that has it, else float32."""
     if device.type != "cpu":
         return torch.float16
     # oneDNN also accepts bfloat16 on processors where it only emulates it, which is slower.

@@ -1,4 +1,4 @@
-"""What an index or a gate remembers of a model, and finding that model again."""
+"""Recording which model made an index or a gate, and loading it again, verified by its canary output."""
 
 import os
 import re
@@ -25,19 +25,23 @@ _RESCALING_FILE = re.compile(r"^((?:outputs:)?torchvision/(?:googlenet|inception
 
 
 class ExtraCanaries(BaseModel, frozen=True):
-    """A classifier's outputs for further inputs, by their names. The made-up images have this `size`."""
+    """A classifier's outputs for the extra canaries, by their names. The made-up images have this `size`."""
 
     size: tuple[int, int]
     outputs: dict[str, list[float]]
 
 
 class ModelRecord(BaseModel, frozen=True):
-    """`name` is None for a model that was passed in Python. A name's local path is absolute."""
+    """What an index or a gate stores about a model, to load it again and to recognize it.
+
+    `name` is None for a model that was passed in Python. A local path in it is absolute.
+    """
 
     name: str | None
     relative_name: str | None = None
     preprocessing: str
     pooling: str | None = None
+    # The model's output for the canary.
     probe: list[float]
     modality: Modality = "image"
     more_probes: ExtraCanaries | None = None
@@ -45,7 +49,7 @@ class ModelRecord(BaseModel, frozen=True):
     @model_validator(mode="before")
     @classmethod
     def _from_format_1(cls, fields: Any) -> Any:
-        """Format 1 took every GoogLeNet and Inception file to follow the published weights, without saying so."""
+        """Add the weights' name to a GoogLeNet or Inception file of format 1, which assumed the published ones."""
         if not isinstance(fields, dict) or "transform_input" in fields.get("preprocessing", ""):
             return fields
         names = {key: fields[key] for key in ("name", "relative_name") if fields.get(key)}
@@ -53,26 +57,29 @@ class ModelRecord(BaseModel, frozen=True):
 
     @property
     def title(self) -> str:
+        """The model's name in messages."""
         return self.name or "a model passed in Python"
 
     def relative_to_folder(self, folder: PathOrS3) -> Self:
-        """With a second name, which holds when the model moves together with `folder`."""
+        """Copy the record with a `relative_name`, which still holds when the model moves together with `folder`."""
         prefix, path = _split_local(self.name or "")
         relative = prefix + relative_to(path, folder) if path and isinstance(folder, Path) else None
         return self.model_copy(update={"relative_name": relative})
 
     def resolved_from(self, folder: PathOrS3) -> Self:
+        """Copy the record with `name` set to where `relative_name` leads from `folder`, if a model is there."""
         prefix, path = _split_local(self.relative_name or "", must_exist=False)
         if path and isinstance(folder, Path) and (folder / path).exists():
             return self.model_copy(update={"name": prefix + str((folder / path).resolve())})
         return self
 
     def is_same_model(self, other: ModelRecord) -> bool:
+        """Tell whether two records have the same canary output, whatever their names."""
         return not outputs_differ(self.probe, other.probe)
 
 
 class Loaded(NamedTuple):
-    """May be passed wherever a model is named, so that it is not loaded again."""
+    """A loaded model with its record. It may be passed wherever a model is named, so that it is not loaded again."""
 
     model: Model
     record: ModelRecord
@@ -83,7 +90,7 @@ type ModelSource = PathLike | tuple[Callable[..., Any], Callable[..., Any]] | Ca
 
 
 def _split_local(name: str, must_exist: bool = True) -> tuple[str, str]:
-    """A name's local path, if it has one, and what stands before it."""
+    """Split a model's name into a prefix and a local path. The path is empty if the name has none."""
     if name.startswith("torchvision/"):
         prefix, colon, path = name.partition(":")
         return prefix + colon, path
@@ -94,6 +101,7 @@ def _split_local(name: str, must_exist: bool = True) -> tuple[str, str]:
 
 
 def load_recorded(model: Any, role: Role, device: str | None, modality: Modality = "image") -> Loaded:
+    """Load a model, and make the record by which an index or a gate will recognize it."""
     if isinstance(model, Loaded):
         return model
     name = None
@@ -121,7 +129,7 @@ def _load_on_worker(record: ModelRecord, model: Any, role: Role, device: str) ->
 
 
 def modality_of(model: Any) -> Modality | None:
-    """What a model reads, if that shows without loading it."""
+    """Tell whether a model reads images or texts, or None if that does not show without loading it."""
     if isinstance(model, Loaded):
         return model.record.modality
     if not isinstance(model, str | os.PathLike) or os.fspath(model).startswith(("torchvision/", OUTPUTS_OF)):
@@ -130,6 +138,7 @@ def modality_of(model: Any) -> Modality | None:
 
 
 def check_modality(reader: Model | ModelRecord, role: str, items: Items) -> None:
+    """Refuse texts for a model that reads images, and images for one that reads texts."""
     if reader.modality != items.modality:
         raise InputError(
             f"The {role} reads {reader.modality}s, but {items.name} holds {items.modality}s. "
@@ -138,7 +147,7 @@ def check_modality(reader: Model | ModelRecord, role: str, items: Items) -> None
 
 
 def load_verified(record: ModelRecord, model: Any, role: Role, device: str | None) -> Loaded:
-    """The recorded model, or `model` in its place, provided that it gives the same output."""
+    """Load the recorded model, or `model` in its place, and refuse it unless its canary output is the recorded one."""
     if model is None and record.name is None:
         way = "Index.open(path, embedder=...), and that as a gate's index=" if role == "embedder" else "Gate.load"
         raise InputError(f"The {role} was passed in Python, so it cannot be loaded by name. Pass it to {way}.")

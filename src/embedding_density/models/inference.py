@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 from .. import executor
 from ..cancellation import check_cancelled
@@ -13,7 +13,7 @@ from ..data.contents import Content, readable_file, take
 from ..data.images.bit_depth import PixelRanges
 from ..errors import InputError
 from .local_inference import run_locally
-from .model import Batch, Model
+from .model import Batch, Model, Task
 
 _MAX_PARTITION_SIZE = 8192
 _TASKS_PER_WORKER = 8
@@ -33,12 +33,11 @@ def run_models(
 
     A batch holds each model's outputs under that model's key in `models`.
     """
-    cluster, ranges = executor.current(), pixel_ranges or {}
-    if cluster:
-        tasks = make_tasks(cluster, models, contents, positions, ranges, batch_size)
-        results = cluster.map(_run_task, tasks, model_loader(models))
+    whole = Task(contents, positions, pixel_ranges or {}, batch_size)
+    if cluster := executor.current():
+        results = cluster.map(_run_task, split_for_workers(cluster, models, whole), model_loader(models))
     else:
-        results = (run_locally(models, contents, part, ranges, batch_size) for part in partition(positions))
+        results = (run_locally(models, whole._replace(positions=part)) for part in partition(positions))
     for batch in chain.from_iterable(results):
         if cluster:
             check_worker_access(contents, batch.problems)
@@ -51,32 +50,13 @@ def partition(positions: Sequence[int], size: int = _MAX_PARTITION_SIZE) -> Iter
     return (positions[start : start + size] for start in range(0, len(positions), size))
 
 
-class Task(NamedTuple):
-    """One partition of the items, with all that a cluster's worker needs to read them."""
-
-    contents: dict[int, Content]
-    positions: Sequence[int]
-    pixel_ranges: PixelRanges
-    batch_size: int | None
-
-    def run(self, models: dict[str, Model]) -> Iterator[Batch]:
-        return run_locally(models, self.contents, self.positions, self.pixel_ranges, self.batch_size)
-
-
-def make_tasks(
-    cluster: executor.Cluster,
-    models: dict[str, Model],
-    contents: Sequence[Content | None],
-    positions: Sequence[int],
-    pixel_ranges: PixelRanges,
-    batch_size: int | None,
-) -> Iterator[Task]:
-    """Split the items into several tasks for each worker, so that none waits long for the last to finish."""
+def split_for_workers(cluster: executor.Cluster, models: dict[str, Model], whole: Task) -> Iterator[Task]:
+    """Split a task into several for each worker, so that none waits long for the last. Each carries its own items."""
     is_text = any(model.modality == "text" for model in models.values())
     max_size = min(_MAX_PARTITION_SIZE, cluster.image_batch_size * (_TEXTS_PER_IMAGE if is_text else 1))
-    size = max(1, min(max_size, -(-len(positions) // (cluster.workers * _TASKS_PER_WORKER))))
-    for part in partition(positions, size):
-        yield Task({at: take(contents, at) for at in part}, part, pixel_ranges, batch_size)
+    size = max(1, min(max_size, -(-len(whole.positions) // (cluster.workers * _TASKS_PER_WORKER))))
+    for part in partition(whole.positions, size):
+        yield whole._replace(contents={at: take(whole.contents, at) for at in part}, positions=part)
 
 
 def model_loader(models: dict[str, Model]) -> Callable[[str], dict[str, Model]]:
@@ -95,7 +75,7 @@ def check_worker_access(contents: Sequence[Content | None], problems: dict[int, 
 
 
 def _run_task(models: dict[str, Model], task: Task) -> list[Batch]:
-    return list(task.run(models))
+    return list(run_locally(models, task))
 
 
 def _load_all(loaders: dict[str, Any], device: str) -> dict[str, Model]:

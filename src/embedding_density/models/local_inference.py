@@ -11,28 +11,29 @@ from PIL import Image
 
 from ..arrays import Floats
 from ..data.contents import content_digest, fetch, take, unpack
-from ..data.images.bit_depth import PixelRanges
 from ..data.images.decode import Unreadable, exact_reduction, problem_of
 from ..data.storage.blob_ref import BlobRef
 from ..data.storage.s3 import StoreError, Url
 from ..errors import InputError
-from .model import Batch, Model
+from .model import Batch, Model, Task
 from .thread_pool import on_every_core
 
 _MAX_PARALLEL_DOWNLOADS = 16
-# An embedder is given at least this many times its own size. At twice, small print fell to a cosine of 0.992.
+# An image is shrunk to no less than this many times the embedder's input size. At 2, small print's embedding falls
+# to a cosine of 0.992. The vectors of stored indexes depend on it.
 _OVERSAMPLING = 4
 
 
-def run_locally(
-    models: dict[str, Model], contents: Any, positions: Sequence[int], ranges: PixelRanges, batch_size: int | None
-) -> Iterator[Batch]:
-    """`contents` is indexed by position. Batches come in order, and memory stays bounded."""
-    size = batch_size or min(model.batch_size for model in models.values())
+def run_locally(models: dict[str, Model], task: Task) -> Iterator[Batch]:
+    """Decode a task's items, run the models on them, and yield the batches in order, in bounded memory.
+
+    Thread-safe models run in the worker threads that decode, and the others in the caller's thread.
+    """
+    positions, size = task.positions, task.batch_size or min(model.batch_size for model in models.values())
     if all(model.is_thread_safe for model in models.values()):
         size = min(size, -(-len(positions) // torch.get_num_threads()))
     parts = (positions[start : start + size] for start in range(0, len(positions), size))
-    reader, run_each = _Reader(models, contents, ranges), map if len(positions) <= size else on_every_core
+    reader, run_each = _Reader(models, task), map if len(positions) <= size else on_every_core
     try:
         for batch, waiting in run_each(reader.read, map(reader.prefetch, parts)):
             for name in list(waiting):
@@ -43,6 +44,7 @@ def run_locally(
 
 
 def _run(model: Model, name: str, inputs: list[Any]) -> Floats:
+    """Run a model on prepared inputs, and check that it gives one row for each."""
     output = model.run(inputs)
     if len(output) != len(inputs):
         raise InputError(
@@ -52,7 +54,7 @@ def _run(model: Model, name: str, inputs: list[Any]) -> Floats:
 
 
 def _shrink(item: Image.Image | str, model: Model) -> Image.Image | str:
-    """By halves, as a JPEG decoder does it. An embedder's own resizing takes five times as long."""
+    """Halve a large image repeatedly, as a JPEG decoder does. An embedder's own resizing takes five times as long."""
     if isinstance(item, str) or not model.resizes_to:
         return item
     times = exact_reduction(item.size, _OVERSAMPLING * model.resizes_to)
@@ -60,8 +62,10 @@ def _shrink(item: Image.Image | str, model: Model) -> Image.Image | str:
 
 
 class _Reader:
-    def __init__(self, models: dict[str, Model], contents: Any, ranges: PixelRanges) -> None:
-        self._models, self._contents, self._ranges = models, contents, ranges
+    """Fetches, decodes and preprocesses items. Several worker threads call `read` at once."""
+
+    def __init__(self, models: dict[str, Model], task: Task) -> None:
+        self._models, self._contents, self._ranges = models, task.contents, task.pixel_ranges
         # A caller's Dataset, and an image that PIL has not read yet, are not safe across threads.
         self._source_lock = threading.Lock()
         sides = [model.resizes_to for model in models.values()]
@@ -71,7 +75,7 @@ class _Reader:
         self._prefetched: dict[int, Future[bytes]] = {}
 
     def prefetch(self, positions: Sequence[int]) -> Sequence[int]:
-        """A store answers slowly, but many requests at a time."""
+        """Start downloading those of the items that are in an object store, to hide its latency."""
         for position in positions if isinstance(self._contents, list | dict) else ():
             content = self._contents[position]
             if isinstance(content, BlobRef) and isinstance(content.file, Url):
@@ -88,6 +92,7 @@ class _Reader:
             raise
 
     def read(self, positions: Sequence[int]) -> tuple[Batch, dict[str, list[Any]]]:
+        """Prepare one batch, and run the thread-safe models on it. Also returns the inputs for the other models."""
         batch, waiting = Batch(positions), dict[str, list[Any]]()
         for position in positions:
             try:
@@ -103,6 +108,7 @@ class _Reader:
         return batch, waiting
 
     def _prepare(self, position: int) -> tuple[dict[str, Any], bytes]:
+        """Decode one item, and return each model's input for it and its digest. Raises if it cannot be read."""
         with self._source_lock:
             content = take(self._contents, position)
         download = self._prefetched.pop(position, None)

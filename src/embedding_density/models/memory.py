@@ -1,4 +1,4 @@
-"""How much more main memory this process may take."""
+"""Measuring how much more main memory this process may use."""
 
 import os
 from contextlib import suppress
@@ -8,20 +8,19 @@ import psutil
 
 from ..errors import InputError
 
-_LIMIT_VARIABLE = "EMBEDDING_DENSITY_MEMORY_GB"
+_ENV_VAR = "EMBEDDING_DENSITY_MEMORY_GB"
 
 
 def spare_main_memory() -> int:
+    """Measure the bytes left under the tightest limit: free RAM, the environment variable, rlimits or cgroups."""
     process = psutil.Process()
     used = process.memory_info()
     spare = [psutil.virtual_memory().available]
-    if _LIMIT_VARIABLE in os.environ:
+    if (limit := os.environ.get(_ENV_VAR)) is not None:
         try:
-            spare.append(int(float(os.environ[_LIMIT_VARIABLE]) * 1e9) - used.rss)
+            spare.append(int(float(limit) * 1e9) - used.rss)
         except ValueError, OverflowError:
-            raise InputError(
-                f"{_LIMIT_VARIABLE} must be a number of gigabytes, but it is {os.environ[_LIMIT_VARIABLE]!r}."
-            ) from None
+            raise InputError(f"{_ENV_VAR} must be a number of gigabytes, but it is {limit!r}.") from None
     if psutil.LINUX:
         limits = {psutil.RLIMIT_DATA: used.data, psutil.RLIMIT_AS: used.vms}
         spare += [cap - taken for kind, taken in limits.items() if (cap := process.rlimit(kind)[0]) >= 0]
@@ -30,7 +29,7 @@ def spare_main_memory() -> int:
 
 
 def _container_limits() -> list[int]:
-    """Inside a container or a batch job, the system still reports the whole machine's memory."""
+    """Read the cgroup memory limits. In a container or a batch job, the system reports the whole machine's memory."""
     files, limits = [Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")], []
     with suppress(OSError):
         own = Path(Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip())

@@ -1,31 +1,37 @@
-"""What every kind of model becomes."""
+"""The types that all model formats have in common: `Network` and `Model`, and a run's `Task` and `Batch`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from ..arrays import Floats
 from ..data.contents import Modality
+from ..data.images.bit_depth import PixelRanges
 
 type Role = Literal["embedder", "classifier"]
-# Before a classifier's name: its outputs serve as the embedding, as the paper has it for MobileNet-V2.
+# A prefix to a classifier's name, which makes its outputs the embedding, as the paper does for MobileNet-V2.
 OUTPUTS_OF = "outputs:"
 
 
 @dataclass
 class Model:
-    """`prepare` turns one image or text into the model's input, and `run` a batch of those into a matrix."""
+    """An embedder or a classifier that is ready to run, whatever its format.
+
+    `prepare` turns one image or text into the model's input, and `run` turns a batch of those into a matrix.
+    `preprocessing` and `pooling` are descriptions, for the model's record.
+    """
 
     prepare: Callable[[Any], Any]
     run: Callable[[Sequence[Any]], Floats]
     preprocessing: str
     pooling: str | None = None
+    # The side, in pixels, that an embedder resizes images to. Much larger images are shrunk first.
     resizes_to: int | None = None
     class_names: list[str] | None = None
-    # Whether several threads may each call `run`, on one core each.
+    # Whether several worker threads may call `run` at once, on one core each.
     is_thread_safe: bool = False
     batch_size: int = 16
-    # For a torch model: the way to its features and gradients.
+    # The torch module behind it, for callers that need features or gradients.
     network: Network | None = None
     modality: Modality = "image"
     # What its head was trained for, if that is not to pick one class.
@@ -36,7 +42,7 @@ class Model:
 
 @dataclass
 class Network:
-    """A torch module as its library gives it, before it is placed on a device."""
+    """A torch module with its preprocessing, as a loader returns it, before `to_device` makes it a `Model`."""
 
     module: Any
     transform: Callable[[Any], Any]
@@ -47,8 +53,17 @@ class Network:
     class_names: list[str] | None = None
     other_task: str | None = None
     needs_gradients: bool = False
-    # Only a network that reads text has one: it makes one row of the outputs for a text's windows.
+    # Only for text: combines the outputs for one text's windows into one row.
     combine: Callable[[Floats], Floats] | None = None
+
+
+class Task(NamedTuple):
+    """Some items to run models on. `contents` is indexed by position, and may hold others too."""
+
+    contents: Any
+    positions: Sequence[int]
+    pixel_ranges: PixelRanges
+    batch_size: int | None
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Changes to a loaded embedder that keep its output and cut its time."""
+"""Speeding up a loaded embedder without changing its embeddings: lower precision, packed weights, skipped work."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -27,7 +27,7 @@ def variants(
 
 
 class PackedLinear(nn.Module):
-    """A linear layer whose weights are laid out once for oneDNN, not again for every batch."""
+    """A linear layer whose weights are packed for oneDNN once, not for every batch. With `gelu`, it fuses that in."""
 
     def __init__(self, layer: nn.Linear, rows: int, gelu: bool = False) -> None:
         super().__init__()
@@ -41,7 +41,7 @@ class PackedLinear(nn.Module):
 
 
 def pack_linear_layers(module: Any, rows: int) -> None:
-    """`rows` is the usual number of tokens in a batch."""
+    """Replace every linear layer with a `PackedLinear`, in place. `rows` is the usual number of tokens in a batch."""
     if _is_dinov2(module) and module.config.hidden_act == "gelu" and not module.config.use_swiglu_ffn:
         for block in module.encoder.layer:
             block.mlp.fc1 = PackedLinear(block.mlp.fc1, rows, gelu=True)
@@ -52,7 +52,7 @@ def pack_linear_layers(module: Any, rows: int) -> None:
 
 
 def skip_unused_work(module: Any) -> None:
-    """Only DINOv2's class token is read, and its images all have one size."""
+    """Patch DINOv2 to finish its last layer for the class token only, and to cache its position embeddings."""
     last = module.encoder.layer[-1]
     # The class token's result is broadcast over the patches, which nothing reads afterwards.
     for layer in (last.attention.o_proj, last.norm2):

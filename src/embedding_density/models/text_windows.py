@@ -1,4 +1,4 @@
-"""A text of any length as windows of tokens, and the windows' outputs as one row."""
+"""Running a model on texts of any length: split a long text into windows of tokens, and combine their outputs."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -10,12 +10,16 @@ import torch
 from ..arrays import Floats, Ints
 from ..errors import preview, warn
 
+# Marks padding in a batch of token ids, until `as_inputs` puts the model's own token there.
 PADDING = -1
 type Combine = Callable[[Floats], Floats]
 
 
 class Windows:
-    """A text of up to `limit` tokens is read whole. A longer one is read in windows of `size`, `stride` apart."""
+    """Tokenizes a text into one or more windows, each with the model's special tokens and the `prompt`.
+
+    A text of up to `limit` tokens is one window. A longer one gets windows of `size`, at most `stride` apart.
+    """
 
     def __init__(self, tokenizer: Any, limit: int, size: int, stride: int, prompt: str = "") -> None:
         # A copy whose settings never change, so that threads can share it.
@@ -39,6 +43,7 @@ class Windows:
         return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
 
     def __call__(self, text: str) -> list[Ints]:
+        """Give each window's token ids. It warns once if most of a text's tokens are unknown to the model."""
         tokens = np.array(self._tokens(self._gap + text), np.int32)
         if self._unknown is not None and 2 * (tokens == self._unknown).sum() > len(tokens):
             self._unknown = None
@@ -56,13 +61,17 @@ class Windows:
 
 
 def as_inputs(tokens: torch.Tensor, pad: int) -> dict[str, torch.Tensor]:
+    """Turn a batch of token ids into a transformer's `input_ids` and `attention_mask`, with `pad` for `PADDING`."""
     return {"input_ids": tokens.masked_fill(tokens == PADDING, pad), "attention_mask": (tokens != PADDING).long()}
 
 
 def run_windows(
     forward: Callable[[torch.Tensor], Floats], combine: Combine, tokens_per_batch: int, texts: Sequence[list[Ints]]
 ) -> Floats:
-    """Windows of like length run together, so that little is padded."""
+    """Run a model on all windows of some texts, and return one row for each text.
+
+    Windows of similar length are batched together, so that little is padded.
+    """
     windows = [window for text in texts for window in text]
     # BART and T5 refuse a batch whose texts differ in how often they hold the closing token.
     closings = [int((window == window[-1:]).sum()) for window in windows]

@@ -1,4 +1,4 @@
-"""One stream of work for each core, which is faster than all cores on each piece in turn."""
+"""A pool of one worker thread for each core, which is faster than giving torch all cores for each task in turn."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +7,7 @@ import torch
 
 
 def on_every_core[Task, Result](work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
-    """Map `work` over the pieces in threads, in order, taking only a few pieces ahead."""
+    """Map `work` over the tasks in worker threads, and yield the results in order, taking only a few tasks ahead."""
     cores = torch.get_num_threads()
     pool = ThreadPoolExecutor(cores, initializer=_use_one_core)
     try:
@@ -18,6 +18,7 @@ def on_every_core[Task, Result](work: Callable[[Task], Result], tasks: Iterable[
 
 
 def _use_one_core() -> None:
-    # The first call makes torch set this thread up; it would otherwise undo the second later.
+    """Limit torch to one core in the calling thread."""
+    # The first call makes torch initialize this thread now. Done later, that would undo the second call.
     torch.get_num_threads()
     torch.set_num_threads(1)

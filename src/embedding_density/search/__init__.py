@@ -1,1 +1,1 @@
-"""Nearest neighbors."""
+"""Nearest-neighbor search: exact, out of core, or through Chroma."""

@@ -21,7 +21,6 @@ class Searchable(Protocol):
     def metric(self) -> Metric: ...
     @property
     def fingerprint(self) -> str: ...
-
     @property
     def dimensions(self) -> int: ...
 
@@ -31,15 +30,21 @@ class Searchable(Protocol):
     def __len__(self) -> int: ...
 
     def vectors_at(self, rows: Ints | slice) -> Floats:
-        """Without reading the others into memory."""
+        """Read some vectors without loading the others."""
 
 
 class Search(Protocol):
+    """What a back end provides."""
+
     def search(self, queries: Floats, k: int) -> tuple[Floats, Ints]:
-        """Distances and rows, nearest first; ties go to the lower row. `queries` come from `prepare`."""
+        """Return the distances and rows of each query's `k` nearest, nearest first, with ties to the lower row.
+
+        `queries` come from `prepare`.
+        """
 
 
 def open_search(base: Searchable, search: str, refill: bool = False) -> Search:
+    """Open the back end that `search` names, by its name or its URL."""
     module = _MODULES.get(search.partition("://")[0])
     if module is None:
         raise InputError(f"The search must be exact, chroma, or a Chroma server's http:// address, not {search!r}.")

@@ -1,4 +1,4 @@
-"""The base rows that may still be among each query's k nearest."""
+"""Tracking the base rows that may still be among each query's k nearest, during a scan at low precision."""
 
 import numpy as np
 
@@ -7,7 +7,11 @@ from .sort_keys import pack, unpack
 
 
 class Candidates:
-    """Holds (query, row, score). Each score may be off by its query's `bound`."""
+    """A list of (query, row, score) candidates, and for each query a floor: the score that a candidate needs.
+
+    Higher scores are nearer, and each may be off by its query's `bound`. `crowded` is set when pruning leaves too many,
+    as in a tight cluster.
+    """
 
     def __init__(self, k: int, bound: Floats) -> None:
         self.k = k
@@ -19,19 +23,22 @@ class Candidates:
         self._prune_at = 2 * k * len(bound)
 
     def floors_as(self, dtype: type[np.floating]) -> Floats:
-        """The score that a row needs to be worth adding, rounded down."""
+        """Give each query's floor in this type, rounded down."""
         return np.nextafter(self._floors.astype(dtype), dtype(-np.inf))
 
     def raise_floors(self, reached_by_k_rows: Floats) -> None:
+        """Raise each query's floor, given a score that k rows are known to reach. Both scores may be off."""
         self._floors = np.maximum(self._floors, reached_by_k_rows - 2 * self._bound)
 
     def add(self, query: Ints, row: Ints, score: Floats) -> None:
+        """Add candidates, and prune once many have piled up."""
         self._parts.append((query, row, score))
         self._held += len(query)
         if self._held > self._prune_at:
             self.prune()
 
     def prune(self) -> None:
+        """Raise each query's floor by its k-th best score so far, and drop the candidates below it."""
         query, _, score = self._merged()
         if self._held > self.k * len(self._bound):
             # Rounding the scores down for the sort keeps the floors on the safe side.
@@ -44,11 +51,15 @@ class Candidates:
         self.crowded = self._held > (8 * self.k + 512) * len(self._bound) + 4096
 
     def pairs(self) -> tuple[Ints, Ints]:
+        """Give each candidate's query and row."""
         query, row, _ = self._merged()
         return query, row
 
     def settle(self, distances: Floats) -> tuple[Floats, Ints]:
-        """Keep each query's k nearest by their true `distances`, and give those with their rows."""
+        """Keep each query's k nearest by their true `distances`, and return those with their rows.
+
+        `distances` is in the order of `pairs`. Ties go to the lower row.
+        """
         query, row, _ = self._merged()
         keys = pack(query, _to_ordered_bits(distances))
         order = np.argsort(keys)
@@ -60,6 +71,7 @@ class Candidates:
         return distances[nearest], row[nearest]
 
     def _merged(self) -> tuple[Ints, Ints, Floats]:
+        """Concatenate the candidates into one array each of queries, rows and scores."""
         if len(self._parts) > 1:
             query, row, score = map(np.concatenate, zip(*self._parts, strict=True))
             self._parts = [(query, row, score)]
@@ -70,6 +82,7 @@ class Candidates:
         self._parts, self._held = [(query[kept], row[kept], score[kept])], len(kept)
 
     def _starts(self, query: Ints) -> Ints:
+        """Find where each query's candidates begin, once they are sorted by query."""
         counts = np.bincount(query, minlength=len(self._bound))
         return np.cumsum(counts) - counts
 

@@ -29,7 +29,10 @@ def open_search(base: Searchable, search: str, refill: bool) -> ChromaSearch:
 
 
 class ChromaSearch:
-    """One collection for each state of an index, named by its fingerprint, with row numbers as ids."""
+    """Searches a Chroma collection that copies one snapshot, and fills it first if it is incomplete.
+
+    The collection is named by the snapshot's fingerprint, and has row numbers as ids.
+    """
 
     def __init__(self, base: Searchable, search: str, refill: bool) -> None:
         self._base, self._name = base, search
@@ -51,6 +54,7 @@ class ChromaSearch:
 
     @contextmanager
     def _translate_errors(self) -> Iterator[None]:
+        """Turn any failure of Chroma into `UnavailableError`."""
         try:
             yield
         except InputError:
@@ -62,7 +66,7 @@ class ChromaSearch:
         return prepare(self._base.vectors_at(np.asarray(rows, np.int64)), self._base.metric, [])
 
     def _fill(self) -> None:
-        """In row order, so that a run that was killed goes on from the count."""
+        """Upload the missing vectors, in row order, so that an interrupted run resumes from the collection's count."""
         size = len(self._base)
         held = self._collection.count()
         with progress.track("Filling Chroma", size - held) as advance:
@@ -72,6 +76,7 @@ class ChromaSearch:
                 advance(len(rows))
 
     def _check(self, *, complete: bool) -> None:
+        """Check the collection's size, metric and a sample of its vectors. Unless `complete`, it may lack rows."""
         size, held = len(self._base), self._collection.count()
         space = self._collection.configuration_json["hnsw"]["space"]
         fits = (held == size if complete else held <= size) and space == self._space
@@ -88,6 +93,7 @@ class ChromaSearch:
             )
 
     def search(self, queries: Floats, k: int) -> tuple[Floats, Ints]:
+        """Query Chroma in batches. A query that gets fewer than `k` results is searched exactly."""
         distances, rows = np.empty((len(queries), k), np.float32), np.full((len(queries), k), -1)
         step = max(1, _MAX_RESULTS_PER_REQUEST // k)
         for start in range(0, len(queries), step):
@@ -108,6 +114,7 @@ class ChromaSearch:
 
 
 def _connect(search: str, base: Searchable) -> Any:
+    """Make a client for the embedded store, which lies in a local index's folder or in memory, or for a server."""
     with needing_extra("chroma", "Searching with Chroma"):
         import chromadb
     settings = chromadb.Settings(anonymized_telemetry=False)

@@ -1,8 +1,8 @@
-"""Exact nearest neighbors, in blocks, on any device.
+"""Exact k-nearest-neighbor search with torch, in blocks, on any device.
 
 Matrix products at the fastest precision pick candidates: every row whose score lies within the
-rounding bound of the k-th best. Only their distances are then computed, so an answer depends
-neither on the precision, nor on the other queries in the batch.
+rounding bound of the k-th best. Only their distances are then computed, in float64, so an answer
+depends neither on the precision, nor on the other queries in the batch.
 """
 
 import math
@@ -25,6 +25,8 @@ _MIN_QUERIES_PER_THREAD = 128
 
 
 class ExactSearch:
+    """Exact search over vectors that are all held on one device."""
+
     def __init__(self, stored: Floats, metric: Metric, device: str | None = None) -> None:
         self._stored, self._metric, self._device = stored, metric, pick_device(device)
         with device_lock(self._device):
@@ -34,7 +36,10 @@ class ExactSearch:
         return as_distances(self.nearest(queries, k), self._metric)
 
     def nearest(self, queries: Floats, k: int, earlier: Nearest | None = None, first_row: int = 0) -> Nearest:
-        """These rows count from `first_row`, and compete with the k nearest `earlier` ones."""
+        """Find each query's `k` nearest rows, at the fastest precision that leaves few enough candidates.
+
+        For out-of-core search, these rows are numbered from `first_row`, and compete with the k nearest `earlier` ones.
+        """
         result = Nearest(np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64))
         precisions = self._base.precisions(len(queries), k if earlier is None else 1)
         streams, size = self._division(len(queries), k)
@@ -59,7 +64,7 @@ class ExactSearch:
         return result
 
     def _division(self, queries: int, k: int) -> tuple[int, int]:
-        """How many streams work side by side, and how many queries each takes at a time."""
+        """Choose how many worker threads search side by side, and how many queries each takes at a time."""
         if self._device.type != "cpu":
             return 1, 1024
         # Picking candidates uses only one core, so each core gets queries of its own if there are enough.
@@ -71,7 +76,11 @@ class ExactSearch:
     def _scan(
         self, queries: Floats, k: int, known: Floats | None, dtype: torch.dtype, *, may_give_up: bool
     ) -> tuple[Floats, Ints] | None:
-        """None if this precision leaves too many candidates, as in a tight cluster."""
+        """Scan all rows at one precision, and return the squared distances and rows of each query's `k` nearest.
+
+        `known` holds the squared distances of earlier slabs' nearest. With `may_give_up`, it returns None if this
+        precision leaves too many candidates, as in a tight cluster.
+        """
         products = Products(self._base, torch.from_numpy(queries).to(self._device), k, dtype)
         candidates = Candidates(k, products.bound)
         if known is not None:
@@ -91,7 +100,10 @@ class ExactSearch:
         return candidates.settle(self._squared_distances(queries, candidates, known))
 
     def _collect(self, scores: Tensor, start: int, candidates: Candidates, *, is_first: bool) -> None:
-        """`scores` is (rows, queries). Look only into the groups of rows whose maximum is high enough."""
+        """Add to the candidates the rows of one block that reach their query's floor.
+
+        `scores` is (rows, queries). Only the groups of rows whose maximum is high enough are looked into.
+        """
         stride = len(scores) // GROUP
         # Strided groups split up runs of similar rows, and their maxima vectorize well.
         groups = scores.view(GROUP, stride, scores.shape[1])
@@ -110,6 +122,7 @@ class ExactSearch:
         candidates.add(queries, rows + start, scores.view(-1).index_select(0, places).cpu().double().numpy())
 
     def _squared_distances(self, queries: Floats, candidates: Candidates, known: Floats | None) -> Floats:
+        """Compute the candidates' true squared distances. Those of negative rows are looked up in `known`."""
         query, row = candidates.pairs()
         if known is None:
             return rescoring.squared_distances(self._stored, self._metric, queries, query, row)
@@ -119,7 +132,7 @@ class ExactSearch:
 
 
 def _reached_by(k: int, scores: Tensor) -> Floats:
-    """The k-th highest in each column. On a CPU, NumPy finds it several times as fast."""
+    """Find the k-th highest score in each column. On a CPU, NumPy finds it several times as fast as torch."""
     if not scores.is_cpu:
         return scores.topk(k, dim=0, sorted=False).values.amin(dim=0).cpu().double().numpy()
     columns = scores.T.contiguous().to(torch.promote_types(scores.dtype, torch.float32)).numpy()
@@ -127,4 +140,5 @@ def _reached_by(k: int, scores: Tensor) -> Floats:
 
 
 def _places(marked: Tensor) -> Tensor:
+    """Find the flat indices of a mask's true values."""
     return torch.from_numpy(np.flatnonzero(marked.numpy())) if marked.is_cpu else marked.view(-1).nonzero()[:, 0]

@@ -1,4 +1,4 @@
-"""Products in 8-bit integers, which pick candidates at twice the speed of any floating-point type.
+"""Quantized dot products in int8, which pick candidates on a CPU at twice the speed of any floating-point type.
 
 Both sides are rounded up or down at random, by fixed noise. The errors of a product are then
 independent whatever the data, and by Hoeffding's inequality their sum passes `_BOUND_FACTOR` times the
@@ -13,13 +13,16 @@ import torch
 from torch import Tensor
 
 _BOUND_FACTOR = 4.0
-_BLOCK_ROWS = 256
+_BLOCK = 256
 _SAMPLE_SIZE = 4096
 
 
 @functools.cache
 def largest_weight() -> int:
-    """127; 63 where the processor adds pairs of products in 16 bits, as AVX2 does; 0 if it has no such kernel."""
+    """Find the largest int8 weight that this CPU multiplies exactly.
+
+    That is 127; 63 where it adds pairs of products in 16 bits, as AVX2 does; and 0 if it has no such kernel.
+    """
     if not torch.cpu.get_capabilities().get("avx2"):
         return 0
     with suppress(AttributeError, RuntimeError, TypeError):  # the operators are torch's own, and may change
@@ -28,6 +31,7 @@ def largest_weight() -> int:
 
 
 def _is_exact_up_to(largest: int) -> bool:
+    """Test whether the kernel sums products with weights this large without saturating."""
     weights, codes = torch.full((64, 64), largest, dtype=torch.int8), torch.full((64, 64), 255, dtype=torch.uint8)
     # Small products may take another kernel than large ones.
     sums = [Multiplier(weights[:n], torch.ones(n), torch.zeros(n), m)(codes[:m]) for n in (1, 64) for m in (1, 64)]
@@ -35,20 +39,22 @@ def _is_exact_up_to(largest: int) -> bool:
 
 
 class Multiplier:
+    """Quantized queries, packed as the weights of oneDNN's int8 linear layer."""
+
     def __init__(self, weights: Tensor, scales: Tensor, offsets: Tensor, rows: int) -> None:
         packed = torch.ops.onednn.qlinear_prepack(weights, [rows, weights.shape[1]])
         self._operands: tuple[Any, ...] = (packed, scales, torch.zeros(len(scales), dtype=torch.long), offsets)
 
     def __call__(self, codes: Tensor) -> Tensor:
-        """(rows, queries) in float32."""
+        """Multiply a block of codes by the queries, giving (rows, queries) scores in float32."""
         return torch.ops.onednn.qlinear_pointwise(codes, 1.0, 0, *self._operands, 1.0, 0, torch.float32, "none", [], "")
 
 
 class Codes:
-    """The base set in one byte a value: `lowest + step * code`, with a range for each dimension."""
+    """The base set quantized to one byte a value: `lowest + step * code`, with a range for each dimension."""
 
     def __init__(self, base: Tensor) -> None:
-        blocks, dimensions = base.split(4 * _BLOCK_ROWS), base.shape[1]
+        blocks, dimensions = base.split(4 * _BLOCK), base.shape[1]
         lowest, highest = blocks[0][0].clone(), blocks[0][0].clone()
         for block in blocks:
             torch.minimum(lowest, block.amin(dim=0), out=lowest)
@@ -61,13 +67,13 @@ class Codes:
         self._radius = self._fill(base)
 
     def _fill(self, base: Tensor) -> float:
-        """Gives a bound on the distance of any row's codes from the mean."""
+        """Quantize the base set into `codes`, and return a bound on any row's distance from the mean code."""
         values, whole = (
-            torch.empty(_BLOCK_ROWS, base.shape[1]),
-            torch.empty(_BLOCK_ROWS, base.shape[1], dtype=torch.int32),
+            torch.empty(_BLOCK, base.shape[1]),
+            torch.empty(_BLOCK, base.shape[1], dtype=torch.int32),
         )
         radii, per_step = torch.empty(len(base)), 1 / self._step
-        for block, codes, radius in zip(*(each.split(_BLOCK_ROWS) for each in (base, self.codes, radii)), strict=True):
+        for block, codes, radius in zip(*(each.split(_BLOCK) for each in (base, self.codes, radii)), strict=True):
             scaled = values[: len(block)].copy_(block).sub_(self._lowest)
             torch.addcmul(self._noise[0], scaled, per_step, out=scaled)
             codes.copy_(whole[: len(block)].copy_(scaled))  # through int32, which vectorizes
@@ -75,7 +81,7 @@ class Codes:
         return float(radii.max()) + base.shape[1] ** 0.5
 
     def against(self, queries: Tensor, center: Tensor | None, rows: int) -> tuple[Multiplier, Tensor]:
-        """What turns codes into each query's products with `base - center`, and how far those can be off."""
+        """Quantize queries. Returns their multiplier for `base - center`, and a bound on each one's error."""
         weights = queries * self._step
         scales = (weights.abs().amax(dim=1) / (largest_weight() - 0.01)).clamp(min=1e-37)
         rounded = (weights / scales[:, None] + self._noise[1]).floor_()

@@ -1,4 +1,7 @@
-"""Scores of every base row for some queries, at one precision, with a bound on their error. Higher is nearer."""
+"""Scoring all base rows against queries by matrix products, at one precision and with an error bound.
+
+A score is a dot product, less half the row's squared length for the Euclidean metric. Higher is nearer.
+"""
 
 from collections.abc import Iterator
 
@@ -19,7 +22,7 @@ _MIN_QUERIES_FOR_INT8 = 192
 
 
 class Base:
-    """The vectors as they are stored, and what the products need to know of them."""
+    """The base set's vectors on a device, with their center, their lengths and, once needed, their int8 codes."""
 
     def __init__(self, vectors: Tensor, cosine: bool) -> None:
         self.vectors, self.cosine = vectors, cosine
@@ -38,13 +41,16 @@ class Base:
         return vectors if self.center is None else vectors - self.center.to(vectors.dtype)
 
     def precisions(self, queries: int, k: int) -> list[torch.dtype]:
-        """Fastest first. The next is tried when a tight cluster leaves too many candidates."""
+        """List the precisions to search in, fastest first, quantizing the base set if int8 is one.
+
+        The next is tried when a tight cluster leaves too many candidates.
+        """
         device = self.vectors.device
         ladder = [torch.float32] if device.type == "mps" else [torch.float32, torch.float64]
         # One query is bound by memory, so it is best to multiply the vectors as they are stored.
         fastest = torch.float16 if queries == 1 else fastest_dtype(device)
         ladder = [fastest, *ladder] if self.cosine and fastest != torch.float32 else ladder
-        # Who searches twice will go on searching.
+        # Quantize the base set for many queries or on the second search, when the cost is likely to pay off.
         repays, self._was_searched = self._was_searched or queries >= _MIN_QUERIES_FOR_INT8, True
         suits_int8 = device.type == "cpu" and repays and len(self.vectors) >= INT8_ROWS_PER_NEIGHBOR * max(k, 40)
         # AVX2's kernel, the one with 7-bit weights, is no faster than float16 for one query.
@@ -55,6 +61,8 @@ class Base:
 
 
 class Products:
+    """The scores of some queries against the base set at one precision. `bound` is each query's largest error."""
+
     def __init__(self, base: Base, queries: Tensor, k: int, dtype: torch.dtype) -> None:
         self._base, self._queries, self._dtype = base, queries, dtype
         self._rounded = base.centered(queries.to(torch.float32 if dtype == torch.int8 else dtype))
@@ -73,7 +81,7 @@ class Products:
             self.bound = self.bound + coding_bound.numpy()
 
     def blocks(self) -> Iterator[tuple[int, Tensor]]:
-        """Each block's first row, and its (rows, queries) scores, which hold until the next."""
+        """Yield each block's first row and its (rows, queries) scores, which the next block may overwrite."""
         base, size = self._base, self._size
         scores = self._rounded.new_empty(size, len(self._rounded))
         for start in range(0, len(base.vectors), size):
@@ -89,6 +97,7 @@ class Products:
             yield start, scores
 
     def _in_floats(self, start: int, scores: Tensor) -> None:
+        """Fill `scores` for the rows from `start`, by a floating-point product."""
         base, rounded = self._base, self._rounded
         block = base.centered(base.vectors[start : start + len(scores)].to(rounded.dtype))
         # Stored vectors are all but of unit length, and the bound allows for that until the last resort.
@@ -102,18 +111,19 @@ class Products:
             scores -= block.square().sum(dim=1, keepdim=True) / 2
 
     def _in_integers(self, start: int) -> Tensor:
+        """Score the block of rows from `start`, by an int8 product."""
         base, part = self._base, slice(start, start + self._size)
         scores = self._multiply(self._codes[part])
         return scores if base.cosine else scores.sub_(base.lengths[part, None].square() / 2)
 
     def scores_at(self, squared_distances: Floats) -> Floats:
-        """What rows at these distances from each query would score."""
+        """Convert squared distances from each query into the scores that such rows would get."""
         base, queries = self._base, self._queries.cpu().double()
         lengths = (queries if base.center is None else queries - base.center.cpu()).square().sum(dim=1).numpy()
         return np.asarray((lengths[:, None] + base.cosine - squared_distances) / 2)
 
     def _rounding_bound(self) -> Floats:
-        """For each query, how far a score may lie from the one that the final distance implies."""
+        """Bound, for each query, how far a score may lie from the one that the final distance implies."""
         base, queries, rounded = self._base, self._queries, self._rounded
         roundoff = torch.finfo(rounded.dtype).eps / 2
         dimensions = queries.shape[1]

@@ -1,4 +1,4 @@
-"""Exact search by every distance, in NumPy. For a small job, it is done before torch would be imported."""
+"""Brute-force exact search in NumPy, for a job so small that it finishes before torch would be imported."""
 
 import numpy as np
 
@@ -12,6 +12,7 @@ _UNDERFLOW = np.finfo(np.float32).tiny
 
 
 def nearest(stored: Floats, metric: Metric, queries: Floats, k: int) -> Nearest:
+    """Find each query's `k` nearest rows, by computing every distance, a block at a time."""
     best, step = np.full((len(queries), k), np.iinfo(np.int64).max), max(_ROW_BATCH_SIZE, k)
     for first in range(0, len(stored), step):
         block = _Block(stored[first : first + step], metric)
@@ -23,11 +24,13 @@ def nearest(stored: Floats, metric: Metric, queries: Floats, k: int) -> Nearest:
             keys.partition(k - 1, axis=1)
             best[part] = keys[:, :k]
     best.sort(axis=1)
-    bits, rows = unpack(best)
-    return Nearest(bits.astype(np.int32).view(np.float32), rows)
+    best_bits, rows = unpack(best)
+    return Nearest(best_bits.astype(np.int32).view(np.float32), rows)
 
 
 class _Block:
+    """Some base rows in float64, centered on their mean."""
+
     def __init__(self, stored: Floats, metric: Metric) -> None:
         self._stored, self._metric, self._points = stored, metric, as_points(stored, metric)
         # Products lose fewer digits near the origin.
@@ -36,7 +39,7 @@ class _Block:
         self._lengths = squared_lengths(self._points)
 
     def squared_distances(self, queries: Floats, k: int) -> Floats:
-        """Those that are not among a query's k nearest here may have lost digits."""
+        """Compute the (queries, rows) squared distances. Those past a query's `k` nearest may have lost digits."""
         centered = queries - self._center
         both_lengths = squared_lengths(centered)[:, None] + self._lengths
         squared = -2 * centered @ self._points.T

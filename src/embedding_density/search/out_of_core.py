@@ -1,4 +1,4 @@
-"""Exact search in an index that does not fit the memory: one slab at a time, with the same answers."""
+"""Out-of-core exact search, for an index that does not fit in memory: it is read one slab of rows at a time."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +13,8 @@ SLAB_BYTES = 32 << 20
 
 
 class OutOfCoreSearch:
+    """Searches each slab in turn, carrying over the nearest so far. The answers are those of `ExactSearch`."""
+
     def __init__(self, base: Searchable) -> None:
         self._base = base
         rows = max(1, SLAB_BYTES // row_bytes(base.metric, base.dimensions))
@@ -26,7 +28,7 @@ class OutOfCoreSearch:
         return as_distances(best, base.metric)
 
     def _slabs(self, size: int) -> Iterator[tuple[int, Floats]]:
-        """The next is read while one is searched."""
+        """Yield each slab's first row and its vectors. A thread reads the next while one is searched."""
         with ThreadPoolExecutor(1) as reader:
             coming = reader.submit(self._base.vectors_at, slice(0, size))
             for start in range(0, len(self._base), size):

@@ -1,4 +1,4 @@
-"""The distances of chosen pairs of a query and a base row. Each row is read once for all of its queries."""
+"""Rescoring: computing the true distances of the candidates that a scan at low precision has picked."""
 
 import warnings
 
@@ -17,7 +17,10 @@ with warnings.catch_warnings(action="ignore"):
 
 
 def squared_distances(stored: Floats, metric: Metric, queries: Floats, query: Ints, row: Ints) -> Floats:
-    """On the CPU whatever the device, since not every GPU has float64."""
+    """Compute the squared distance of each (query, row) pair, reading each row once for all of its queries.
+
+    It runs on the CPU whatever the device, since not every GPU has float64.
+    """
     order = np.argsort(row * len(queries) + query)
     query, row = query[order], row[order]
     products, lengths = _products_and_lengths(stored, queries, query, row)
@@ -33,7 +36,7 @@ def squared_distances(stored: Floats, metric: Metric, queries: Floats, query: In
 
 
 def _products_and_lengths(stored: Floats, queries: Floats, query: Ints, row: Ints) -> tuple[Floats, Floats]:
-    """For pairs that are sorted by row."""
+    """Compute each pair's dot product and its row's length, in float64. The pairs must be sorted by row."""
     bounds = np.flatnonzero(np.diff(row, prepend=-1, append=-1))
     distinct, base, asked = map(torch.from_numpy, (row[bounds[:-1]], stored, queries))
     columns, asked = torch.from_numpy(query), asked.double().T

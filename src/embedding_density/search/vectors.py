@@ -1,4 +1,4 @@
-"""The forms that vectors take: as queries, and as they are stored."""
+"""Validating and normalizing embeddings, and converting them to the types for queries and for storage."""
 
 import sys
 from collections.abc import Sequence
@@ -11,8 +11,9 @@ from ..errors import InputError, preview
 from ..scores.distance import Metric
 
 # Half precision moves cosine distances by about 0.00005, but Euclidean ones by far more.
+# These types determine a stored index's vectors and fingerprint.
 STORED_TYPES = {"cosine": np.float16, "euclidean": np.float32}
-# A vector's distance from its stored self is under this.
+# The most that a vector can lie from its stored copy. It is read when a stored gate decides.
 ROUNDING = {"cosine": 2e-7, "euclidean": 0.0}
 _ROW_BATCH_SIZE = 2048
 _MAX_NORM = 1e17
@@ -20,17 +21,22 @@ _MIN_VALUES_FOR_TORCH = 300_000_000
 
 
 def check_metric(metric: str) -> Metric:
+    """Return the metric's name, or refuse an unknown one."""
     if metric not in STORED_TYPES:
         raise InputError(f"The metric must be cosine or euclidean, not {metric!r}.")
     return "cosine" if metric == "cosine" else "euclidean"
 
 
 def row_bytes(metric: Metric, dimensions: int) -> int:
+    """Compute the size of one stored vector."""
     return dimensions * np.dtype(STORED_TYPES[metric]).itemsize
 
 
 def prepare_each(embeddings: Floats, metric: Metric) -> tuple[Floats, dict[int, str]]:
-    """Give the usable rows in float32, of unit length for cosine, and by row number what is wrong with the others."""
+    """Convert embeddings to float32 queries, of unit length for cosine, leaving out the unusable ones.
+
+    Also returns, by row number, what is wrong with those.
+    """
     vectors = np.empty(embeddings.shape, np.float32)
     with np.errstate(over="ignore"):
         _convert(embeddings, vectors)
@@ -48,7 +54,7 @@ def prepare_each(embeddings: Floats, metric: Metric) -> tuple[Floats, dict[int, 
 
 
 def prepare(embeddings: Floats, metric: Metric, ids: Sequence[str]) -> Floats:
-    """As `prepare_each`, for a caller that needs every row. `ids` names the rows in messages."""
+    """Convert embeddings to queries as `prepare_each` does, but raise if any is unusable, naming it by `ids`."""
     vectors, problems = prepare_each(embeddings, metric)
     if problems:
         names, problem = preview(ids[row] for row in problems), next(iter(problems.values()))
@@ -57,7 +63,7 @@ def prepare(embeddings: Floats, metric: Metric, ids: Sequence[str]) -> Floats:
 
 
 def to_stored(embeddings: Floats, metric: Metric) -> tuple[Floats, dict[int, str]]:
-    """As `prepare_each`, in the type that an index stores."""
+    """Convert embeddings as `prepare_each` does, but to the type that an index stores."""
     if embeddings.size > _MIN_VALUES_FOR_TORCH:
         import_module("torch")
     stored: Floats = np.empty(embeddings.shape, dtype=STORED_TYPES[metric])
@@ -71,7 +77,7 @@ def to_stored(embeddings: Floats, metric: Metric) -> tuple[Floats, dict[int, str
 
 
 def _convert(values: Floats, into: Floats) -> None:
-    """To and from float16, torch is twenty times as fast as NumPy, and rounds alike."""
+    """Copy values into an array of another type. For float16, torch is twenty times as fast, and rounds alike."""
     torch = sys.modules.get("torch")
     if torch and {values.dtype.str[1:], into.dtype.str[1:]} == {"f2", "f4"} and values.dtype.isnative:
         torch.from_numpy(into).copy_(torch.from_numpy(np.require(values, requirements=["C", "W"])))

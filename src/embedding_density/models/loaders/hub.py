@@ -1,4 +1,4 @@
-"""Finding a Hugging Face model's files, with no network if they are cached."""
+"""Finding or downloading a Hugging Face model's files, and reading its config. A cached model needs no network."""
 
 import json
 import os
@@ -19,6 +19,7 @@ _KINDS = "a Hugging Face id such as facebook/dinov2-small, a model's folder, tor
 
 
 def model_folder(name: str, role: Role = "classifier") -> Path:
+    """Find a model's folder: `name` itself if it is one, else in the Hub's cache, downloading what is missing."""
     if os.path.isdir(name):
         return Path(name)
     if os.path.exists(name) or os.path.isabs(name) or name.startswith("."):
@@ -31,7 +32,7 @@ def model_folder(name: str, role: Role = "classifier") -> Path:
 
 
 def _has_its_modules(name: str, folder: Path) -> bool:
-    """Whether the cache has a text embedder's pooling and settings, or knows that there are none.
+    """Tell whether the cache has a text embedder's pooling and settings, or knows that there are none.
 
     transformers leaves them out when it caches a model, and without them another embedder would run.
     """
@@ -47,7 +48,7 @@ def _has_its_modules(name: str, folder: Path) -> bool:
 
 
 def _cache_absence(name: str, file: str) -> None:
-    """Asking for one file makes the cache remember that there is none, so that the next load needs no network."""
+    """Ask the Hub for a file, so that the cache remembers if there is none, and the next load needs no network."""
     from huggingface_hub import errors, hf_hub_download
 
     with _translate_hub_errors(name), suppress(errors.RemoteEntryNotFoundError):
@@ -55,6 +56,7 @@ def _cache_absence(name: str, file: str) -> None:
 
 
 def _has_weights(folder: Path) -> bool:
+    """Tell whether a folder has a weights file, or every shard of one."""
     for listing in folder.glob("*.index.json"):
         if all((folder / shard).exists() for shard in read_json(listing).get("weight_map", {}).values()):
             return True
@@ -62,6 +64,7 @@ def _has_weights(folder: Path) -> bool:
 
 
 def _find_in_cache(name: str) -> Path | None:
+    """Find a model's cached folder, if that has its weights and its preprocessing."""
     from huggingface_hub import try_to_load_from_cache
 
     try:
@@ -76,6 +79,7 @@ def _find_in_cache(name: str) -> Path | None:
 
 
 def _download(name: str) -> Path:
+    """Download a model's settings, tokenizer and weights, as safetensors if it has them."""
     from huggingface_hub import snapshot_download
 
     with _translate_hub_errors(name):
@@ -88,6 +92,7 @@ def _download(name: str) -> Path:
 
 @contextmanager
 def _translate_hub_errors(name: str) -> Iterator[None]:
+    """Turn a failed request to the Hub into a message that names the cause and the remedy."""
     from huggingface_hub import errors
 
     try:
@@ -108,6 +113,7 @@ def _translate_hub_errors(name: str) -> Iterator[None]:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """Read a model's JSON settings, or raise `InputError`."""
     try:
         return {**json.loads(path.read_bytes())}
     except (OSError, ValueError, TypeError) as error:
@@ -119,13 +125,13 @@ def is_timm_folder(folder: Path) -> bool:
 
 
 def is_text_folder(folder: Path) -> bool:
-    """A model that has a tokenizer and an image processor, such as CLIP, is used for images."""
+    """Tell whether a model reads text. One that also has an image processor, such as CLIP, is used for images."""
     has_tokenizer = any((folder / name).exists() for name in ("tokenizer.json", "tokenizer_config.json", "vocab.txt"))
     return has_tokenizer and not any(folder.glob("*processor_config.json"))
 
 
 def names_in_config(config: dict[str, Any]) -> list[str] | None:
-    """Class names from a config.json, unless they are the placeholders that transformers makes up."""
+    """Read the class names from a config.json, unless they are the placeholders that transformers makes up."""
     names = config.get("id2label") or config.get("label_names")
     if isinstance(names, dict):
         names = [names[number] for number in sorted(names, key=int)]
@@ -133,7 +139,7 @@ def names_in_config(config: dict[str, Any]) -> list[str] | None:
 
 
 def other_task_in_config(config: dict[str, Any]) -> str | None:
-    """What a head was trained for, unless that is to pick one class."""
+    """Name the task that a head was trained for, or give None if that is to pick one class."""
     outputs, task = len(config.get("id2label") or ()) or 2, config.get("problem_type")
     # transformers trains a single output as a regression, unless told otherwise.
     if task == "regression" or (task is None and outputs == 1):

@@ -1,4 +1,4 @@
-"""From a MODEL, as the user names it, to something that runs."""
+"""Loading any embedder or classifier: choose the loader for its format, run the canary, and optimize it."""
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
@@ -21,16 +21,17 @@ from ..device import device_lock, fastest_dtype, pick_device
 from ..model import OUTPUTS_OF, Model, Network, Role
 from . import hub
 
-# A cosine of 0.998 between two unit vectors.
+# How far an optimized embedder's canary output may move. The first is a cosine of 0.998 between unit vectors.
 _REDUCED_PRECISION_TOLERANCE = 0.063
 _FULL_PRECISION_TOLERANCE = 1e-3
 
 
 def load_model(model: Any, role: Role, device: str | None, modality: Modality = "image") -> tuple[Model, Floats]:
-    """The model, and its output for the probe at full precision.
+    """Load a model onto a device, and return it with its canary output at full precision.
 
-    `model` is a name, a (torch module, transform) pair, or a function from a list of items to a matrix.
-    A named model says itself what it reads; the others are taken to read `modality`.
+    `model` is a name, a (torch module, transform) pair, or a function from a list of items to a matrix. A named model
+    says itself what it reads; the others are taken to read `modality`. The output is empty for a classifier that was
+    passed in Python and fails on the canary.
     """
     where = pick_device(device)
     with _translate_errors(model, role), reporting_exhaustion():
@@ -54,6 +55,10 @@ def load_model(model: Any, role: Role, device: str | None, modality: Modality = 
 
 @contextmanager
 def _translate_errors(model: Any, role: Role) -> Iterator[None]:
+    """Turn any failure to load into "Cannot use the <role>: <cause>".
+
+    An `InputError` that starts with a capital is a full message already. The loaders raise causes in lower case.
+    """
     try:
         yield
     except Exception as error:  # each library fails in its own way on a wrong or damaged model
@@ -65,6 +70,7 @@ def _translate_errors(model: Any, role: Role) -> Iterator[None]:
 
 
 def _run_canary(model: Model) -> Floats:
+    """Run a model on the canary, and return its output as one row."""
     output = model.run([model.prepare(canary_for(model.modality))])
     if len(output) != 1:
         raise InputError(f"it must give one row for each {model.modality}, but gave shape {output.shape} for one")
@@ -72,6 +78,7 @@ def _run_canary(model: Model) -> Floats:
 
 
 def _load_network(name: str, role: Role) -> Network:
+    """Load a named checkpoint with the loader for its format: torchvision, text, timm or transformers."""
     if name.startswith(OUTPUTS_OF):
         return replace(_load_network(name.removeprefix(OUTPUTS_OF), "classifier"), pooling="outputs")
     if name.startswith("torchvision/"):
@@ -93,6 +100,7 @@ def _load_network(name: str, role: Role) -> Network:
 
 
 def _load_other(model: Any, role: Role, device: torch.device, modality: Modality) -> Model:
+    """Load an .onnx file, or wrap a caller's (module, transform) pair or function."""
     if isinstance(model, str):
         from . import onnx
 
@@ -110,6 +118,8 @@ def _load_other(model: Any, role: Role, device: torch.device, modality: Modality
 
 
 def _from_function(function: Callable[[list[Any]], Any], device: torch.device, modality: Modality) -> Model:
+    """Wrap a caller's function as a model. If it returns named columns, those are the class names."""
+
     def run(items: Sequence[Any]) -> Floats:
         with device_lock(device), torch.no_grad():
             result = function(list(items))
@@ -127,10 +137,10 @@ def _from_function(function: Callable[[list[Any]], Any], device: torch.device, m
 
 
 def _optimize_embedder(network: Network, device: torch.device, canary: Floats) -> Model | None:
-    """The fastest variant of an embedder that gives the same embeddings, if there is one.
+    """Find the fastest variant of an embedder that gives the same canary output, or None.
 
     The variants reach into the libraries' internals and use kernels that not every layer has, so each is made on a
-    copy, and one that fails or differs is passed over.
+    copy, and one that fails or differs is skipped.
     """
     for dtype, changes in optimize.variants(network.module, device, fastest_dtype(device)):
         with suppress(Exception):

@@ -1,4 +1,4 @@
-"""Classifiers in an .onnx file, with a preprocessor_config.json beside it."""
+"""Loading an image classifier from an .onnx file, with a preprocessor_config.json beside it."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +16,7 @@ _INPUT_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "ten
 
 
 def load(file: Path, on_cuda: bool) -> Model:
+    """Open the file in ONNX Runtime. It may take channels first or last, and a fixed batch size is padded to."""
     with needing_extra("onnx", "An .onnx classifier"):
         import onnxruntime
     if not file.is_file():

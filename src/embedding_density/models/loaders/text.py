@@ -1,4 +1,4 @@
-"""Models that read text: sentence-transformers embedders, and Hugging Face classifiers."""
+"""Loading text models: sentence-transformers embedders, and Hugging Face sequence classifiers."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -26,6 +26,7 @@ def load(folder: Path, role: Role) -> Network:
 
 
 def _load_embedder(folder: Path) -> Network:
+    """Load a sentence-transformers model. A text past its limit gets the mean embedding of short windows."""
     with needing_extra("text", "Embedding text"):
         from sentence_transformers import SentenceTransformer
 
@@ -49,6 +50,7 @@ def _load_embedder(folder: Path) -> Network:
 
 
 def _load_classifier(folder: Path) -> Network:
+    """Load a sequence classifier. A text past its limit gets the mean logits of full-length windows."""
     module, _ = load_trained(transformers.AutoModelForSequenceClassification, folder, "classifier")
     with quiet():
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **LOCAL)
@@ -78,7 +80,7 @@ def _load_classifier(folder: Path) -> Network:
 
 
 def _verify(network: Network, run_with_library: Callable[[str], Floats]) -> Network:
-    """On two texts, of which one is padded."""
+    """Return the network if it gives what its own library gives, on two texts of which one is padded."""
     model, texts = to_device(network, torch.device("cpu")), [CANARY_TEXT, CANARY_TEXT.rpartition(" ")[0]]
     with torch.inference_mode():
         expected = np.concatenate(list(map(run_with_library, texts)))
@@ -88,6 +90,6 @@ def _verify(network: Network, run_with_library: Callable[[str], Floats]) -> Netw
 
 
 def mean_vector(vectors: Floats) -> Floats:
-    """As long as the windows' own, since a mean is shorter and Euclidean distance would notice."""
+    """Average embeddings, and rescale to their mean length. A plain mean is shorter, which Euclidean distance sees."""
     mean = vectors.mean(axis=0)
     return np.asarray(mean * np.linalg.norm(vectors, axis=1).mean() / np.linalg.norm(mean))

@@ -1,4 +1,4 @@
-"""Models in the timm format."""
+"""Loading image models in the timm format."""
 
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from .hub import names_in_config, read_json
 
 
 def load(folder: Path, role: Role) -> Network:
+    """Load a timm model with its own transform. As an embedder, it gives the features before its head."""
     module = timm.create_model(f"local-dir:{folder}", pretrained=True)
     settings = timm.data.resolve_model_data_config(module)
     transform = timm.data.create_transform(**settings)

@@ -1,4 +1,4 @@
-"""Models named `torchvision/NAME[.WEIGHTS][:FILE]`."""
+"""Loading image models named `torchvision/NAME[.WEIGHTS][:FILE]`, from published weights or a local checkpoint."""
 
 import io
 import sys
@@ -13,12 +13,13 @@ from torchvision import models
 from ...errors import InputError, preview
 from ..model import Network, Role
 
-# Built from the published weights, and so when fine-tuned, these rescale their input. Built anew they do not.
+# These rescale their input if they were built from the published weights, and not if trained from scratch.
 _RESCALING = ("googlenet", "inception_v3")
 _FROM_SCRATCH = "NONE"
 
 
 def load(name: str, role: Role) -> Network:
+    """Build the architecture with its weights and their transform. As an embedder, it loses its head."""
     named, _, file = name.removeprefix("torchvision/").partition(":")
     architecture, _, variant = named.partition(".")
     if architecture not in models.list_models(models):
@@ -49,7 +50,7 @@ def load(name: str, role: Role) -> Network:
 
 
 def _infer_weights(file: Path, published: Any, architecture: str) -> Any:
-    """The published weights whose preprocessing a local file takes, if that is beyond doubt."""
+    """Find the published weights whose preprocessing a local checkpoint follows, or raise if that is ambiguous."""
     candidates = [weights for weights in published if weights.url.endswith("/" + file.name)] or list(published)
     if len({repr(weights.transforms()) for weights in candidates}) > 1:
         choices = " or ".join(f"torchvision/{architecture}.{weights.name}:{file}" for weights in candidates)
@@ -58,6 +59,7 @@ def _infer_weights(file: Path, published: Any, architecture: str) -> Any:
 
 
 def _from_file(architecture: str, file: Path, variant: str) -> torch.nn.Module:
+    """Load a state_dict into the architecture, with as many classes as the checkpoint's head has."""
     if file.suffix == ".safetensors":
         state = load_file(file)
     else:
@@ -68,7 +70,7 @@ def _from_file(architecture: str, file: Path, variant: str) -> torch.nn.Module:
     if f"{head}.weight" not in state:
         raise InputError(f"{file} is not the state_dict of a {architecture}: it has no {head}.weight")
     module = models.get_model(architecture, num_classes=len(state[f"{head}.weight"]), **options)
-    # The side heads serve only in training.
+    # The auxiliary heads serve only in training.
     module.load_state_dict({key: value for key, value in state.items() if not (options and _is_auxiliary(key))})
     return module
 
@@ -78,8 +80,9 @@ def _is_auxiliary(key: str) -> bool:
 
 
 def _rescaling_options(architecture: str, file: Path, variant: str, state: Any) -> dict[str, bool]:
+    """Choose the constructor's options for GoogLeNet or Inception, or raise if its input rescaling is unknown."""
     has_auxiliary_heads = any(map(_is_auxiliary, state))
-    # torchvision drops GoogLeNet's side heads when it loads the published weights.
+    # torchvision drops GoogLeNet's auxiliary heads when it loads the published weights.
     if not variant and not (architecture == "googlenet" and has_auxiliary_heads):
         raise InputError(
             f"it reads its input differently if it was fine-tuned, so say how it was trained: "
@@ -90,6 +93,6 @@ def _rescaling_options(architecture: str, file: Path, variant: str, state: Any) 
 
 
 def head_name(module: torch.nn.Module) -> str:
-    """The last layer with weights, which turns features into logits."""
+    """Find the name of the last linear or convolutional layer, which turns features into logits."""
     layers = [name for name, layer in module.named_modules() if isinstance(layer, torch.nn.Linear | torch.nn.Conv2d)]
     return layers[-1]

@@ -1,4 +1,4 @@
-"""Models in the transformers format."""
+"""Loading image models in the transformers format, and the helpers that the text and ONNX loaders also use."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,6 +17,7 @@ LOCAL = {"local_files_only": True, "trust_remote_code": False}
 
 
 def load(folder: Path, role: Role) -> Network:
+    """Load an image classifier or embedder with its own image processor."""
     kind = transformers.AutoModel if role == "embedder" else transformers.AutoModelForImageClassification
     module, missing = load_trained(kind, folder, role)
     transform, preprocessing, side = load_processor(folder)
@@ -31,7 +32,10 @@ def load(folder: Path, role: Role) -> Network:
 
 
 def load_trained(kind: Any, folder: Path, role: Role, **options: Any) -> tuple[Any, list[str]]:
-    """The module, and the harmless weights that it lacks."""
+    """Load a checkpoint as the class `kind`, and refuse it if weights that matter are missing.
+
+    Also returns the names of the missing weights of an embedder's pooler, which it may do without.
+    """
     with quiet():
         dtype = torch.float32 if role == "embedder" else "auto"
         module, report = kind.from_pretrained(folder, dtype=dtype, output_loading_info=True, **LOCAL, **options)
@@ -44,7 +48,7 @@ def load_trained(kind: Any, folder: Path, role: Role, **options: Any) -> tuple[A
 
 
 def load_processor(folder: Path) -> tuple[Callable[[Image.Image], torch.Tensor], str, int | None]:
-    """The folder's own preprocessing, a description of it, and the size that it resizes to."""
+    """Load a folder's image processor. Returns its transform, a description, and the side that it resizes to."""
     config = folder / "preprocessor_config.json"
     if not config.exists() and not (folder / "processor_config.json").exists():
         raise InputError(f"{config} is missing, and preprocessing is never guessed. Save the model's own there")
@@ -65,7 +69,7 @@ def load_processor(folder: Path) -> tuple[Callable[[Image.Image], torch.Tensor],
 
 
 def _plain_processor(config: Path) -> Any:
-    """For a file that names no processor class, and so has no defaults to fall back on."""
+    """Build an image processor from a file that names no class, and so must state every step."""
     settings = read_json(config)
     unstated = [step for step in ("do_resize", "do_rescale", "do_normalize") if step not in settings]
     if unstated:
@@ -78,6 +82,7 @@ def _logits(module: Any, pixels: torch.Tensor) -> torch.Tensor:
 
 
 def _pooling(module: Any, has_pooler: bool) -> tuple[str, Callable[[Any, torch.Tensor], torch.Tensor]]:
+    """Choose how a model's outputs become one embedding. Returns the pooling's name and the forward function."""
     if hasattr(module, "get_image_features"):
         return "image features", lambda module, pixels: module.get_image_features(pixels).pooler_output
     has_class_token = hasattr(getattr(module, "embeddings", None), "cls_token")
@@ -91,7 +96,7 @@ def _pooling(module: Any, has_pooler: bool) -> tuple[str, Callable[[Any, torch.T
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """Without the load report and its progress bar: what matters in them is checked here."""
+    """Silence transformers' load report and progress bars. `load_trained` checks what matters in the report."""
     logging = transformers.logging
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
