@@ -1,5 +1,6 @@
-"""An index's items. Each column is read when it is first needed."""
+"""Lazy access to an index's items: their ids, labels, vectors, digests and contents."""
 
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 from ..arrays import Bools, Floats, Ints, Objects
 from ..data.contents import Content, Modality, Text, from_address, verified
 from ..data.items import Items
+from ..data.storage.paths import PathOrS3
 from ..data.tables.results import LISTED_NEIGHBORS, NearestItems
 from ..scores.distance import Metric
 from . import store
@@ -16,17 +18,38 @@ from .checksum import VerifiedVectors
 from .manifest import Manifest
 
 
-class StoredItems:
-    """With no `snapshot` they are in memory only, and `vectors` and the columns must be set."""
+@dataclass(frozen=True)
+class MemoryRows:
+    """The rows of an index that is not stored, read in the same way as a `Snapshot`'s."""
 
-    def __init__(self, manifest: Manifest, snapshot: store.Snapshot | None) -> None:
-        self.manifest, self._snapshot = manifest, snapshot
-        self.path = snapshot.path if snapshot else None
-        self._columns: dict[str, pa.Array] = {}
-        self._stored_vectors = VerifiedVectors(snapshot) if snapshot else None
+    table: pa.Table
+    vectors: Floats
+    path = None
 
     def __len__(self) -> int:
-        return len(self._snapshot or self.column("id"))
+        return len(self.table)
+
+    def items(self, columns: list[str]) -> pa.Table:
+        return self.table.select(columns)
+
+    def items_at(self, rows: Ints, columns: list[str]) -> pa.Table:
+        return self.items(columns).take(pa.array(rows, pa.int64()))
+
+    def vectors_at(self, rows: Ints | slice) -> Floats:
+        return self.vectors[rows]
+
+
+class StoredItems:
+    """The ids, labels, vectors and contents of an index's items. Each column is read when it is first needed."""
+
+    def __init__(self, manifest: Manifest, rows: store.Snapshot | MemoryRows) -> None:
+        self.manifest, self._rows = manifest, rows
+        self.path: PathOrS3 | None = rows.path
+        self._columns: dict[str, pa.Array] = {}
+        self._vector_reader = VerifiedVectors(rows) if isinstance(rows, store.Snapshot) else rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
 
     @property
     def metric(self) -> Metric:
@@ -38,33 +61,28 @@ class StoredItems:
 
     @property
     def modality(self) -> Modality | None:
-        """What its embedder reads, if it has one."""
+        """Whether its embedder reads images or texts, or None if it has no embedder."""
         return self.manifest.embedder.modality if self.manifest.embedder else None
 
     @cached_property
     def fingerprint(self) -> str:
-        return self.manifest.fingerprint or store.fingerprint(self.manifest, self._items, [self.vectors])
+        return self.manifest.fingerprint or store.fingerprint(
+            self.manifest, self._rows.items(["id", "label"]), [self.vectors]
+        )
 
     @cached_property
     def vectors(self) -> Floats:
-        """As stored: for cosine, of unit length in float16."""
-        assert self._stored_vectors is not None
-        return self._stored_vectors.scan(slice(None))
+        """All vectors, in memory, as they are stored: for cosine, of unit length in float16."""
+        return self._vector_reader.vectors_at(slice(None))
 
     def vectors_at(self, rows: Ints | slice) -> Floats:
-        """Without holding the others in memory. Slices are checked only once the last row has been read."""
-        if self._stored_vectors is None or "vectors" in vars(self):
-            return self.vectors[rows]
-        return self._stored_vectors.scan(rows) if isinstance(rows, slice) else self._stored_vectors.at(rows)
-
-    @property
-    def _items(self) -> pa.Table:
-        return store.item_table(len(self), id=self.column("id"), label=self.column("label"))
+        """Read some vectors without loading the others. Damage shows in slices only when the last row is read."""
+        return self.vectors[rows] if "vectors" in vars(self) else self._vector_reader.vectors_at(rows)
 
     def column(self, name: str) -> pa.Array:
+        """Get one column for all items, reading it on first use."""
         if name not in self._columns:
-            assert self._snapshot is not None
-            self._columns[name] = self._snapshot.items([name])[name].chunk(0)
+            self._columns[name] = self._rows.items([name])[name].chunk(0)
         return self._columns[name]
 
     @property
@@ -77,11 +95,11 @@ class StoredItems:
 
     @cached_property
     def class_numbers(self) -> Ints:
-        """Each item's place in `classes`, or -1 if it has no label."""
+        """Each item's position in `classes`, or -1 if it has no label."""
         return pc.index_in(self.column("label"), pa.array(self.classes, pa.string())).fill_null(-1).to_numpy()
 
     def class_sizes(self, rows: Ints) -> Ints:
-        """How many items share each of these ones' label; 0 for those that have none."""
+        """Count, for each of these rows, the items that have its label; 0 if it has none."""
         return self._class_sizes[self.class_numbers[rows]]
 
     @cached_property
@@ -89,37 +107,33 @@ class StoredItems:
         return np.append(np.bincount(self.class_numbers + 1)[1:], 0)
 
     def holds(self, digests: list[bytes]) -> Bools:
-        """Which of these files or texts are among the items."""
+        """Tell, for each digest, whether an item has exactly that file or text."""
         asked, held = np.array(digests, "S16"), self._sorted_digests
         return np.asarray(np.searchsorted(held, asked, "right") > np.searchsorted(held, asked))
 
     @cached_property
     def _sorted_digests(self) -> Objects:
-        digests = self._digests().drop_null()
+        digests = self._rows.items(["digest"])["digest"].drop_null()
         return np.sort(digests.filter(pc.equal(pc.binary_length(digests), 16)).to_numpy().astype("S16"))
 
-    def _digests(self) -> pa.ChunkedArray:
-        return (self._snapshot.items(["digest"]) if self._snapshot else self._items)["digest"]
-
     def contents(self, rows: Ints) -> list[Content | None]:
-        """These items' texts, or where their images should be now."""
-        if self._snapshot is None:
+        """Get these items' texts, or the paths where their images should be now."""
+        if self.path is None:
             return [None] * len(rows)
         if self.modality == "text":
-            texts = self._snapshot.items_at(rows, ["text"])["text"].to_pylist()
+            texts = self._rows.items_at(rows, ["text"])["text"].to_pylist()
             return [None if text is None else Text(text) for text in texts]
         roots = [source.root(self.path) for source in self.manifest.sources]
-        found = self._snapshot.items_at(rows, ["source", "path"]).to_pylist()
+        found = self._rows.items_at(rows, ["source", "path"]).to_pylist()
         return [row["path"] and from_address(row["path"], roots[row["source"]]) for row in found]
 
     def verified_contents(self, rows: Ints) -> list[Content | None]:
-        """As `contents`, read now. A file that has changed since it was indexed is not the item any more."""
-        digests = (
-            self._snapshot.items_at(rows, ["digest"])["digest"].to_pylist() if self._snapshot else [None] * len(rows)
-        )
+        """Get these items' texts or image bytes. A file that has changed since it was indexed comes as `Broken`."""
+        digests = self._rows.items_at(rows, ["digest"])["digest"].to_pylist()
         return list(map(verified, self.contents(rows), digests, strict=True))
 
     def blank_nearest(self, items: int) -> NearestItems:
+        """Allocate the lists of nearest base items for `items` queries, to be filled in by the caller."""
         shape = (items, min(LISTED_NEIGHBORS, len(self)))
         return NearestItems(np.full(shape, -1), np.full(shape, np.nan, np.float32), self.column("id"), self._labels)
 
@@ -129,10 +143,12 @@ class StoredItems:
 
     @cached_property
     def has_integer_labels(self) -> bool:
+        """Whether the labels were given as integers, and so are given back as integers."""
         return self.manifest.integer_labels and all(name.lstrip("-").isdecimal() for name in self.classes)
 
     def as_items(self) -> Items:
-        contents, digests = self.contents(np.arange(len(self))), self._digests()
+        """Give all items with their vectors, so that the index can serve as a source."""
+        contents, digests = self.contents(np.arange(len(self))), self._rows.items(["digest"])["digest"]
         return Items(
             ids=self.column("id").to_pylist(),
             labels=self.column("label").to_pylist() if self.classes else None,

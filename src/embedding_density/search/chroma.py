@@ -16,12 +16,12 @@ from . import dispatch
 from .backends import Searchable
 from .vectors import prepare
 
-_FILL_BATCH = 2000
+_FILL_BATCH_SIZE = 2000
 # Chroma looks its results up in one SQL statement, which takes a limited number of them.
-_RESULTS_AT_ONCE = 16_000
+_MAX_RESULTS_PER_REQUEST = 16_000
 _CHECKED_ROWS = 64
 _SECONDS_TO_ANSWER = 10
-_GRAPH = {"ef_construction": 200, "ef_search": 200, "max_neighbors": 32}
+_HNSW_SETTINGS = {"ef_construction": 200, "ef_search": 200, "max_neighbors": 32}
 
 
 def open_search(base: Searchable, search: str, refill: bool) -> ChromaSearch:
@@ -29,14 +29,18 @@ def open_search(base: Searchable, search: str, refill: bool) -> ChromaSearch:
 
 
 class ChromaSearch:
-    """One collection for each state of an index, named by its fingerprint, with row numbers as ids."""
+    """Searches a Chroma collection that copies one snapshot, and fills it first if it is incomplete.
+
+    The collection is named by the snapshot's fingerprint, and has row numbers as ids.
+    """
 
     def __init__(self, base: Searchable, search: str, refill: bool) -> None:
         self._base, self._name = base, search
+        self._space = "cosine" if base.metric == "cosine" else "l2"
         self._where = "The embedded Chroma store" if search == "chroma" else f"The Chroma server at {search}"
         self._remedy = "" if search == "chroma" else " Start it with: chroma run --path FOLDER"
-        name, settings = f"embedding-density-{base.fingerprint}", _GRAPH | {"space": self._space}
-        with self._asking():
+        name, settings = f"embedding-density-{base.fingerprint}", _HNSW_SETTINGS | {"space": self._space}
+        with self._translate_errors():
             client = _connect(search, base)
             if refill:
                 client.get_or_create_collection(name, embedding_function=None)
@@ -44,16 +48,13 @@ class ChromaSearch:
             self._collection = client.get_or_create_collection(
                 name, configuration={"hnsw": settings}, embedding_function=None
             )
-            self._check(whole=False)
+            self._check(complete=False)
             self._fill()
-            self._check(whole=True)
-
-    @property
-    def _space(self) -> str:
-        return "cosine" if self._base.metric == "cosine" else "l2"
+            self._check(complete=True)
 
     @contextmanager
-    def _asking(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
+        """Turn any failure of Chroma into `UnavailableError`."""
         try:
             yield
         except InputError:
@@ -65,19 +66,20 @@ class ChromaSearch:
         return prepare(self._base.vectors_at(np.asarray(rows, np.int64)), self._base.metric, [])
 
     def _fill(self) -> None:
-        """In row order, so that a run that was killed goes on from the count."""
+        """Upload the missing vectors, in row order, so that an interrupted run resumes from the collection's count."""
         size = len(self._base)
         held = self._collection.count()
         with progress.track("Filling Chroma", size - held) as advance:
-            for start in range(held, size, _FILL_BATCH):
-                rows = range(start, min(start + _FILL_BATCH, size))
+            for start in range(held, size, _FILL_BATCH_SIZE):
+                rows = range(start, min(start + _FILL_BATCH_SIZE, size))
                 self._collection.upsert(list(map(str, rows)), self._vectors(rows))
                 advance(len(rows))
 
-    def _check(self, *, whole: bool) -> None:
+    def _check(self, *, complete: bool) -> None:
+        """Check the collection's size, metric and a sample of its vectors. Unless `complete`, it may lack rows."""
         size, held = len(self._base), self._collection.count()
         space = self._collection.configuration_json["hnsw"]["space"]
-        fits = (held == size if whole else held <= size) and space == self._space
+        fits = (held == size if complete else held <= size) and space == self._space
         if fits and held:
             rows = np.unique(np.linspace(0, held - 1, _CHECKED_ROWS).astype(int))
             found = self._collection.get(list(map(str, rows)), include=["embeddings"])
@@ -91,10 +93,11 @@ class ChromaSearch:
             )
 
     def search(self, queries: Floats, k: int) -> tuple[Floats, Ints]:
+        """Query Chroma in batches. A query that gets fewer than `k` results is searched exactly."""
         distances, rows = np.empty((len(queries), k), np.float32), np.full((len(queries), k), -1)
-        step = max(1, _RESULTS_AT_ONCE // k)
+        step = max(1, _MAX_RESULTS_PER_REQUEST // k)
         for start in range(0, len(queries), step):
-            with self._asking():
+            with self._translate_errors():
                 found = self._collection.query(queries[start : start + step], n_results=k, include=["distances"])
             for query, (ids, gaps) in enumerate(zip(found["ids"], found["distances"], strict=True), start):
                 if len(ids) == k:
@@ -111,6 +114,7 @@ class ChromaSearch:
 
 
 def _connect(search: str, base: Searchable) -> Any:
+    """Make a client for the embedded store, which lies in a local index's folder or in memory, or for a server."""
     with needing_extra("chroma", "Searching with Chroma"):
         import chromadb
     settings = chromadb.Settings(anonymized_telemetry=False)
