@@ -1,5 +1,6 @@
-"""The demo's inputs: folders of scikit-learn's handwritten digits, and a classifier trained on the spot."""
+"""The demo's data and model: folders of scikit-learn's handwritten digits, and a classifier trained on the spot."""
 
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +14,13 @@ from .data.tables.read import read_table
 from .models.loaders.transformers import quiet
 
 _KNOWN_DIGITS = 7
-# Images of each known digit. As few as still certify something, because embedding them is the wait.
-_SIZES = {"train": 40, "val": 25, "new": 8}
-_NEW_OF_EACH_UNKNOWN = 5
+# As few as still certify something, because embedding them takes most of the demo's time.
+_IMAGES_PER_KNOWN_DIGIT = {"train": 40, "val": 25, "new": 8}
+_IMAGES_PER_UNKNOWN_DIGIT = 5
 
 
 def prepare(folder: Path) -> list[list[str]]:
-    """Write the inputs, and give the commands to run on them."""
+    """Write the images and the classifier to `folder`, and return the arguments of the commands to run on them."""
     claim_folder(folder, "demo")
     _train_classifier(*_write_images(folder), folder / "classifier")
 
@@ -33,8 +34,8 @@ def prepare(folder: Path) -> list[list[str]]:
     ]
 
 
-def tally(folder: Path) -> str:
-    """How the gate did, which only the demo can know: its new images lie in folders named after their digits."""
+def summarize(folder: Path) -> str:
+    """Say how the gate did on known and unknown digits. The true digit is the name of each image's folder."""
     table = read_table(folder / "decisions.csv", key=("id",))
     digit, predicted = np.array([int(name[0]) for name in table.keys("id")]), table.numbers("prediction")
     accepted = np.array(table.keys("accepted")) == "true"
@@ -47,16 +48,19 @@ def tally(folder: Path) -> str:
 
 
 def _write_images(folder: Path) -> tuple[list[Image.Image], list[int]]:
-    """Gives the training images and their digits. Some digits appear only among the new images."""
+    """Write the train, val and new folders, and return the training images with their digits.
+
+    The unknown digits appear only among the new images.
+    """
     digits, random = load_digits(), np.random.default_rng(0)
     training: list[Image.Image] = []
     labels: list[int] = []
     for digit in range(10):
         numbers = iter(random.permutation(np.flatnonzero(digits.target == digit)))
-        sizes = _SIZES if digit < _KNOWN_DIGITS else {"new": _NEW_OF_EACH_UNKNOWN}
+        sizes = _IMAGES_PER_KNOWN_DIGIT if digit < _KNOWN_DIGITS else {"new": _IMAGES_PER_UNKNOWN_DIGIT}
         for part, size in sizes.items():
             (folder / part / str(digit)).mkdir(parents=True, exist_ok=True)
-            for _, number in zip(range(size), numbers, strict=False):
+            for number in islice(numbers, size):
                 ink = np.pad(digits.images[number], 1) * 255 / 16
                 image = Image.fromarray(255 - ink.astype(np.uint8)).resize((64, 64), Image.Resampling.BICUBIC)
                 image.save(folder / part / str(digit) / f"{number:04}.png")
@@ -67,7 +71,7 @@ def _write_images(folder: Path) -> tuple[list[Image.Image], list[int]]:
 
 
 def _train_classifier(images: list[Image.Image], labels: list[int], folder: Path) -> None:
-    """It sees only six pixels, so that it makes enough mistakes for the gate to catch."""
+    """Train and save a tiny ResNet. It sees only six pixels, so that it makes mistakes for the gate to catch."""
     torch.manual_seed(0)
     processor = transformers.ViTImageProcessor(size={"height": 3, "width": 2})
     names = {digit: str(digit) for digit in range(_KNOWN_DIGITS)}

@@ -189,7 +189,7 @@ def test_objectnets_own_mapping_files(real_data, data):
 def test_a_killed_study_resumes_and_a_new_model_adds_only_its_own_work(
     cli, data, own_study, color_classifier, monkeypatch
 ):
-    seen, run_models, features = [], inference.run_models, selective._view
+    seen, run_models, features = [], inference.run_models, selective._embedder_view
     monkeypatch.setattr(
         inference, "run_models", lambda *arguments: seen.append(len(arguments[2])) or run_models(*arguments)
     )
@@ -200,7 +200,7 @@ def test_a_killed_study_resumes_and_a_new_model_adds_only_its_own_work(
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patched:
-        patched.setattr(selective, "_view", die)
+        patched.setattr(selective, "_embedder_view", die)
         assert cli("study", own_study, "-o", "out").code == 130
     assert sum(seen) == 18 + 9 + 18 + 9
     cli("study", own_study, "-o", "out")

@@ -1,4 +1,4 @@
-"""The command line: it translates, and holds no rule of its own."""
+"""The command line. It turns arguments into library calls, and errors into exit codes."""
 
 import os
 import re
@@ -14,7 +14,7 @@ _RAY_ADDRESS = re.compile(r"auto|local|ray://.*|[^/]+:\d+|[\d.]{7,}|localhost")
 
 
 def _with_ray_address(arguments: list[str]) -> list[str]:
-    """Typer has no option whose value may be left out."""
+    """Rewrite a `--ray` with no address as `--ray=local`, since Typer has no option with an optional value."""
     following = [*arguments[1:], ""]
     return [
         "--ray=local" if argument == "--ray" and not _RAY_ADDRESS.fullmatch(after) else argument
@@ -22,7 +22,8 @@ def _with_ray_address(arguments: list[str]) -> list[str]:
     ]
 
 
-def _tune_own_process() -> AbstractContextManager[None]:
+def _tune_process() -> AbstractContextManager[None]:
+    """Tune a process that runs only this command, and give the context to run the command in."""
     # After each product, NumPy's threads would spin for 2^28 cycles on the cores that torch and SciPy need.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     if not sys.stderr.isatty():  # a download's bar would fill a log
@@ -31,7 +32,11 @@ def _tune_own_process() -> AbstractContextManager[None]:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    with _tune_own_process() if arguments is None else nullcontext():
+    """Run a command. Bad input exits with 2; a failure of a store, a server, the disk or the memory with 4.
+
+    Given `arguments` in place of the process's own, it leaves the settings of the process alone.
+    """
+    with _tune_process() if arguments is None else nullcontext():
         try:
             with console.printing_warnings(), reporting_exhaustion():
                 app(_with_ray_address(sys.argv[1:] if arguments is None else arguments), prog_name="embedding-density")

@@ -1,14 +1,16 @@
-"""The table of commands. Each imports what it needs when it runs, so that `--help` is quick."""
+"""The Typer app and its list of commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
 from typing import Annotated
 
 import typer
 
 from .console import echo
+from .demo import demo
 from .drift import audit, drift
 from .gate import calibrate, evaluate, predict
 from .index import index, info, refill, score, snapshots
-from .jobs import demo, serve, study
+from .serve import serve
+from .study import study
 
 app = typer.Typer(
     help="May I trust this classifier's prediction? Start with demo, or with index, calibrate and predict.",
@@ -21,7 +23,7 @@ for command in (demo, index, info, score, calibrate, predict, evaluate, drift, a
     app.command()(command)
 
 
-def _say_version(is_asked: bool) -> None:
+def _echo_version(is_asked: bool) -> None:
     if is_asked:
         from .. import __version__
 
@@ -31,6 +33,6 @@ def _say_version(is_asked: bool) -> None:
 
 @app.callback()
 def _options(
-    version: Annotated[bool, typer.Option("--version", callback=_say_version, help="Show the version.")] = False,
+    version: Annotated[bool, typer.Option("--version", callback=_echo_version, help="Show the version.")] = False,
 ) -> None:
     pass

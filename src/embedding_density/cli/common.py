@@ -1,10 +1,10 @@
-"""Steps that several commands share."""
+"""Steps that several commands share: loading a gate, reading items, writing a report and printing results."""
 
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ..errors import InputError, pluralize, preview, warn
 from .console import echo, echo_table, with_flags
@@ -12,16 +12,19 @@ from .console import echo, echo_table, with_flags
 if TYPE_CHECKING:
     from ..data.items import Items
     from ..data.tables.results import Rows
+    from ..gate.drift.result import Drift
     from ..gate.evaluation.evaluate import Evaluation
     from ..gate.gate import Gate
+    from ..gate.predict import Decisions
     from ..index.index import Index
 
-_LISTED_CLASSES = 12
+_MAX_LISTED_CLASSES = 12
 
 
 def load_gate(
-    gate: Path, index: list[str] | None, classifier: str | None, device: str | None, report: Path | None
+    gate: Path, index: list[str] | None, classifier: str | None, device: str | None, report: Path | None = None
 ) -> Gate:
+    """Load a gate, after checking that the `report` can be written, so that no long run is wasted."""
     from ..gate.gate import Gate
 
     if report:
@@ -32,7 +35,8 @@ def load_gate(
 
 
 @contextmanager
-def spreading(address: str | None, device: str | None) -> Iterator[None]:
+def ray_if_asked(address: str | None, device: str | None) -> Iterator[None]:
+    """Run the block on the Ray cluster at `address`, or without Ray if that is None. Its stdout goes to stderr."""
     from ..cluster.ray_data import on_ray
 
     # Ray prints its nodes' troubles on stdout.
@@ -41,11 +45,12 @@ def spreading(address: str | None, device: str | None) -> Iterator[None]:
 
 
 def check_distinct(output: Path | None, *others: str | Path | None) -> None:
+    """Refuse an output path that is also one of the command's other files."""
     if output and any(other and Path(other).resolve() == output.resolve() for other in others):
         raise InputError(f"{output} is named twice, so one use would overwrite the other. Choose another output path.")
 
 
-def report_if_asked(gate: Gate, result: Any, report: Path | None) -> None:
+def report_if_asked(gate: Gate, result: Decisions | Evaluation | Drift, report: Path | None) -> None:
     if report:
         from ..report.page import write_report
 
@@ -53,19 +58,19 @@ def report_if_asked(gate: Gate, result: Any, report: Path | None) -> None:
         echo(f"Wrote {report}.", sys.stderr)  # stdout may be JSON
 
 
-def read(index: Index, source: str) -> Items:
+def read_items(index: Index, source: str) -> Items:
+    """Read a source for this index, and say how many of its files were skipped."""
     from ..index.index import unwrap
 
     items = unwrap(index).read(source)
     if items.skipped:
-        echo(
-            f"{source}: {pluralize(len(items), items.modality)} found, {items.skipped:,} other files passed over.",
-            sys.stderr,
-        )
+        found = pluralize(len(items), items.modality)
+        echo(f"{source}: {found} found, {items.skipped:,} other files passed over.", sys.stderr)
     return items
 
 
-def warn_of_unread(rows: Rows, index: Index) -> None:
+def warn_of_unreadable(rows: Rows, index: Index) -> None:
+    """Warn of the rows of a result whose items could not be read."""
     if unreadable := [name for name, problem in zip(rows.id, rows.problem, strict=True) if problem]:
         warn(
             f"Could not read {pluralize(len(unreadable), index.modality or 'item')}: {preview(unreadable)}. "
@@ -73,19 +78,24 @@ def warn_of_unread(rows: Rows, index: Index) -> None:
         )
 
 
-def echo_bad_news(gate: Gate, evaluation: Evaluation) -> None:
+def echo_warnings(gate: Gate, evaluation: Evaluation) -> None:
+    """Print an evaluation's warnings, such as a violated certificate or an often missed class."""
     from ..report import text
 
-    for sentence in text.bad_news(gate.spec, evaluation):
+    for sentence in text.list_warnings(gate.spec, evaluation):
         echo(f"{with_flags(sentence)}\n")
 
 
-def echo_classes(evaluation: Evaluation, where_the_rest_is: str) -> None:
+def echo_classes(evaluation: Evaluation, hint: str) -> None:
+    """Print the first rows of the tables by true and by predicted class. `hint` says where to find the rest."""
     from ..report import text
 
-    for header, *rows in (text.true_classes(evaluation.true_classes), text.classes(evaluation.classes)):
+    for header, *rows in (
+        text.true_classes_table(evaluation.true_classes),
+        text.predicted_classes_table(evaluation.classes),
+    ):
         echo()
-        echo_table([header, *rows[:_LISTED_CLASSES]])
-        if len(rows) > _LISTED_CLASSES:
-            echo(f"  The {_LISTED_CLASSES} most doubtful of {len(rows):,} classes; {where_the_rest_is}.")
+        echo_table([header, *rows[:_MAX_LISTED_CLASSES]])
+        if len(rows) > _MAX_LISTED_CLASSES:
+            echo(f"  The {_MAX_LISTED_CLASSES} most doubtful of {len(rows):,} classes; {hint}.")
     echo()

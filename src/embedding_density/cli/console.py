@@ -1,4 +1,4 @@
-"""What reaches the terminal: results on stdout, progress and warnings on stderr."""
+"""Printing to the terminal: lines, tables and JSON on stdout, and warnings on stderr."""
 
 import io
 import json
@@ -13,6 +13,7 @@ from typing import Any, TextIO
 from ..errors import InputWarning
 
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+# The Python keywords that the library's messages name and that are also flags. Other text in backticks stays as it is.
 _KEYWORD = re.compile(
     r"`(add|always_review|audit_rate|class_names|classifier|coverage|device|embedder|force|groups|index|keep|max_error"
     r"|max_neighbors|method|metric|mistake_cost|only_base_classes|ood|predictions|prune|search|state)"
@@ -26,11 +27,12 @@ def with_flags(message: str) -> str:
 
 
 def echo(text: str = "", stream: TextIO | None = None) -> None:
-    """Control characters in a file's name are shown, not obeyed."""
+    """Print a line. Control characters, which a file's name may hold, are escaped."""
     print(_CONTROL_CHARACTER.sub(lambda found: ascii(found[0])[1:-1], text), file=stream or sys.stdout, flush=True)
 
 
 def echo_table(rows: Sequence[Sequence[str]]) -> None:
+    """Print rows in columns, the first aligned left and the others right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for first, *others in rows:
         cells = [cell.rjust(width) for cell, width in zip(others, widths[1:], strict=True)]
@@ -38,6 +40,7 @@ def echo_table(rows: Sequence[Sequence[str]]) -> None:
 
 
 def echo_json(result: Any) -> None:
+    """Print a result as JSON, with null for NaN and infinity."""
     print(json.dumps(_with_nulls(result), indent=2, allow_nan=False))
 
 
@@ -51,6 +54,7 @@ def _with_nulls(value: Any) -> Any:
 
 @contextmanager
 def printing_warnings() -> Iterator[None]:
+    """Print each warning within the block as a plain line on stderr, with flags in place of Python keywords."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a class name must not crash an ASCII terminal
     with warnings.catch_warnings():

@@ -1,4 +1,4 @@
-"""The commands that watch a gate in use. Each exits with 3 on an alarm."""
+"""The `drift` and `audit` commands, which check a gate in use. Each exits with 3 on an alarm."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,7 +11,7 @@ from . import common
 from .console import echo, echo_json
 from .options import Alpha, Device, GatePath, Groups, Json, MovedClassifier, MovedIndex, Predictions, Report, Source
 
-_ALARM = 3
+_ALARM_EXIT_CODE = 3
 
 
 def drift(
@@ -37,13 +37,13 @@ def drift(
         raise InputError("--reset clears a stream's state. Name its file with --state.")
     common.check_distinct(state, report)
     loaded = common.load_gate(gate, index, classifier, device, report)
-    items = common.read(loaded.index, source).given(None, groups=groups)
+    items = common.read_items(loaded.index, source).given(None, groups=groups)
     if state is None:
         result = loaded.drift(items, predictions=predictions, alpha=alpha)
     else:
         result = loaded.monitor(alpha=alpha, state=state).update(items, predictions=predictions, reset=reset)
     common.report_if_asked(loaded, result, report)
-    _conclude(result.to_dict() if as_json else text.drift(result), alarm=result.drifted)
+    _echo_and_exit(result.to_dict() if as_json else text.describe_drift(result), alarm=result.drifted)
 
 
 def audit(
@@ -60,13 +60,14 @@ def audit(
     from ..report import text
 
     result = audit(read_spec(gate), table, None, groups)
-    _conclude(result.to_dict() if as_json else text.audit(result), alarm=result.verdict == "violated")
+    _echo_and_exit(result.to_dict() if as_json else text.describe_audit(result), alarm=result.verdict == "violated")
 
 
-def _conclude(result: dict[str, Any] | list[str], *, alarm: bool) -> None:
+def _echo_and_exit(result: dict[str, Any] | list[str], *, alarm: bool) -> None:
+    """Print a dictionary as JSON or a list as lines, and exit with 3 if there is an alarm."""
     if isinstance(result, dict):
         echo_json(result)
     else:
         echo("\n".join(result))
     if alarm:
-        raise typer.Exit(_ALARM)
+        raise typer.Exit(_ALARM_EXIT_CODE)

@@ -1,4 +1,4 @@
-"""The commands that make a gate, decide with it and measure it."""
+"""The `calibrate`, `predict` and `evaluate` commands, which make a gate, decide with it and measure it."""
 
 from pathlib import Path
 from typing import Annotated, cast
@@ -70,7 +70,7 @@ def calibrate(
     base = Index.open(index, device=device)
     gate = Gate.calibrate(
         base,
-        common.read(base, source),
+        common.read_items(base, source),
         classifier=classifier,
         predictions=predictions,
         groups=groups,
@@ -88,10 +88,14 @@ def calibrate(
     )
     gate.save(output)
     result = gate.calibration
-    common.echo_bad_news(gate, result)
-    echo_table(text.methods(gate.spec))
+    common.echo_warnings(gate, result)
+    echo_table(text.methods_table(gate.spec))
     common.echo_classes(result, "predict --report lists them all")
-    for sentence in (text.outcome(result, "calibration items"), text.groups_of(result), *text.rule(gate.spec)):
+    for sentence in (
+        text.describe_outcome(result, "calibration items"),
+        text.describe_groups(result),
+        *text.describe_rule(gate.spec),
+    ):
         echo(sentence)
     echo(f"Wrote {output} (gate {gate.id}).")
 
@@ -116,12 +120,12 @@ def predict(
     Decisions.check_output(output)
     common.check_distinct(output, source, predictions, report)
     loaded = common.load_gate(gate, index, classifier, device, report)
-    with common.spreading(ray, device):
-        items = common.read(loaded.index, source)
+    with common.ray_if_asked(ray, device):
+        items = common.read_items(loaded.index, source)
         decisions = loaded.predict(items, predictions=predictions, groups=groups, audit_rate=audit_rate)
     decisions.save(output)
-    common.warn_of_unread(decisions, loaded.index)
-    echo(text.decisions(decisions))
+    common.warn_of_unreadable(decisions, loaded.index)
+    echo(text.describe_decisions(decisions))
     echo(f"Wrote {output}.")
     common.report_if_asked(loaded, decisions, report)
 
@@ -145,19 +149,22 @@ def evaluate(
     from ..report import text
 
     loaded = common.load_gate(gate, index, classifier, device, report)
-    items = common.read(loaded.index, source)
+    items = common.read_items(loaded.index, source)
     evaluation = loaded.evaluate(
         items, predictions=predictions, groups=groups, ood=ood, ood_predictions=ood_predictions
     )
     common.report_if_asked(loaded, evaluation, report)
     if as_json:
         return echo_json(evaluation.to_dict())
-    common.echo_bad_news(loaded, evaluation)
-    echo_table(text.baselines(loaded.spec, evaluation))
+    common.echo_warnings(loaded, evaluation)
+    echo_table(text.baselines_table(loaded.spec, evaluation))
     common.echo_classes(evaluation, "--json and --report list them all")
     if evaluation.ood:
-        sentence, figures = text.ood(evaluation.ood)
-        echo_table(figures)
-        echo(f"\n{sentence}")
-    for sentence in (text.groups_of(evaluation), text.outcome(evaluation), text.verdict(evaluation)):
+        echo_table(text.ood_table(evaluation.ood))
+        echo(f"\n{text.describe_ood(evaluation.ood)}")
+    for sentence in (
+        text.describe_groups(evaluation),
+        text.describe_outcome(evaluation),
+        text.describe_verdict(evaluation),
+    ):
         echo(sentence)

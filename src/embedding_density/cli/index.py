@@ -1,4 +1,4 @@
-"""The commands that make, describe and ask an index."""
+"""The `index`, `info`, `score`, `snapshots` and `refill` commands, which build, inspect and query an index."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast
@@ -11,6 +11,7 @@ from .console import echo, echo_json
 from .options import Device, IndexPath, Json, MovedClassifier, MovedIndex, Ray, Source, TableOutput
 
 if TYPE_CHECKING:
+    from ..index.build import Changes
     from ..scores.distance import Metric
 
 
@@ -34,13 +35,16 @@ def index(
     """Embed the base set, or bring its index up to date."""
     from ..index.index import Index
 
-    with common.spreading(ray, device):
+    with common.ray_if_asked(ray, device):
         built = Index.build(
             source, output, embedder=embedder, metric=cast("Metric | None", metric), add=add, prune=prune, device=device
         )
-    changes = built.changes
-    assert changes
     echo(f"{output} holds {pluralize(len(built), 'item')} in {pluralize(len(built.classes), 'class', 'classes')}.")
+    if built.changes:
+        _echo_changes(built.changes)
+
+
+def _echo_changes(changes: Changes) -> None:
     echo(
         f"{changes.added:,} added, {changes.updated:,} updated, {changes.unchanged:,} unchanged, "
         f"{changes.gone * changes.pruned:,} removed, {len(changes.unreadable):,} unreadable, "
@@ -62,7 +66,7 @@ def info(
         from ..report import text
 
         spec = read_spec(Path(path))
-        facts, sentences = spec.info(), ["", *text.rule(spec)]
+        facts, sentences = spec.info(), ["", *text.describe_rule(spec)]
     else:
         from ..index.index import Index
 
@@ -89,12 +93,11 @@ def score(
     Scores.check_output(output)
     common.check_distinct(output, source)
     base = Index.open(index, device=device)
-    scores = base.score(common.read(base, source), neighbors=neighbors)
+    scores = base.score(common.read_items(base, source), neighbors=neighbors)
     scores.save(output)
-    common.warn_of_unread(scores, base)
-    echo(
-        f"Scored {pluralize(len(scores), 'item')}; {(scores.familiarity < 0.01).sum():,} have a familiarity under 0.01."
-    )
+    common.warn_of_unreadable(scores, base)
+    unfamiliar = (scores.familiarity < 0.01).sum()
+    echo(f"Scored {pluralize(len(scores), 'item')}; {unfamiliar:,} have a familiarity under 0.01.")
     echo(f"Wrote {output}.")
 
 
@@ -125,7 +128,7 @@ def refill(
     """Fill Chroma anew from the index."""
     from ..index.index import Index, unwrap
 
-    gate = common.load_gate(Path(path), index, None, None, None) if Path(path).is_file() else None
+    gate = common.load_gate(Path(path), index, None, None) if Path(path).is_file() else None
     search = search or (gate.spec.search if gate else "chroma")
     if search == "exact":
         raise InputError(

@@ -1,1 +1,1 @@
-"""Spreading the models over a Ray cluster."""
+"""Running the models on a Ray cluster."""

@@ -1,4 +1,4 @@
-"""Starting Ray on loopback, or joining a cluster, with nothing reported to anyone."""
+"""Connecting to Ray: starting it on loopback or joining a cluster, with usage statistics off."""
 
 import logging
 import os
@@ -14,15 +14,15 @@ from ..errors import InputError, UnavailableError, first_line, needing_extra
 
 LOCAL = "local"
 _SECONDS_TO_ANSWER = 8
-_HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
-_SILENT = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
-_OPTIONS: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+_HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
+_QUIET_ENVIRONMENT = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
+_INIT_OPTIONS: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 
 
 @contextmanager
 def connected(address: str) -> Iterator[None]:
-    """A connection that the caller has made already is used, and left open."""
-    with mock.patch.dict(os.environ, _SILENT):
+    """Connect to Ray for the length of the block. A connection that the caller has made is used, and left open."""
+    with mock.patch.dict(os.environ, _QUIET_ENVIRONMENT):
         with needing_extra("ray", "Running on Ray"):
             import ray
             import ray.data
@@ -43,16 +43,17 @@ def connected(address: str) -> Iterator[None]:
 
 
 def _connect(address: str) -> None:
+    """Start a local Ray or join the cluster at `address`. Ray's errors become an `UnavailableError`."""
     import ray
 
     try:
         if address == LOCAL:
             # Lance warns of every fork, but these only start Ray's own programs.
             with on_loopback(), warnings.catch_warnings(action="ignore"):
-                ray.init(LOCAL, include_dashboard=False, **_OPTIONS)
+                ray.init(LOCAL, include_dashboard=False, **_INIT_OPTIONS)
             return
-        check_answers(ray._private.services.canonicalize_bootstrap_address(address) if address == "auto" else address)
-        ray.init(address, **_OPTIONS)
+        check_reachable(ray._private.services.canonicalize_bootstrap_address(address) if address == "auto" else address)
+        ray.init(address, **_INIT_OPTIONS)
     except InputError:
         raise
     except Exception as error:  # Ray has many kinds
@@ -61,12 +62,12 @@ def _connect(address: str) -> None:
 
 @contextmanager
 def on_loopback() -> Iterator[None]:
-    """For nodes that are started within it."""
+    """Make the Ray nodes that start within the block listen on loopback only, and run no dashboard."""
     from ray._private import node, ray_constants
 
     with (
         # Ray's only switch for not listening on every interface.
-        mock.patch.dict(os.environ, {**_SILENT, ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}),
+        mock.patch.dict(os.environ, {**_QUIET_ENVIRONMENT, ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}),
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         # That process asks the clouds' metadata services where it runs, even with usage statistics off.
         mock.patch.object(node.Node, "start_api_server"),
@@ -74,8 +75,8 @@ def on_loopback() -> Iterator[None]:
         yield
 
 
-def check_answers(address: str | None) -> None:
-    """Ray itself would try again for many minutes."""
+def check_reachable(address: str | None) -> None:
+    """Check that a gRPC server answers at HOST:PORT. Ray itself would retry for many minutes."""
     host, _, port = (address or "").rpartition(":")
     if not host or not port.isdecimal() or "/" in host:
         raise InputError(
@@ -84,7 +85,7 @@ def check_answers(address: str | None) -> None:
         )
     try:
         with socket.create_connection((host.strip("[]"), int(port)), _SECONDS_TO_ANSWER) as connection:
-            connection.sendall(_HTTP2_GREETING)
+            connection.sendall(_HTTP2_PREFACE)
             if connection.recv(9)[3:4] != b"\x04":
                 raise OSError("something else listens there")
     except (OSError, OverflowError) as error:

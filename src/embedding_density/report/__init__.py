@@ -1,1 +1,1 @@
-"""HTML pages and plots from finished results."""
+"""Presenting finished results: sentences and tables for the terminal, and HTML pages with plots."""

@@ -1,4 +1,4 @@
-"""One HTML file that works offline, from sections of sentences, tables, plots and pictures."""
+"""Rendering sections of sentences, tables, plots and pictures as one HTML file that works offline."""
 
 import base64
 import functools
@@ -13,24 +13,28 @@ from . import galleries, text
 
 @dataclass
 class Section:
+    """One part of a page. `plots` maps captions to PNG bytes; a section with no title is styled as the lead."""
+
     title: str
     sentences: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     table: text.Table | None = None
     plots: dict[str, bytes] = field(default_factory=dict)
     cards: list[galleries.Card] = field(default_factory=list)
-    # The table's cells are prose, not figures.
-    wordy: bool = False
-    # The table is wide, and is shown whole in small type.
-    compact: bool = False
+    # The table's cells are prose, not numbers, so they are aligned left.
+    is_prose: bool = False
+    # The table is shown whole, in small type.
+    is_wide: bool = False
 
 
 def check_report_output(path: Path) -> None:
+    """Refuse a path that cannot be written, or that holds something other than a report."""
     check_output(path, "a report", lambda existing: begins_with(existing, b'content="embedding-density"'))
 
 
 @functools.cache
 def templates() -> Environment:
+    """Get the Jinja environment of the package's templates, which escapes all text."""
     pages = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -43,6 +47,7 @@ def templates() -> Environment:
 
 
 def write_page(path: Path, title: str, subtitle: str, sections: list[Section]) -> None:
+    """Render the sections and write the page, atomically."""
     check_report_output(path)
     with replacing(path) as scratch:
         scratch.write_text(

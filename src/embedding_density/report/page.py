@@ -1,9 +1,11 @@
-"""The pages for decisions, an evaluation and a drift test."""
+"""`write_report`, and the contents of its pages for decisions, an evaluation and a drift test."""
 
 from pathlib import Path
 
 import numpy as np
 
+from ..arrays import Ints
+from ..data.labels import Label
 from ..data.storage.atomic import PathLike
 from ..errors import InputError
 from ..gate.drift.result import Drift
@@ -14,9 +16,9 @@ from ..index.index import unwrap
 from . import galleries, plots, text
 from .html import Section, write_page
 
-_LISTED_ROWS = 200
-_LISTED_CLASSES = 1000
-_DISTRIBUTIONS = {
+_MAX_LISTED_ROWS = 200
+_MAX_LISTED_CLASSES = 1000
+_PLOTTED_SIGNALS = {
     "support": "the score behind familiarity (lower is further out)",
     "top_probability": "the classifier's top probability",
     "confidence": "the gate's confidence",
@@ -24,13 +26,22 @@ _DISTRIBUTIONS = {
 
 
 def write_report(gate: Gate, result: Decisions | Evaluation | Drift, path: PathLike) -> None:
-    """The page for what `gate.predict`, `gate.evaluate`, `gate.drift` or a monitor gave."""
+    """Write a result as one HTML page that works offline, with tables, plots and example items.
+
+    Args:
+        gate: The gate that gave the result.
+        result: What `Gate.predict`, `Gate.evaluate`, `Gate.drift` or `Monitor.update` returned.
+        path: The file to write. Only another report is ever replaced.
+
+    Example:
+        >>> write_report(gate, gate.predict(x_new, logits=z_new), "report.html")
+    """
     if isinstance(result, Drift):
-        title, sections = "Has the data drifted?", _drift(gate, result)
+        title, sections = "Has the data drifted?", _drift_page(gate, result)
     elif isinstance(result, Evaluation):
-        title, sections = "How the gate does on labeled items", _evaluation(gate, result)
+        title, sections = "How the gate does on labeled items", _evaluation_page(gate, result)
     elif isinstance(result, Decisions):
-        title, sections = "What the gate decided", _decisions(gate, result)
+        title, sections = "What the gate decided", _decisions_page(gate, result)
     else:
         raise InputError(
             f"A report is for what predict, evaluate, drift or a monitor gave, not {type(result).__name__}."
@@ -40,130 +51,128 @@ def write_report(gate: Gate, result: Decisions | Evaluation | Drift, path: PathL
     write_page(Path(path), title, f"Gate {gate.id}, on a base set of {base.items:,} items{embedded}.", sections)
 
 
-def _about(gate: Gate) -> Section:
-    return Section("What the gate was calibrated to", [*text.rule(gate.spec), *gate.spec.notes])
+def _rule_section(gate: Gate) -> Section:
+    return Section("What the gate was calibrated to", [*text.describe_rule(gate.spec), *gate.spec.notes])
 
 
-def _ranking(gate: Gate, evaluation: Evaluation, title: str) -> Section:
+def _ranking_section(gate: Gate, evaluation: Evaluation, title: str) -> Section:
+    """Show how well the confidence ranks mistakes: the table of baselines, and the plots."""
     spec = gate.spec
-    drawn = {"Accuracy against coverage": plots.accuracy_against_coverage(evaluation, spec.max_error)}
+    figures = {"Accuracy against coverage": plots.accuracy_against_coverage(evaluation, spec.max_error)}
     if gate.method == "fused":
-        outcomes = evaluation.outcomes
-        drawn["Reliability: does the confidence mean what it says?"] = plots.reliability(
-            outcomes.confidence, outcomes.correct
-        )
+        reliability = plots.reliability(evaluation.outcomes.confidence, evaluation.outcomes.correct)
+        figures["Reliability: does the confidence mean what it says?"] = reliability
     if len(spec.ncg_by_neighbors):
-        drawn["The N-th neighbor's distance alone: NCG against N, at calibration"] = plots.ncg_against_neighbors(
-            spec.ncg_by_neighbors
-        )
+        gains = plots.ncg_against_neighbors(spec.ncg_by_neighbors)
+        figures["The N-th neighbor's distance alone: NCG against N, at calibration"] = gains
     legend = (
         "Mistakes rank lower with a higher normalized confidence gain (NCG), and with smaller areas under the "
         "risk-coverage curve (AURC) and its generalized form (AUGRC)."
     )
-    return Section(title, [legend], table=text.baselines(spec, evaluation), plots=drawn)
+    return Section(title, [legend], table=text.baselines_table(spec, evaluation), plots=figures)
 
 
-def _classes(evaluation: Evaluation, where: str = "") -> list[Section]:
-    tables = {"true": text.true_classes(evaluation.true_classes), "predicted": text.classes(evaluation.classes)}
+def _class_sections(evaluation: Evaluation, where: str = "") -> list[Section]:
+    """Make the tables by true and by predicted class. `where` is added to their titles."""
+    tables = {
+        "true": text.true_classes_table(evaluation.true_classes),
+        "predicted": text.predicted_classes_table(evaluation.classes),
+    }
     return [
         Section(
             f"Each {kind} class{where}",
-            [f"The most doubtful come first.{_cut(len(rows), _LISTED_CLASSES)}"],
-            table=[header, *rows[:_LISTED_CLASSES]],
+            [f"The most doubtful come first.{_truncation_note(len(rows), _MAX_LISTED_CLASSES)}"],
+            table=[header, *rows[:_MAX_LISTED_CLASSES]],
         )
         for kind, (header, *rows) in tables.items()
         if rows
     ]
 
 
-def _cut(rows: int, limit: int) -> str:
+def _truncation_note(rows: int, limit: int) -> str:
     return f" These are the first {limit:,} of {rows:,}." if rows > limit else ""
 
 
-def _pictures(shown: list[galleries.Gallery]) -> list[Section]:
-    return [Section(gallery.title, cards=gallery.cards) for gallery in shown]
+def _gallery_sections(
+    gate: Gate, decisions: Decisions, labels: list[Label] | None = None, mistakes: Ints | None = None
+) -> list[Section]:
+    picked = galleries.pick_from_decisions(unwrap(gate.index), decisions, labels, mistakes)
+    return [Section(title, cards=cards) for title, cards in picked.items()]
 
 
-def _unreadable(decided: Decisions) -> list[Section]:
-    rows = np.flatnonzero(decided.reason == "unreadable")
-    table = [["item", "problem"], *([decided.id[row], decided.problem[row]] for row in rows[:_LISTED_ROWS])]
-    sentence = f"These are never accepted.{_cut(len(rows), _LISTED_ROWS)}"
-    return [Section("Unreadable items", [sentence], table=table, wordy=True)] if len(rows) else []
+def _unreadable_sections(decisions: Decisions) -> list[Section]:
+    """List the unreadable items with their problems, if there are any."""
+    rows = np.flatnonzero(decisions.reason == "unreadable")
+    table = [["item", "problem"], *([decisions.id[row], decisions.problem[row]] for row in rows[:_MAX_LISTED_ROWS])]
+    sentence = f"These are never accepted.{_truncation_note(len(rows), _MAX_LISTED_ROWS)}"
+    return [Section("Unreadable items", [sentence], table=table, is_prose=True)] if len(rows) else []
 
 
-def _decisions(gate: Gate, decided: Decisions) -> list[Section]:
+def _decisions_page(gate: Gate, decisions: Decisions) -> list[Section]:
+    """Lay out the page for `Gate.predict`. With no labels, its metrics are those of the calibration set."""
+    warnings = [f"At calibration: {each}" for each in text.list_warnings(gate.spec, gate.calibration)]
     return [
-        Section(
-            "",
-            [text.decisions(decided)],
-            [f"At calibration: {each}" for each in text.bad_news(gate.spec, gate.calibration)],
-        ),
-        _about(gate),
-        _ranking(gate, gate.calibration, "On the calibration set"),
-        *_pictures(galleries.of_decisions(unwrap(gate.index), decided, None, None)),
-        *_unreadable(decided),
-        *_classes(gate.calibration, ", on the calibration set"),
+        Section("", [text.describe_decisions(decisions)], warnings),
+        _rule_section(gate),
+        _ranking_section(gate, gate.calibration, "On the calibration set"),
+        *_gallery_sections(gate, decisions),
+        *_unreadable_sections(decisions),
+        *_class_sections(gate.calibration, ", on the calibration set"),
     ]
 
 
-def _evaluation(gate: Gate, evaluation: Evaluation) -> list[Section]:
-    decided, labels, mistakes = evaluation.decisions, evaluation.labels, evaluation.accepted_mistakes
-    warnings = [*text.bad_news(gate.spec, evaluation), *evaluation.notes]
-    lead = [text.outcome(evaluation), text.verdict(evaluation), text.groups_of(evaluation)]
+def _evaluation_page(gate: Gate, evaluation: Evaluation) -> list[Section]:
+    """Lay out the page for `Gate.evaluate`: the verdict, the metrics, the mistakes and the classes."""
+    decisions, labels, mistakes = evaluation.decisions, evaluation.labels, evaluation.accepted_mistakes
+    warnings = [*text.list_warnings(gate.spec, evaluation), *evaluation.notes]
+    lead = [text.describe_outcome(evaluation), text.describe_verdict(evaluation), text.describe_groups(evaluation)]
     sections = [
         Section("", [sentence for sentence in lead if sentence not in warnings], warnings),
-        _about(gate),
-        _ranking(gate, evaluation, "Ranking the mistakes"),
+        _rule_section(gate),
+        _ranking_section(gate, evaluation, "Ranking the mistakes"),
     ]
     if evaluation.ood:
-        sentence, figures = text.ood(evaluation.ood)
-        sections.append(Section("Out-of-distribution items", [sentence], table=figures))
-    if decided is not None and labels is not None:
-        sections += _pictures(galleries.of_decisions(unwrap(gate.index), decided, labels, mistakes))
+        sentence, table = text.describe_ood(evaluation.ood), text.ood_table(evaluation.ood)
+        sections.append(Section("Out-of-distribution items", [sentence], table=table))
+    if decisions is not None and labels is not None:
+        sections += _gallery_sections(gate, decisions, labels, mistakes)
         listed = [
-            [decided.id[row], str(decided.prediction[row]), labels[row] or "", f"{decided.confidence[row]:.3f}"]
-            for row in mistakes[np.argsort(-decided.confidence[mistakes])[:_LISTED_ROWS]]
+            [decisions.id[row], str(decisions.prediction[row]), labels[row] or "", f"{decisions.confidence[row]:.3f}"]
+            for row in mistakes[np.argsort(-decisions.confidence[mistakes])[:_MAX_LISTED_ROWS]]
         ]
         if listed:
-            sentence = f"The most confident come first.{_cut(len(mistakes), _LISTED_ROWS)}"
+            sentence = f"The most confident come first.{_truncation_note(len(mistakes), _MAX_LISTED_ROWS)}"
             table = [["item", "predicted", "labeled", "confidence"], *listed]
-            sections.append(Section("Accepted mistakes", [sentence], table=table, wordy=True))
-        sections += _unreadable(decided)
-    return [*sections, *_classes(evaluation)]
+            sections.append(Section("Accepted mistakes", [sentence], table=table, is_prose=True))
+        sections += _unreadable_sections(decisions)
+    return [*sections, *_class_sections(evaluation)]
 
 
-def _unbroken(p_value: float) -> str:
-    """A browser would break the line at the hyphen of 1e-14."""
+def _format_p_value(p_value: float) -> str:
+    """Format a p-value with a minus sign that does not break, as the hyphen of 1e-14 would in a browser."""
     return f"{p_value:.2g}".replace("-", "\N{MINUS SIGN}\N{WORD JOINER}")
 
 
-def _drift(gate: Gate, result: Drift) -> list[Section]:
-    verdict, *details = text.drift(result)
+def _drift_page(gate: Gate, result: Drift) -> list[Section]:
+    """Lay out the page for a drift test: the verdict, each signal's finding, and the most unfamiliar items."""
+    verdict, *details = text.describe_drift(result)
     reference = gate.spec.reference.signals
-    drawn = {
+    figures = {
         label.capitalize(): plots.distributions(label, reference[name], result.signals[name])
-        for name, label in _DISTRIBUTIONS.items()
+        for name, label in _PLOTTED_SIGNALS.items()
         if name in reference and name in result.signals
     }
-    table = [
-        ["signal", "moved", "p", "before and after"],
-        *(
-            [
-                found.signal.replace("_", " "),
-                "yes" if found.moved else "no",
-                _unbroken(found.p_value),
-                found.description,
-            ]
-            for found in result.findings
-        ),
+    table = [["signal", "moved", "p", "before and after"]]
+    table += [
+        [each.signal.replace("_", " "), "yes" if each.moved else "no", _format_p_value(each.p_value), each.description]
+        for each in result.findings
     ]
-    return [
+    sentence = "Each p-value allows for all the signals together."
+    sections = [
         Section("", details, [verdict]) if result.drifted else Section("", [verdict, *details]),
-        Section(
-            "What was watched", ["Each p-value allows for all the signals together."], [], table, drawn, wordy=True
-        ),
-        *_pictures(
-            [galleries.of_unfamiliar(unwrap(gate.index), result.most_unfamiliar)] if result.most_unfamiliar else []
-        ),
-        _about(gate),
+        Section("What was watched", [sentence], table=table, plots=figures, is_prose=True),
     ]
+    if result.most_unfamiliar:
+        cards = galleries.make_unfamiliar_cards(unwrap(gate.index), result.most_unfamiliar)
+        sections.append(Section("The most unfamiliar items", cards=cards))
+    return [*sections, _rule_section(gate)]

@@ -1,4 +1,4 @@
-"""Plots as PNG bytes. Each is as quick for a million rows as for a thousand."""
+"""The reports' plots, as PNG bytes. Each draws as few points for a million rows as for a thousand."""
 
 import io
 from dataclasses import dataclass
@@ -34,17 +34,21 @@ def _png(axes: Axes) -> bytes:
     return encoded.getvalue()
 
 
+def accuracy_at(coverages: Floats, confidence: Floats, correct: Bools) -> Floats:
+    """Interpolate the accuracy of the most confident items at each of the `coverages`."""
+    points = curve(confidence, correct)
+    return 1 - np.interp(coverages, points.coverage, points.error)
+
+
 def accuracy_against_coverage(evaluation: Evaluation, max_error: float | None) -> bytes:
+    """Plot accuracy against coverage for the gate, softmax and a perfect ranking, and mark the gate's own point."""
     axes, outcomes = _axes("coverage", "accuracy of the accepted items"), evaluation.outcomes
     grid = np.linspace(LOWEST_COVERAGE / 2, 1, 400)
     axes.plot(grid, np.minimum(1, evaluation.accuracy / grid), color=_GREY, linestyle=":", label="perfect ranking")
-    for name, scores, color in (
-        ("softmax", outcomes.top_probability, _ORANGE),
-        ("this gate", outcomes.confidence, _BLUE),
-    ):
+    rankings = (("softmax", outcomes.top_probability, _ORANGE), ("this gate", outcomes.confidence, _BLUE))
+    for name, scores, color in rankings:
         if scores is not None:
-            points = curve(scores, outcomes.correct)
-            axes.plot(grid, 1 - np.interp(grid, points.coverage, points.error), color=color, label=name)
+            axes.plot(grid, accuracy_at(grid, scores, outcomes.correct), color=color, label=name)
     if max_error is not None:
         axes.axhline(1 - max_error, color=_RED, linewidth=0.8, linestyle="--", label="certified")
     axes.plot(evaluation.coverage, 1 - evaluation.error, "o", color="black", label="chosen point")
@@ -55,6 +59,7 @@ def accuracy_against_coverage(evaluation: Evaluation, max_error: float | None) -
 
 
 def ncg_against_neighbors(gains: Floats) -> bytes:
+    """Plot the normalized confidence gain (NCG) of the N-th neighbor's distance against N, and mark the best N."""
     axes, best = _axes("N", "NCG of the N-th neighbor's distance"), int(gains.argmax())
     axes.plot(np.arange(1, len(gains) + 1), gains, color=_BLUE)
     axes.plot(best + 1, gains[best], "o", color="black", label=f"best: N = {best + 1}")
@@ -63,21 +68,24 @@ def ncg_against_neighbors(gains: Floats) -> bytes:
 
 
 def reliability(confidence: Floats, correct: Bools) -> bytes:
+    """Plot a reliability diagram: accuracy against mean confidence in ten bins, with 95% intervals."""
     axes = _axes("confidence", "share that is right")
     bins = np.minimum(confidence * 10, 9).astype(int)
     counts, right, total = (np.bincount(bins, weights, 10) for weights in (None, correct, confidence))
     filled = counts > 0
-    shares = right[filled] / counts[filled]
+    accuracies = right[filled] / counts[filled]
     bounds = np.array(
         [interval(int(hits), int(size)) for hits, size in zip(right[filled], counts[filled], strict=True)]
     )
     axes.plot([0, 1], [0, 1], color=_GREY, linestyle=":", label="ideal")
-    spread = np.abs(bounds.T - shares)
-    axes.errorbar(total[filled] / counts[filled], shares, spread, fmt="o", color=_BLUE, label="measured, 95% interval")
+    error_bars = np.abs(bounds.T - accuracies)
+    means = total[filled] / counts[filled]
+    axes.errorbar(means, accuracies, error_bars, fmt="o", color=_BLUE, label="measured, 95% interval")
     return _png(axes)
 
 
 def distributions(name: str, reference: Floats, new: Floats) -> bytes:
+    """Plot the histograms of one drift signal on the calibration set and on the new items."""
     axes = _axes(name, "share of the items")
     pooled = np.concatenate([reference, new])
     edges = np.histogram_bin_edges(pooled, 25).tolist()
@@ -88,8 +96,8 @@ def distributions(name: str, reference: Floats, new: Floats) -> bytes:
 
 
 @dataclass(frozen=True)
-class Lines:
-    """Named (x, y) series. With a `floor`, the area between it and the first series is shaded."""
+class LinePlot:
+    """A plot of named (x, y) series. With a `floor`, the area between it and the first series is shaded."""
 
     x_label: str
     y_label: str
@@ -98,14 +106,15 @@ class Lines:
     floor: float | None = None
 
 
-def lines(drawn: Lines) -> bytes:
-    axes = _axes(drawn.x_label, drawn.y_label)
-    for name, (x, y) in drawn.series.items():
+def lines(plot: LinePlot) -> bytes:
+    """Draw a `LinePlot`."""
+    axes = _axes(plot.x_label, plot.y_label)
+    for name, (x, y) in plot.series.items():
         # Matplotlib would read $ as the start of a formula, and pass over a name that begins with _.
         axes.plot(x, y, linewidth=1.2, label=" " + name.replace("$", r"\$"))
-    if drawn.floor is not None:
-        x, y = next(iter(drawn.series.values()))
-        axes.fill_between(x, drawn.floor, 1, color=_GREY, alpha=0.15, label="maximum confidence gain")
-        axes.fill_between(x, drawn.floor, y, color=_BLUE, alpha=0.3, label="confidence gain")
-    axes.set_xscale("log" if drawn.log_x else "linear")
+    if plot.floor is not None:
+        x, y = next(iter(plot.series.values()))
+        axes.fill_between(x, plot.floor, 1, color=_GREY, alpha=0.15, label="maximum confidence gain")
+        axes.fill_between(x, plot.floor, y, color=_BLUE, alpha=0.3, label="confidence gain")
+    axes.set_xscale("log" if plot.log_x else "linear")
     return _png(axes)

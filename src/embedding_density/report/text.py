@@ -1,4 +1,4 @@
-"""Results as sentences and small tables, for the terminal and the page alike."""
+"""Results as sentences and small tables, which the terminal and the HTML report share."""
 
 import math
 
@@ -12,84 +12,84 @@ from ..gate.predict import Decisions
 from ..gate.spec import GateSpec
 from ..scores.methods import METHODS
 
+# The first row is the header.
 type Table = list[list[str]]
+_NO_VERDICT = "This gate has no certificate, so there is no verdict."
 
 
-def percent(share: float | None) -> str:
-    return "-" if share is None or math.isnan(share) else f"{share:.1%}"
+def percent(fraction: float | None) -> str:
+    """Format a fraction as a percentage, or as "-" if it is undefined."""
+    return "-" if fraction is None or math.isnan(fraction) else f"{fraction:.1%}"
 
 
-def figure(value: float | None, digits: int = 3) -> str:
+def _decimal(value: float | None, digits: int = 3) -> str:
     return "-" if value is None or math.isnan(value) else f"{value:.{digits}f}"
 
 
-def between(bounds: tuple[float, float]) -> str:
+def _percent_range(bounds: tuple[float, float]) -> str:
     return f"{percent(bounds[0])} to {percent(bounds[1])}"
 
 
-def rule(spec: GateSpec) -> list[str]:
-    """What the gate does, and what it promises."""
-    own = spec.rule
-    if own.method == "density" and len(spec.indexes) > 1:
-        counts = ", ".join(str(int(neighbors)) for neighbors in own.parameters["neighbors"])
+def describe_rule(spec: GateSpec) -> list[str]:
+    """Say when the gate accepts a prediction, and what it guarantees."""
+    rule = spec.rule
+    if rule.method == "density" and len(spec.indexes) > 1:
+        counts = ", ".join(str(int(neighbors)) for neighbors in rule.parameters["neighbors"])
         sentences = [
             f"The gate accepts a prediction when the paper's rule does in any of its {len(spec.indexes)} indexes "
-            f"(N* = {counts}), each set to a coverage of {percent(min(1, 1 - own.threshold))}."
+            f"(N* = {counts}), each set to a coverage of {percent(min(1, 1 - rule.threshold))}."
         ]
-    elif own.method == "density":
+    elif rule.method == "density":
         sentences = [
-            f"The gate accepts a prediction when at least {pluralize(own.distance_neighbors, 'base item')} (N*) "
-            f"{'lies' if own.distance_neighbors == 1 else 'lie'} within a {spec.index.metric} distance of "
-            f"{-own.threshold:.4g} (L*)."
+            f"The gate accepts a prediction when at least {pluralize(rule.distance_neighbors, 'base item')} (N*) "
+            f"{'lies' if rule.distance_neighbors == 1 else 'lie'} within a {spec.index.metric} distance of "
+            f"{-rule.threshold:.4g} (L*)."
         ]
     else:
         sentences = [
-            f"The gate accepts a prediction when its confidence is at least {own.threshold:.4g}. "
-            f"The method is {own.method}: confidence is {METHODS[own.method].description}."
+            f"The gate accepts a prediction when its confidence is at least {rule.threshold:.4g}. "
+            f"The method is {rule.method}: confidence is {METHODS[rule.method].description}."
         ]
     if spec.certificate and (cost := spec.certificate.mistake_cost) > 1:
         sentences.append(
             f"A mistake costs as much as {cost:g} reviews, so it accepts only what is right with an estimated chance "
             f"of {percent(1 - 1 / cost)} or more."
         )
-    if own.lowest_support is not None:
-        refused = (spec.reference.signals["support"] < own.lowest_support).mean()
+    if rule.lowest_support is not None:
+        refused = (spec.reference.signals["support"] < rule.lowest_support).mean()
         beyond = f"all but {percent(refused)} of the calibration items" if refused else "every calibration item"
         sentences.append(
             f"However sure the classifier is, it refuses what lies further from the base set than {beyond}."
         )
-    if own.always_review:
-        sentences.append(f"It never accepts {preview((spec.classes.spelled[code] for code in own.always_review), 20)}.")
+    if rule.always_review:
+        sentences.append(
+            f"It never accepts {preview((spec.classes.spelled[code] for code in rule.always_review), 20)}."
+        )
     promise = spec.certificate.statement if spec.certificate else "It was set by coverage, and promises no error rate."
     return [*sentences, promise]
 
 
-def outcome(evaluation: Evaluation, items: str = "items") -> str:
+def describe_outcome(evaluation: Evaluation, items: str = "items") -> str:
+    """State the classifier's accuracy, the gate's coverage, and the error among the accepted items."""
     accepted = f"The gate accepts {percent(evaluation.coverage)}"
     if evaluation.coverage:
-        accepted += (
-            f", and {percent(evaluation.error)} of those are wrong (95% interval {between(evaluation.error_interval)})"
-        )
+        accepted += f", and {percent(evaluation.error)} of those are wrong (95% interval {_percent_range(evaluation.error_interval)})"
     return f"The classifier is right on {percent(evaluation.accuracy)} of {evaluation.items:,} {items}. {accepted}."
 
 
-def grouping(items: int, groups: int, *, named: bool) -> str:
-    if groups == items and not named:
-        return (
-            f"No dependent items were found, so the {pluralize(items, 'item')} count as {pluralize(groups, 'group')}."
-        )
-    source = "as they were named" if named else "as found from their embeddings"
-    return f"The {pluralize(items, 'item')} form {pluralize(groups, 'group')}, {source}. Groups set the uncertainty."
+def describe_groups(evaluation: Evaluation) -> str:
+    """Say how many groups of dependent items there are, and whether they were named or found."""
+    items, groups = pluralize(evaluation.items, "item"), pluralize(evaluation.groups, "group")
+    if evaluation.groups == evaluation.items and not evaluation.groups_named:
+        return f"No dependent items were found, so the {items} count as {groups}."
+    source = "as they were named" if evaluation.groups_named else "as found from their embeddings"
+    return f"The {items} form {groups}, {source}. Groups set the uncertainty."
 
 
-def groups_of(evaluation: Evaluation) -> str:
-    return grouping(evaluation.items, evaluation.groups, named=evaluation.groups_named)
-
-
-def verdict(evaluation: Evaluation) -> str:
+def describe_verdict(evaluation: Evaluation) -> str:
     """Say what the measured error means for the certificate."""
     if evaluation.verdict is None:
-        return "This gate has no certificate, so there is no verdict."
+        return _NO_VERDICT
     target = percent(evaluation.max_error)
     return {
         "holds": f"The certificate holds on these items: the error is at most {target}.",
@@ -102,21 +102,21 @@ def verdict(evaluation: Evaluation) -> str:
     }[evaluation.verdict]
 
 
-def bad_news(spec: GateSpec, evaluation: Evaluation) -> list[str]:
-    """What a reader must know before any table."""
-    news = [verdict(evaluation)] if evaluation.verdict == "violated" else []
-    return news + list(
-        filter(None, [missed_classes(evaluation.true_classes), doubtful_classes(spec, evaluation.classes)])
-    )
+def list_warnings(spec: GateSpec, evaluation: Evaluation) -> list[str]:
+    """List what a reader must know before any table: a violated certificate, and classes that do badly."""
+    violation = describe_verdict(evaluation) if evaluation.verdict == "violated" else None
+    missed = _describe_missed_classes(evaluation.true_classes)
+    return [each for each in (violation, missed, _describe_doubtful_classes(spec, evaluation.classes)) if each]
 
 
-def methods(spec: GateSpec) -> Table:
+def methods_table(spec: GateSpec) -> Table:
+    """Tabulate the confidence methods that calibration compared, and mark the one that it took."""
     certified = ["certified coverage"] if spec.certificate else []
     rows = [
         [
             result.method + (" (taken)" if result.method == spec.rule.method else ""),
-            figure(result.ncg),
-            figure(result.aurc, 4),
+            _decimal(result.ncg),
+            _decimal(result.aurc, 4),
             *([percent(result.coverage)] if certified else []),
         ]
         for result in spec.comparison
@@ -124,47 +124,55 @@ def methods(spec: GateSpec) -> Table:
     return [["method", "NCG", "AURC", *certified], *rows]
 
 
-def baselines(spec: GateSpec, evaluation: Evaluation) -> Table:
+def baselines_table(spec: GateSpec, evaluation: Evaluation) -> Table:
+    """Tabulate the gate's ranking metrics beside those of softmax and of a perfect ranking."""
     rankings = {
         f"gate ({spec.rule.method})": evaluation,
         "softmax": evaluation.softmax,
         "perfect ranking": evaluation.perfect,
     }
     rows = [
-        [name, figure(ranking.ncg), figure(ranking.aurc, 4), figure(ranking.augrc, 4), percent(ranking.error)]
+        [name, _decimal(ranking.ncg), _decimal(ranking.aurc, 4), _decimal(ranking.augrc, 4), percent(ranking.error)]
         for name, ranking in rankings.items()
         if ranking
     ]
     return [["", "NCG", "AURC", "AUGRC", f"error at {percent(evaluation.coverage)} coverage"], *rows]
 
 
-def ood(result: OodResult) -> tuple[str, Table]:
+def describe_ood(result: OodResult) -> str:
+    """State the sizes of an out-of-distribution test, and how many of its OOD items the gate rejects."""
     rejected = "" if result.rejected is None else f" The gate rejects {percent(result.rejected)} of the latter."
+    return f"{result.in_items:,} ordinary items against {result.out_items:,} out of distribution.{rejected}"
+
+
+def ood_table(result: OodResult) -> Table:
+    """Tabulate the detection metrics of the gate's OOD score and of the baselines."""
     rows = [
-        [name, *map(figure, (found.auroc, found.aupr_in, found.aupr_out, found.fpr95, found.best_accuracy))]
+        [name, *map(_decimal, (found.auroc, found.aupr_in, found.aupr_out, found.fpr95, found.best_accuracy))]
         for name, found in {"the gate's OOD score": result, **result.baselines}.items()
     ]
-    sentence = f"{result.in_items:,} ordinary items against {result.out_items:,} out of distribution.{rejected}"
-    return sentence, [["", "AUROC", "AUPR in", "AUPR out", "FPR95", "best accuracy"], *rows]
+    return [["", "AUROC", "AUPR in", "AUPR out", "FPR95", "best accuracy"], *rows]
 
 
-def classes(results: list[ClassResult]) -> Table:
+def predicted_classes_table(results: list[ClassResult]) -> Table:
+    """Tabulate coverage and error for each predicted class."""
     header = ["predicted class", "items", "coverage", "95% interval", "error", "95% interval"]
     rows = [
         [
             result.name,
             f"{result.items:,}",
             percent(result.coverage),
-            between(result.coverage_interval),
+            _percent_range(result.coverage_interval),
             percent(result.error),
-            between(result.error_interval) if result.accepted else "-",
+            _percent_range(result.error_interval) if result.accepted else "-",
         ]
         for result in results
     ]
     return [header, *rows]
 
 
-def true_classes(results: list[TrueClassResult]) -> Table:
+def true_classes_table(results: list[TrueClassResult]) -> Table:
+    """Tabulate, for each true class, its coverage and how often it is accepted as another class."""
     header = ["true class", "items", "coverage", "accepted as another", "95% interval", "mostly as"]
     rows = [
         [
@@ -172,7 +180,7 @@ def true_classes(results: list[TrueClassResult]) -> Table:
             f"{result.items:,}",
             percent(result.coverage),
             percent(result.miss_rate),
-            between(result.miss_rate_interval),
+            _percent_range(result.miss_rate_interval),
             result.accepted_as or "-",
         ]
         for result in results
@@ -180,7 +188,8 @@ def true_classes(results: list[TrueClassResult]) -> Table:
     return [header, *rows]
 
 
-def missed_classes(results: list[TrueClassResult]) -> str | None:
+def _describe_missed_classes(results: list[TrueClassResult]) -> str | None:
+    """Name the true classes that are often accepted as another, if any."""
     missed = [result for result in results if result.often_missed]
     if not missed:
         return None
@@ -193,7 +202,8 @@ def missed_classes(results: list[TrueClassResult]) -> str | None:
     )
 
 
-def doubtful_classes(spec: GateSpec, results: list[ClassResult]) -> str | None:
+def _describe_doubtful_classes(spec: GateSpec, results: list[ClassResult]) -> str | None:
+    """Name the predicted classes whose error is far above the target, if any."""
     names = [result.name for result in results if result.far_above_target]
     if not names:
         return None
@@ -201,17 +211,18 @@ def doubtful_classes(spec: GateSpec, results: list[ClassResult]) -> str | None:
     return f"The error is far above {usual} for {preview(names, 20)}. Consider calibrating with `always_review`."
 
 
-def decisions(decided: Decisions) -> str:
-    reasons = decided.reasons()
+def describe_decisions(decisions: Decisions) -> str:
+    """Count the accepted items, the others by reason, and those marked for an audit."""
+    reasons = decisions.reasons()
     accepted = reasons.pop("accepted")
     others = ", ".join(f"{number:,} {reason}" for reason, number in reversed(reasons.items()))
-    marked = f" {decided.audit.sum():,} marked for audit." if decided.audit.any() else ""
-    share = percent(accepted / len(decided))
-    return f"{accepted:,} of {pluralize(len(decided), 'item')} accepted ({share}); {others}.{marked}"
+    marked = f" {decisions.audit.sum():,} marked for audit." if decisions.audit.any() else ""
+    fraction = percent(accepted / len(decisions))
+    return f"{accepted:,} of {pluralize(len(decisions), 'item')} accepted ({fraction}); {others}.{marked}"
 
 
-def drift(result: Drift) -> list[str]:
-    """The verdict first, then what moved."""
+def describe_drift(result: Drift) -> list[str]:
+    """Describe a drift test: the verdict first, then the signals that moved, then what was counted."""
     test = f"p = {result.p_value:.2g}, alpha = {result.alpha:g}"
     verdict = f"Drift found ({test})." if result.drifted else f"No drift found ({test})."
     groups = pluralize(result.counted, "group" if result.stream_items is None else "new group")
@@ -234,16 +245,17 @@ def drift(result: Drift) -> list[str]:
     return sentences
 
 
-def audit(result: Audit) -> list[str]:
+def describe_audit(result: Audit) -> list[str]:
+    """Describe an audit: the measured error with its interval, then the verdict on the certificate."""
     level = f"{result.confidence_level * 100:.6g}%"
     grouped = f" in {pluralize(result.groups, 'group')}" if result.groups < result.labeled else ""
     measured = (
         f"{result.wrong:,} of {pluralize(result.labeled, 'audited item')}{grouped} wrong: "
-        f"an error of {percent(result.error)}, with a {level} interval of {between(result.interval)} "
+        f"an error of {percent(result.error)}, with a {level} interval of {_percent_range(result.interval)} "
         "that stays valid as labels are added."
     )
     if result.verdict is None:
-        return [measured, "This gate has no certificate, so there is no verdict."]
+        return [measured, _NO_VERDICT]
     target = percent(result.max_error)
     if result.verdict == "holds":
         return [measured, f"The certificate holds: the error is at most {target}."]

@@ -1,1 +1,1 @@
-"""A gate behind HTTP. It translates and queues, and holds no rule of its own."""
+"""The HTTP server. It parses requests, batches them for a gate, and feeds a drift monitor."""

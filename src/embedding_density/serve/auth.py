@@ -1,4 +1,4 @@
-"""Who may ask: the holder of the token or, with none, this machine's programs but no foreign web page."""
+"""Access control: a bearer token or, with none, only this machine's programs and no foreign web page."""
 
 import hmac
 from urllib.parse import urlsplit
@@ -8,8 +8,8 @@ from fastapi import HTTPException, Request
 from .settings import Settings, is_loopback
 
 # They reveal nothing of the gate or its base set.
-_OPEN_PATHS = ("/", "/health", "/openapi.json")
-HEADERS = {
+_PUBLIC_PATHS = ("/", "/health", "/openapi.json")
+SECURITY_HEADERS = {
     "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
@@ -17,11 +17,12 @@ HEADERS = {
 
 
 def check_access(request: Request, settings: Settings) -> None:
-    headers, is_open = request.headers, request.scope["path"] in _OPEN_PATHS
+    """Refuse a request with 401 if it lacks the token or, if none is set, with 403 if its host or origin is foreign."""
+    headers, is_public = request.headers, request.scope["path"] in _PUBLIC_PATHS
     if settings.token:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         is_right = scheme.lower() == "bearer" and hmac.compare_digest(token.strip().encode(), settings.token.encode())
-        if not is_right and not is_open:
+        if not is_right and not is_public:
             raise HTTPException(401, "Send the token as 'Authorization: Bearer TOKEN'.", {"WWW-Authenticate": "Bearer"})
         return
     host = headers.get("host", "localhost")
@@ -29,11 +30,12 @@ def check_access(request: Request, settings: Settings) -> None:
     if not is_loopback(_host_name(host)):
         raise HTTPException(403, "Without a token, the server answers only to localhost and 127.0.0.1.")
     is_foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
-    if (is_foreign and not is_open) or headers.get("origin", f"http://{host}") != f"http://{host}":
+    if (is_foreign and not is_public) or headers.get("origin", f"http://{host}") != f"http://{host}":
         raise HTTPException(403, "Requests from other web pages are refused.")
 
 
 def _host_name(header: str) -> str:
+    """Take the host name from a Host header, or "" if that is malformed."""
     try:
         return "" if "@" in header else urlsplit(f"//{header}").hostname or ""
     except ValueError:

@@ -1,4 +1,4 @@
-"""One thread runs the gate, on all the requests that have gathered since its last batch."""
+"""Dynamic batching: one thread runs the gate on the requests that have gathered since its last batch."""
 
 import threading
 from collections import deque
@@ -9,23 +9,28 @@ from typing import Any, NamedTuple
 
 from ..cancellation import cancel_when
 from ..gate.features import FeatureExtractor
-from .requests import characters
+from .requests import count_characters
 from .uploads import overloaded
 
-type Rows = list[dict[str, Any]]
+type DecisionRows = list[dict[str, Any]]
 # Past this, more items gain no speed, and only delay the first answer.
-_ITEMS_A_BATCH = 32
-_CHARACTERS_AN_ITEM = 500
+_MAX_BATCH_ITEMS = 32
+# This much text counts as one more item.
+_CHARACTERS_PER_ITEM = 500
 
 
 class _Job(NamedTuple):
+    """A queued request. `size` is its work, counted in items."""
+
     extractor: FeatureExtractor
-    answer: Future[Rows]
+    future: Future[DecisionRows]
     size: int
 
 
 class Batcher:
-    def __init__(self, decide: Callable[[list[FeatureExtractor]], Rows], capacity: int) -> None:
+    """A bounded queue of requests, and the loop that passes them to `decide` in batches."""
+
+    def __init__(self, decide: Callable[[list[FeatureExtractor]], DecisionRows], capacity: int) -> None:
         self._decide, self._capacity = decide, capacity
         self._waiting: deque[_Job] = deque()
         self._changed = threading.Condition()
@@ -35,58 +40,62 @@ class Batcher:
         return len(self._waiting)
 
     def check_room(self) -> None:
+        """Refuse with 503 if the queue is full."""
         if len(self) >= self._capacity:
             raise overloaded()
 
-    def submit(self, extractor: FeatureExtractor) -> Future[Rows]:
-        size = len(extractor.items) + characters(extractor.items) // _CHARACTERS_AN_ITEM
+    def submit(self, extractor: FeatureExtractor) -> Future[DecisionRows]:
+        """Queue a request, and return the future of its decisions."""
+        size = len(extractor.items) + count_characters(extractor.items) // _CHARACTERS_PER_ITEM
         with self._changed:
             self.check_room()
             self._waiting.append(job := _Job(extractor, Future(), size))
             self._changed.notify()
-        return job.answer
+        return job.future
 
-    def withdraw(self, answer: Future[Rows]) -> None:
-        """For a client that has hung up. Work that has begun stops once nobody waits for it."""
+    def withdraw(self, future: Future[DecisionRows]) -> None:
+        """Cancel the request of a client that has hung up. A running batch stops once nobody waits for it."""
         with self._changed:
-            answer.cancel()
-            self._waiting = deque(job for job in self._waiting if job.answer is not answer)
+            future.cancel()
+            self._waiting = deque(job for job in self._waiting if job.future is not future)
 
     def close(self) -> None:
+        """Make `run` return once the queue is empty."""
         with self._changed:
             self._is_closed = True
             self._changed.notify()
 
     def run(self) -> None:
-        """Until it is closed and has nothing left."""
+        """Run batches until the batcher is closed and its queue is empty."""
         while jobs := self._next_batch():
-            self._answer(jobs)
-            del jobs  # their uploads, which would stay while it waits
+            self._run_batch(jobs)
+            del jobs  # frees their uploads during the wait
 
     def _next_batch(self) -> list[_Job]:
-        """The oldest request, and those that can go through the gate with it."""
+        """Wait for a request, and take the oldest with the others of the same form that fit in its batch."""
         with self._changed:
             self._changed.wait_for(lambda: self._waiting or self._is_closed)
             taken: list[_Job] = []
             left, items = deque[_Job](), 0
             for job in self._waiting:
                 items_with = items + job.size
-                if not taken or (items_with <= _ITEMS_A_BATCH and job.extractor.form == taken[0].extractor.form):
+                if not taken or (items_with <= _MAX_BATCH_ITEMS and job.extractor.form == taken[0].extractor.form):
                     taken, items = [*taken, job], items_with
                 else:
                     left.append(job)
             self._waiting = left
             return taken
 
-    def _answer(self, jobs: list[_Job]) -> None:
+    def _run_batch(self, jobs: list[_Job]) -> None:
+        """Decide a batch and hand each request its rows. If the batch fails, try each of its requests alone."""
         try:
-            with cancel_when(lambda: all(job.answer.cancelled() for job in jobs)):
+            with cancel_when(lambda: all(job.future.cancelled() for job in jobs)):
                 rows = iter(self._decide([job.extractor for job in jobs]))
         except Exception as error:  # it belongs to one of the requests, and must not fail the others
             for job in jobs:
                 with suppress(InvalidStateError):
-                    self._answer([job]) if len(jobs) > 1 else job.answer.set_exception(error)
+                    self._run_batch([job]) if len(jobs) > 1 else job.future.set_exception(error)
             return
         for job in jobs:
             with suppress(InvalidStateError):  # its client has hung up
-                job.answer.set_result([next(rows) for _ in job.extractor.items.ids])
+                job.future.set_result([next(rows) for _ in job.extractor.items.ids])

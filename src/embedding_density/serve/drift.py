@@ -1,4 +1,4 @@
-"""Feeding the stream monitor now and then, so that no request waits for it or for its file."""
+"""Feeding the drift monitor in batches, so that requests do not each wait for it or for its state file."""
 
 import threading
 from typing import Any
@@ -7,11 +7,13 @@ from ..errors import InputError, first_line, warn
 from ..gate.drift.monitor import Monitor
 from ..gate.features import Features
 
-SECONDS_BETWEEN_UPDATES = 5.0
-_MOST_HELD = 4096
+UPDATE_INTERVAL_SECONDS = 5.0
+_MAX_HELD_ITEMS = 4096
 
 
 class DriftFeeder:
+    """A thread-safe buffer of the features of answered requests, in front of a `Monitor`."""
+
     def __init__(self, monitor: Monitor) -> None:
         self._monitor = monitor
         self._held: list[Features] = []
@@ -20,15 +22,19 @@ class DriftFeeder:
         self._problem: str | None = None
 
     def hold(self, parts: list[Features], unreadable: int = 0) -> None:
+        """Buffer features, and the number of unreadable items beside them. A full buffer goes to the monitor at once."""
         with self._holding:
             self._held += parts
             self._unreadable += unreadable
-            is_full = sum(map(len, self._held)) >= _MOST_HELD
+            is_full = sum(map(len, self._held)) >= _MAX_HELD_ITEMS
         if is_full:
             self.status()
 
     def status(self, *, reset: bool = False) -> dict[str, Any]:
-        """After all that was answered so far."""
+        """Pass the buffer to the monitor, reset that if asked, and return its status.
+
+        A failure to add the items is warned of, and reported under "problem"; it is not raised.
+        """
         with self._updating:
             with self._holding:
                 parts, self._held = self._held, []
@@ -38,9 +44,8 @@ class DriftFeeder:
                     self._monitor.add(parts, unreadable)
                     self._problem = None
             except Exception as error:  # whatever it is, it is no reason to stop deciding, or to stop watching
-                problem = (
-                    str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {first_line(error)}."
-                )
+                is_expected = isinstance(error, InputError)
+                problem = str(error) if is_expected else f"{type(error).__name__}: {first_line(error)}."
                 if not self._problem:
                     warn(f"The drift monitor is missing items. {problem}")
                 self._problem = problem

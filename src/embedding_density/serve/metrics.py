@@ -1,4 +1,4 @@
-"""The figures that /metrics reports."""
+"""The Prometheus metrics that /metrics reports."""
 
 from typing import Any
 
@@ -6,17 +6,21 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 
 from ..gate.predict import REASONS
 
-_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+_LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
-class Metrics:
+class ServerMetrics:
+    """The server's counters, histograms and gauges, in a registry of their own."""
+
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
         ProcessCollector(registry=self._registry)
         ours: dict[str, Any] = {"namespace": "embedding_density", "registry": self._registry}
         self.decisions = Counter("decisions", "Items decided, by reason.", ["reason"], **ours)
         self.requests = Counter("requests", "Requests to /predict, by status.", ["status"], **ours)
-        self.latency = Histogram("request_seconds", "Of answered requests to /predict.", buckets=_SECONDS, **ours)
+        self.latency = Histogram(
+            "request_seconds", "Of answered requests to /predict.", buckets=_LATENCY_BUCKETS, **ours
+        )
         self.batches = Histogram("batch_requests", "Requests in a batch.", buckets=(1, 2, 4, 8, 16, 32), **ours)
         self._gauges = {
             "queue_depth": Gauge("queue_depth", "Requests that wait for the gate.", **ours),
@@ -28,6 +32,7 @@ class Metrics:
             self.decisions.labels(reason)
 
     def render(self, current: dict[str, Any]) -> bytes:
+        """Set the gauges from `current`, and return all metrics in Prometheus's text format."""
         for name, gauge in self._gauges.items():
             gauge.set(current[name])
         return generate_latest(self._registry)

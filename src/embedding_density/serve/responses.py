@@ -1,4 +1,4 @@
-"""The shapes of the answers, for the OpenAPI description."""
+"""The schemas of the responses. They only feed the OpenAPI description; no response is built from them."""
 
 from typing import Literal
 
@@ -8,6 +8,8 @@ from ..gate.drift.result import Finding
 
 
 class Neighbor(BaseModel):
+    """One of an item's nearest base items."""
+
     id: str
     label: str | int | None
     distance: float
@@ -34,11 +36,16 @@ class Decision(BaseModel):
 
 
 class Health(BaseModel):
+    """The gate and its models have loaded."""
+
     status: Literal["ready"]
 
 
 class Stream(BaseModel):
-    """`stream_items` counts each group once, and neither base items nor what could not be read."""
+    """The drift monitor's status.
+
+    `stream_items` counts each group once, and neither base items nor what could not be read.
+    """
 
     drifted: bool
     p_value: float
@@ -51,4 +58,6 @@ class Stream(BaseModel):
 
 
 class Refusal(BaseModel):
+    """An error, with its cause and its remedy."""
+
     detail: str

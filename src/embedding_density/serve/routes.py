@@ -1,9 +1,9 @@
-"""The routes."""
+"""The HTTP routes: /predict, /health, /drift, /drift/reset, /metrics, /base, and the page at /."""
 
 import asyncio
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -20,17 +20,17 @@ from .. import __version__
 from ..data.storage.s3 import StoreError
 from ..errors import InputError, UnavailableError, reporting_exhaustion
 from ..gate.features import FeatureExtractor
-from ..report.galleries import tile_of
+from ..report.galleries import make_tile
 from ..report.html import templates
 from . import requests, responses
-from .auth import HEADERS, check_access
-from .batching import Rows
-from .metrics import Metrics
+from .auth import SECURITY_HEADERS, check_access
+from .batching import DecisionRows
+from .metrics import ServerMetrics
 from .service import Service
 from .settings import Settings
-from .uploads import Intake, overloaded, read_parts
+from .uploads import UploadBudget, overloaded, read_parts
 
-_REFUSALS = {
+_ERROR_DESCRIPTIONS = {
     400: "The body is malformed.",
     408: "The body came too slowly.",
     413: "Too many bytes or items.",
@@ -41,17 +41,19 @@ _REFUSALS = {
 
 
 class Routes:
-    """`service` is None until the gate has loaded."""
+    """The route handlers and the state that they share. `service` is None until the gate has loaded."""
 
     def __init__(self, settings: Settings) -> None:
-        self.settings, self.meters, self._intake = settings, Metrics(), Intake(settings)
+        self.settings, self.server_metrics, self._upload_budget = settings, ServerMetrics(), UploadBudget(settings)
         self.service: Service | None = None
 
     def app(self) -> FastAPI:
+        """Build the FastAPI app, with the access check in front of the routes."""
+
         async def allowed(request: Request) -> None:
             check_access(request, self.settings)
 
-        bearer = [Depends(HTTPBearer(auto_error=False))] if self.settings.token else []  # only describes it
+        bearer = [Depends(HTTPBearer(auto_error=False))] if self.settings.token else []  # for OpenAPI only
         app = FastAPI(
             title="embedding-density",
             version=__version__,
@@ -62,18 +64,18 @@ class Routes:
             telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
             exception_handlers={InputError: _unprocessable, RequestValidationError: _no_id},
         )
-        app.post("/predict", responses=_described(list[responses.Decision]), openapi_extra=requests.request_schema())(
-            self.predict
-        )
-        app.get("/health", responses=_described(responses.Health, 503))(self.health)
-        app.get("/drift", responses=_described(responses.Stream, 503))(self.drift)
-        app.post("/drift/reset", responses=_described(responses.Stream, 503))(self.reset_drift)
+        answers, body = _openapi_responses(list[responses.Decision]), requests.request_schema()
+        app.post("/predict", responses=answers, openapi_extra=body)(self.predict)
+        app.get("/health", responses=_openapi_responses(responses.Health, 503))(self.health)
+        app.get("/drift", responses=_openapi_responses(responses.Stream, 503))(self.drift)
+        app.post("/drift/reset", responses=_openapi_responses(responses.Stream, 503))(self.reset_drift)
         app.get("/metrics", response_class=Response)(self.metrics)
         app.get("/base", response_class=Response)(self.base_item)
         app.get("/", response_class=HTMLResponse)(self.page)
         return app
 
     def _ready(self) -> Service:
+        """Get the service, or refuse with 503 while the gate loads."""
         if self.service is None:
             raise overloaded("The gate is still loading.")
         return self.service
@@ -84,19 +86,20 @@ class Routes:
         try:
             service = self._ready()
             service.batcher.check_room()
-            with self._intake.receiving(request) as chunks, _unless_unavailable():
-                extractor = service.pipeline.extractor(*await self._question(request, chunks))
-                response = _json(await _unless_hung_up(request, service, extractor))
+            with self._upload_budget.receiving(request) as chunks, _unavailable_as_503():
+                extractor = service.pipeline.extractor(*await self._read_request(request, chunks))
+                response = _json(await _await_decisions(request, service, extractor))
             status = 200
-            self.meters.latency.observe(time.monotonic() - started)
+            self.server_metrics.latency.observe(time.monotonic() - started)
             return response
         except (HTTPException, InputError) as error:
             status = getattr(error, "status_code", 422)
             raise
         finally:
-            self.meters.requests.labels(status).inc()
+            self.server_metrics.requests.labels(status).inc()
 
-    async def _question(self, request: Request, chunks: Any) -> requests.Question:
+    async def _read_request(self, request: Request, chunks: AsyncIterator[bytes]) -> requests.PredictRequest:
+        """Read the body, and parse it by its content type."""
         content_type = request.headers.get("content-type", "")
         kind = content_type.partition(";")[0].strip().lower()
         if kind == "multipart/form-data":
@@ -116,51 +119,49 @@ class Routes:
 
     def reset_drift(self) -> Response:
         """Clear the monitor's alarm and its evidence."""
-        with _unless_unavailable():
+        with _unavailable_as_503():
             return _json(self._ready().drift_feeder.status(reset=True))
 
     def metrics(self) -> Response:
         """In Prometheus's text format."""
         service = self._ready()
-        content = self.meters.render(service.drift_feeder.status() | {"queue_depth": len(service.batcher)})
-        return Response(content, headers=HEADERS, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        content = self.server_metrics.render(service.drift_feeder.status() | {"queue_depth": len(service.batcher)})
+        return Response(content, headers=SECURITY_HEADERS, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     def base_item(self, id: str) -> Response:
         """A base item by its id: a small JPEG, or the start of its text."""
-        index = self._ready().pipeline.base_set
-        row = pc.index(index.column("id"), id).as_py()
-        with _unless_unavailable():
-            tile = tile_of(id, "", index.verified_contents(np.array([row]))[0]) if row >= 0 else None
+        base_set = self._ready().pipeline.base_set
+        row = pc.base_set(base_set.column("id"), id).as_py()
+        with _unavailable_as_503():
+            tile = make_tile(id, "", base_set.verified_contents(np.array([row]))[0]) if row >= 0 else None
         if not tile or not (tile.jpeg or tile.text):
             raise HTTPException(404, "The base set has no picture or text by that id.")
-        return Response(tile.jpeg or tile.text, headers=HEADERS, media_type="image/jpeg" if tile.jpeg else "text/plain")
+        media_type = "image/jpeg" if tile.jpeg else "text/plain"
+        return Response(tile.jpeg or tile.text, headers=SECURITY_HEADERS, media_type=media_type)
 
     def page(self) -> Response:
         """A page to try an image or a text."""
-        nonce, gate = secrets.token_urlsafe(), self.service and self.service.pipeline
+        nonce, pipeline = secrets.token_urlsafe(), self.service and self.service.pipeline
         policy = (
             f"default-src 'none'; script-src 'nonce-{nonce}'; style-src 'unsafe-inline'; img-src blob: data:; "
             "connect-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'"
         )
-        page = (
-            templates()
-            .get_template("try.html")
-            .render(
-                nonce=nonce,
-                needs_token=bool(self.settings.token),
-                is_ready=bool(gate),
-                modality=gate and gate.base_set.modality,
-                needs_outputs=gate and not gate.has_classifier,
-                outputs=gate and gate.spec.outputs,
-                width=gate and gate.spec.classes.width,
-            )
+        template = templates().get_template("try.html")
+        page = template.render(
+            nonce=nonce,
+            needs_token=bool(self.settings.token),
+            is_ready=bool(pipeline),
+            modality=pipeline and pipeline.base_set.modality,
+            needs_outputs=pipeline and not pipeline.has_classifier,
+            outputs=pipeline and pipeline.spec.outputs,
+            width=pipeline and pipeline.spec.classes.width,
         )
-        return HTMLResponse(page, headers=HEADERS | {"Content-Security-Policy": policy})
+        return HTMLResponse(page, headers=SECURITY_HEADERS | {"Content-Security-Policy": policy})
 
 
 @contextmanager
-def _unless_unavailable() -> Iterator[None]:
-    """A caller names no store, so a store's refusal is not the caller's fault either."""
+def _unavailable_as_503() -> Iterator[None]:
+    """Answer 503 if memory runs out or a store fails. A caller names no store, so that is never the caller's fault."""
     try:
         with reporting_exhaustion():
             yield
@@ -168,7 +169,8 @@ def _unless_unavailable() -> Iterator[None]:
         raise overloaded(str(error)) from error
 
 
-async def _unless_hung_up(request: Request, service: Service, extractor: FeatureExtractor) -> Rows:
+async def _await_decisions(request: Request, service: Service, extractor: FeatureExtractor) -> DecisionRows:
+    """Queue a request and wait for its decisions. Withdraw it if the client hangs up first."""
     job = service.batcher.submit(extractor)
     # The body has been read, so the only message left is that the client is gone.
     hang_up: asyncio.Future[Any] = asyncio.ensure_future(request.receive())
@@ -185,17 +187,22 @@ async def _unless_hung_up(request: Request, service: Service, extractor: Feature
 
 
 def _json(content: Any) -> Response:
-    return Response(to_json(content, inf_nan_mode="null"), headers=HEADERS, media_type="application/json")
+    return Response(to_json(content, inf_nan_mode="null"), headers=SECURITY_HEADERS, media_type="application/json")
 
 
-def _described(answer: Any, *refusals: int) -> dict[int | str, dict[str, Any]]:
-    refused = {code: {"model": responses.Refusal, "description": _REFUSALS[code]} for code in refusals or _REFUSALS}
-    return {200: {"model": answer}, **refused}  # type: ignore[dict-item]
+def _openapi_responses(answer: Any, *refusals: int) -> dict[int | str, dict[str, Any]]:
+    """Describe a route's responses for OpenAPI: `answer` for 200, and the given error codes or else all of them."""
+    described: dict[int | str, dict[str, Any]] = {200: {"model": answer}}
+    for code in refusals or _ERROR_DESCRIPTIONS:
+        described[code] = {"model": responses.Refusal, "description": _ERROR_DESCRIPTIONS[code]}
+    return described
 
 
 async def _unprocessable(request: Request, error: Exception) -> Response:
+    """Answer an `InputError` with 422 and its message."""
     return JSONResponse({"detail": str(error).encode(errors="replace").decode()}, 422)
 
 
 async def _no_id(request: Request, error: Exception) -> Response:
+    """Answer FastAPI's own validation error, which only /base without an id can raise."""
     return JSONResponse({"detail": "Name the base item, as in /base?id=cat/1.jpg."}, 422)

@@ -1,4 +1,4 @@
-"""Listening at once, loading the models meanwhile, and ending only when the requests in hand are answered."""
+"""Starting and stopping the server: the socket, uvicorn, the background threads and a graceful shutdown."""
 
 import signal
 import socket
@@ -10,43 +10,46 @@ import uvicorn
 from ..errors import InputError, first_line
 from ..gate.gate import Gate
 from .connections import Connection
-from .drift import SECONDS_BETWEEN_UPDATES
+from .drift import UPDATE_INTERVAL_SECONDS
 from .routes import Routes
 from .service import Service
 from .settings import Settings
 
 
-def serve(gate: Gate, settings: Settings, say: Callable[[str], None]) -> None:
-    """Returns after SIGTERM or Ctrl-C."""
+def serve(gate: Gate, settings: Settings, log: Callable[[str], None]) -> None:
+    """Serve a gate until SIGTERM or Ctrl-C, then answer the open requests and update the drift monitor a last time.
+
+    The server listens at once, and answers 503 while a thread loads the models. `log` receives the status lines.
+    """
     routes = Routes(settings)
     config = uvicorn.Config(
         routes.app(), http=Connection, ws="none", loop="asyncio", log_level="error", proxy_headers=False
     )
     server, failures, ended = uvicorn.Server(config), list[Exception](), threading.Event()
 
-    def work() -> None:
+    def load_and_run() -> None:
         try:
-            service = Service(gate, settings, routes.meters)
+            service = Service(gate, settings, routes.server_metrics)
         except Exception as error:  # raised again in the main thread
             failures.append(error)
             server.should_exit = True
             return
-        threading.Thread(target=watch, args=(service,), daemon=True).start()
+        threading.Thread(target=feed_monitor, args=(service,), daemon=True).start()
         routes.service = service
-        say(f"Gate {gate.id} is ready.")
+        log(f"Gate {gate.id} is ready.")
         service.batcher.run()
 
-    def watch(service: Service) -> None:
-        while not ended.wait(SECONDS_BETWEEN_UPDATES):
+    def feed_monitor(service: Service) -> None:
+        while not ended.wait(UPDATE_INTERVAL_SECONDS):
             service.drift_feeder.status()
 
-    with _bound(settings) as listener:
+    with _listen(settings) as listener:
         host, port = listener.getsockname()[:2]
         # uvicorn raises the signal again when it is done, which would end the process before the state is saved.
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))
-        say(f"Listening on http://{f'[{host}]' if ':' in host else host}:{port}")
-        worker = threading.Thread(target=work)
+        log(f"Listening on http://{f'[{host}]' if ':' in host else host}:{port}")
+        worker = threading.Thread(target=load_and_run)
         worker.start()
         try:
             server.run([listener])
@@ -62,7 +65,8 @@ def serve(gate: Gate, settings: Settings, say: Callable[[str], None]) -> None:
         routes.service.drift_feeder.status()
 
 
-def _bound(settings: Settings) -> socket.socket:
+def _listen(settings: Settings) -> socket.socket:
+    """Open the listening socket."""
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
         listener = socket.create_server((settings.host, settings.port), family=family, backlog=2048)

@@ -1,34 +1,35 @@
-"""A loaded gate with its queue and its monitor."""
+"""The server's working parts: a warmed-up gate, its request queue and its drift monitor."""
 
 from ..gate.features import FeatureExtractor, Features
 from ..gate.gate import Gate, pipeline_of
 from ..gate.predict import decide
 from ..progress import show_progress
-from .batching import Batcher, Rows
+from .batching import Batcher, DecisionRows
 from .drift import DriftFeeder
-from .metrics import Metrics
+from .metrics import ServerMetrics
 from .settings import Settings
 
 
 class Service:
-    def __init__(self, gate: Gate, settings: Settings, meters: Metrics) -> None:
-        self.gate, self._audit_rate, self._meters = gate, settings.audit_rate, meters
+    """A gate that is ready to answer, with its batcher and its drift feeder. Making one loads the models."""
+
+    def __init__(self, gate: Gate, settings: Settings, server_metrics: ServerMetrics) -> None:
+        self._audit_rate, self._metrics = settings.audit_rate, server_metrics
         self.pipeline = pipeline_of(gate)
         show_progress(False)
-        monitor = self.gate.monitor(alpha=settings.alpha, state=settings.state)
+        monitor = gate.monitor(alpha=settings.alpha, state=settings.state)
         monitor.add([])  # so that a state file that cannot be written is noticed now
-        self.gate.warm_up()
+        gate.warm_up()
         self.drift_feeder = DriftFeeder(monitor)
         self.batcher = Batcher(self._decide, settings.max_queue)
 
-    def _decide(self, extractors: list[FeatureExtractor]) -> Rows:
-        seen: list[Features] = []
-        pipeline = self.pipeline
-        decisions = decide(
-            pipeline.spec, pipeline.evidence_builder, FeatureExtractor.concat(extractors), self._audit_rate, seen.append
-        )
-        self.drift_feeder.hold(seen, len(decisions) - sum(map(len, seen)))
-        self._meters.batches.observe(len(extractors))
+    def _decide(self, extractors: list[FeatureExtractor]) -> DecisionRows:
+        """Decide the items of several requests in one pass, and record them for the drift monitor and the metrics."""
+        features: list[Features] = []
+        pipeline, extractor = self.pipeline, FeatureExtractor.concat(extractors)
+        decisions = decide(pipeline.spec, pipeline.evidence_builder, extractor, self._audit_rate, features.append)
+        self.drift_feeder.hold(features, len(decisions) - sum(map(len, features)))
+        self._metrics.batches.observe(len(extractors))
         for reason, items in decisions.reasons().items():
-            self._meters.decisions.labels(reason).inc(items)
+            self._metrics.decisions.labels(reason).inc(items)
         return list(decisions)

@@ -1,4 +1,4 @@
-"""What the server was asked for, and its limits."""
+"""The server's settings and limits."""
 
 import ipaddress
 from dataclasses import dataclass, field
@@ -7,13 +7,15 @@ from pathlib import Path
 from ..errors import InputError, check_fraction, check_positive
 
 TOKEN_VARIABLE = "EMBEDDING_DENSITY_TOKEN"
-_SHORTEST_TOKEN = 16
+_MIN_TOKEN_LENGTH = 16
 # A client that sends or takes nothing for this long is dropped.
-SECONDS_OF_SILENCE = 10.0
+IDLE_TIMEOUT_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The options of the `serve` command, validated. Listening beyond loopback needs a token."""
+
     host: str = "127.0.0.1"
     port: int = 8000
     token: str | None = field(default=None, repr=False)
@@ -30,23 +32,25 @@ class Settings:
         check_fraction("The audit rate", self.audit_rate, zero=True, one=True)
         for name in ("max_megabytes", "max_items", "max_characters", "max_queue"):
             check_positive(f"--{name.replace('_', '-')}", getattr(self, name))
-        remedy = f"Set {TOKEN_VARIABLE} to a secret of at least {_SHORTEST_TOKEN} ASCII characters, with no spaces."
+        remedy = f"Set {TOKEN_VARIABLE} to a secret of at least {_MIN_TOKEN_LENGTH} ASCII characters, with no spaces."
         if self.token is None and not is_loopback(self.host):
             raise InputError(f"Answers reveal base items, so listening on {self.host!r} needs a token. {remedy}")
-        if self.token and (len(self.token) < _SHORTEST_TOKEN or not all("!" <= each <= "~" for each in self.token)):
+        if self.token and (len(self.token) < _MIN_TOKEN_LENGTH or not all("!" <= each <= "~" for each in self.token)):
             raise InputError(f"The token is too short, or cannot be sent in a header. {remedy}")
 
     @property
     def max_bytes(self) -> int:
+        """The limit on one request's body."""
         return self.max_megabytes * 1_000_000
 
     @property
-    def bytes_in_hand(self) -> int:
-        """Of all requests together."""
+    def max_total_bytes(self) -> int:
+        """The limit on the bodies of all open requests together."""
         return 4 * self.max_bytes
 
 
 def is_loopback(host: str) -> bool:
+    """Tell whether a host is "localhost" or a loopback address, without a DNS look-up."""
     try:
         return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:

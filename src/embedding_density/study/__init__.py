@@ -1,1 +1,1 @@
-"""The paper's whole study, from one file, out of the product's own parts."""
+"""The `study` command's work: the paper's tables and figures, for the data and models that a TOML file names."""

@@ -1,4 +1,4 @@
-"""What the OOD baselines need from inside a torch classifier: its features, and its gradients."""
+"""The OOD baselines that need a torch classifier's insides: penultimate features for Mahalanobis, and ODIN."""
 
 import threading
 from collections.abc import Sequence
@@ -23,15 +23,15 @@ def _network_of(classifier: Model) -> Network:
 
 
 def with_features(classifier: Model) -> Model:
-    """From the same pass: each row holds the logits, and then the penultimate features."""
-    network, seen = _network_of(classifier), threading.local()
+    """Wrap a classifier so that each output row holds its logits and then its penultimate features."""
+    network, captured = _network_of(classifier), threading.local()
 
     def keep(_: Any, inputs: tuple[torch.Tensor, ...]) -> None:
-        seen.features = inputs[0].mean(dim=(2, 3)) if inputs[0].ndim == 4 else inputs[0]
+        captured.features = inputs[0].mean(dim=(2, 3)) if inputs[0].ndim == 4 else inputs[0]
 
     def forward(module: Any, batch: torch.Tensor) -> torch.Tensor:
         logits = network.forward(module, batch)
-        return torch.hstack([getattr(logits, "logits", logits), seen.features.flatten(1)])
+        return torch.hstack([getattr(logits, "logits", logits), captured.features.flatten(1)])
 
     network.module.get_submodule(head_name(network.module)).register_forward_pre_hook(keep)
     device = next(network.module.parameters()).device
@@ -39,10 +39,10 @@ def with_features(classifier: Model) -> Model:
 
 
 def odin(classifier: Model, settings: Sequence[tuple[float, float]], columns: Sequence[int]) -> Model:
-    """ODIN (Liang et al.) among the outputs in `columns`: one score for each (temperature, epsilon).
+    """Wrap a classifier so that it gives the ODIN score (Liang et al.) for each (temperature, epsilon).
 
-    The score is the log-odds of the top softmax probability after one signed gradient step. Epsilon
-    is measured in the model's own input, that is, after normalization, as the paper's formula has it.
+    The score is the log-odds of the top softmax probability, among the outputs in `columns`, after one signed gradient
+    step. Epsilon is measured in the model's own input, that is, after normalization, as the paper's formula has it.
     """
     network = _network_of(classifier)
     device = next(network.module.requires_grad_(False).parameters()).device
@@ -54,12 +54,15 @@ def odin(classifier: Model, settings: Sequence[tuple[float, float]], columns: Se
         with torch.enable_grad():
             logits = logits_of(pixels := pixels.detach().requires_grad_())
             steps = {
-                temperature: _step(pixels, logits / temperature)
+                temperature: _gradient_sign(pixels, logits / temperature)
                 for temperature in {temperature for temperature, epsilon in settings if epsilon}
             }
         with torch.no_grad():
-            moved = [logits_of(pixels - epsilon * steps[heat]) if epsilon else logits for heat, epsilon in settings]
-            return torch.hstack([each / heat for each, (heat, _) in zip(moved, settings, strict=True)])
+            scaled = [
+                (logits_of(pixels - epsilon * steps[temperature]) if epsilon else logits) / temperature
+                for temperature, epsilon in settings
+            ]
+            return torch.hstack(scaled)
 
     scaled_logits = to_device(replace(network, forward=forward, needs_gradients=True), device).run
 
@@ -70,6 +73,7 @@ def odin(classifier: Model, settings: Sequence[tuple[float, float]], columns: Se
     return replace(classifier, run=run)
 
 
-def _step(pixels: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+def _gradient_sign(pixels: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+    """Compute the sign of the loss's gradient in the input, with the predicted class as the target."""
     loss = torch.nn.functional.cross_entropy(logits, logits.argmax(dim=1), reduction="sum")
     return torch.autograd.grad(loss, pixels, retain_graph=True)[0].sign()

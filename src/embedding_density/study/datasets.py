@@ -1,11 +1,14 @@
-"""ImageNet, ImageNet-V2, ObjectNet and plain folders, read as they are distributed."""
+"""Reading the study's data sets as they are distributed: ImageNet, ImageNet-V2, ObjectNet and plain folders."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 
 from ..arrays import Ints
+from ..data.contents import Content
 from ..data.items import Items
 from ..data.sources.read import read_source
 from ..data.tables.read import read_table, read_text
@@ -19,11 +22,12 @@ _OBJECTNET_BORDER = 2
 
 @dataclass(frozen=True)
 class DataSet:
-    """`meanings` lists the classes that count as right for a label which is not itself a class."""
+    """Labeled images or texts. `meanings` lists the classes that count as right for a label that is no class itself."""
 
     items: Items
     # Tells apart sets that come from one folder.
     role: str = ""
+    # Pixels to remove from each edge of an image.
     crop: int = 0
     meanings: dict[str, list[str]] = field(default_factory=dict)
 
@@ -31,30 +35,36 @@ class DataSet:
     def labels(self) -> list[str]:
         return [label or "" for label in self.items.labels or []]
 
+    @property
+    def contents(self) -> Sequence[Content | None]:
+        return self.items.contents or []
+
     def classes_of(self, label: str) -> list[str]:
+        """List the classes that count as right for a label."""
         return self.meanings.get(label, [label])
 
     def take(self, rows: Ints) -> DataSet:
-        items, labels = self.items, self.labels
-        assert items.contents is not None
+        """Select the items at these rows."""
+        columns = self.items.ids, self.labels, self.contents
         at = rows.tolist()
-        ids, contents = [items.ids[row] for row in at], [items.contents[row] for row in at]
-        taken = replace(items, ids=ids, labels=[labels[row] for row in at], contents=contents)
-        return replace(self, items=taken)
+        ids, labels, contents = (list[Any](column[row] for row in at) for column in columns)
+        return replace(self, items=replace(self.items, ids=ids, labels=labels, contents=contents))
 
     def sample(self, size: int, seed: int) -> DataSet:
+        """Select at most `size` items at random, in their order."""
         return self.take(np.sort(np.random.default_rng(seed).permutation(len(self.items))[:size]))
 
 
 def read_set(settings: SetSettings, data: Path, seed: int) -> DataSet:
+    """Read the labeled items of one of the file's sets, with its layout, its crop and its limit."""
     path = data / Path(settings.path).expanduser()
     labels = data / Path(settings.labels).expanduser() if settings.labels else None
     if settings.layout == "objectnet":
-        found = _objectnet(path, labels or path / "mappings")
+        found = _read_objectnet(path, labels or path / "mappings")
     else:
         found = DataSet(read_source(path))
         if settings.layout == "imagenet" and found.items.labels is None:
-            found.items.labels = _from_solution(found.items, labels or path.parent / "LOC_val_solution.csv")
+            found.items.labels = _read_imagenet_labels(found.items, labels or path.parent / "LOC_val_solution.csv")
     if found.items.contents is None:
         raise InputError(f"A study runs models, so it needs images or texts, but {path} holds embeddings.")
     require_labels(found.items)
@@ -63,9 +73,10 @@ def read_set(settings: SetSettings, data: Path, seed: int) -> DataSet:
     return found.sample(settings.limit, seed) if settings.limit else found
 
 
-def _from_solution(items: Items, file: Path) -> list[str | None]:
+def _read_imagenet_labels(items: Items, file: Path) -> list[str | None]:
+    """Look up the WordNet id of each image in ImageNet's LOC_val_solution.csv."""
     table = read_table(file, key=("imageid",))
-    wordnet_ids = ((text or " ").split(" ")[0] for text in table.text("predictionstring"))
+    wordnet_ids = ((cell or " ").split(" ")[0] for cell in table.text("predictionstring"))
     known = dict(zip(table.text("imageid"), wordnet_ids, strict=True))
     labels = [known.get(PurePosixPath(name).stem) or None for name in items.ids]
     if missing := [name for name, label in zip(items.ids, labels, strict=True) if not label]:
@@ -73,8 +84,8 @@ def _from_solution(items: Items, file: Path) -> list[str | None]:
     return labels
 
 
-def _objectnet(folder: Path, mappings: Path) -> DataSet:
-    """Only the classes that overlap with ImageNet's, each as the numbers of one or several of those."""
+def _read_objectnet(folder: Path, mappings: Path) -> DataSet:
+    """Read the ObjectNet classes that overlap with ImageNet's, and map each to one or more ImageNet numbers."""
     if not mappings.is_dir():
         raise InputError(f"ObjectNet's mapping files are not in {mappings}. Name their folder with labels = ...")
     titles = read_json(mappings / "folder_to_objectnet_label.json")

@@ -1,8 +1,9 @@
-"""A study's tables and figures, and the files that they become."""
+"""Formatting a study's tables and figures, and writing them as CSV files, results.json and report.html."""
 
 import json
 import math
 import platform
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -25,22 +26,24 @@ _LIBRARIES = ("embedding-density", "torch", "torchvision", "transformers", "timm
 
 @dataclass
 class Result:
-    """`rows` go to the files. The page shows them as they are, unless it is given `shown` or `drawn`."""
+    """One table or figure. `rows` go to the files, and to the page unless it has a `table` or `panels` for that."""
 
     name: str
     title: str
     note: str
     rows: list[Row] = field(default_factory=list)
-    shown: text.Table | None = None
-    drawn: dict[str, plots.Lines] = field(default_factory=dict)
+    table: text.Table | None = None
+    panels: dict[str, plots.LinePlot] = field(default_factory=dict)
 
 
-def spread(name: str, values: list[float]) -> Row:
+def mean_and_sd_columns(name: str, values: list[float]) -> Row:
+    """Summarize values as two columns: their mean under `name`, and their deviation under `name` + "_sd"."""
     mean, deviation = mean_and_deviation(values)
     return {name: mean, f"{name}_sd": deviation}
 
 
-def cell(row: Row, name: str) -> str:
+def format_cell(row: Row, name: str) -> str:
+    """Format one column of a row, with its deviation if the row has one."""
     value, deviation = row[name], row.get(f"{name}_sd")
     if not isinstance(value, float):
         return "-" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
@@ -51,26 +54,28 @@ def cell(row: Row, name: str) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-def pivot(rows: list[Row], keys: list[str], column: str, text: Any) -> text.Table:
-    """One line for each combination of `keys`, and one column for each value of `column`."""
+def pivot(rows: list[Row], keys: list[str], column: str, format_row: Callable[[Row], str]) -> text.Table:
+    """Make a table with a line for each combination of `keys`, and a column for each value of `column`."""
     columns = list(dict.fromkeys(row[column] for row in rows))
     lines: dict[tuple[str, ...], dict[str, str]] = {}
     for row in rows:
-        lines.setdefault(tuple(cell(row, key) for key in keys), {})[row[column]] = text(row)
+        lines.setdefault(tuple(format_cell(row, key) for key in keys), {})[row[column]] = format_row(row)
     return [[*keys, *columns], *([*line, *(cells.get(name, "") for name in columns)] for line, cells in lines.items())]
 
 
-def figure(name: str, title: str, note: str, drawn: dict[str, plots.Lines]) -> Result:
+def make_figure(name: str, title: str, note: str, panels: dict[str, plots.LinePlot]) -> Result:
+    """Make the result for a figure, with a row for each point. Panels with no series are not drawn."""
     rows = [
         {"panel": panel, "series": series, "x": x, "y": y}
-        for panel, lines in drawn.items()
+        for panel, lines in panels.items()
         for series, (xs, ys) in lines.series.items()
         for x, y in zip(xs.astype(float).tolist(), ys.tolist(), strict=True)
     ]
-    return Result(name, title, note, rows, None, {panel: lines for panel, lines in drawn.items() if lines.series})
+    return Result(name, title, note, rows, None, {panel: lines for panel, lines in panels.items() if lines.series})
 
 
 def write_results(study: Study, results: list[Result], notes: list[str]) -> Path:
+    """Write a CSV file for each result, results.json and the report, and return the report's path."""
     settings = study.settings
     about = {
         "seed": settings.seed,
@@ -81,7 +86,7 @@ def write_results(study: Study, results: list[Result], notes: list[str]) -> Path
         "notes": notes,
     }
     for result in results:
-        result.rows = [{key: _defined(value) for key, value in row.items()} for row in result.rows]
+        result.rows = [{key: _nan_to_none(value) for key, value in row.items()} for row in result.rows]
         write_table(pa.Table.from_pylist(result.rows), study.folder / f"{result.name}.csv")
     with replacing(study.folder / "results.json") as scratch:
         scratch.write_text(json.dumps(about | {result.name: result.rows for result in results}, indent=1))
@@ -95,15 +100,16 @@ def write_results(study: Study, results: list[Result], notes: list[str]) -> Path
     return page
 
 
-def _defined(value: Any) -> Any:
+def _nan_to_none(value: Any) -> Any:
     return None if isinstance(value, float) and math.isnan(value) else value
 
 
 def _section(result: Result) -> Section:
+    """Lay out a result for the page: a figure as its plots, and a table as its own layout or else its rows."""
     if result.name.startswith("figure"):
-        return Section(
-            result.title, [result.note], plots={name: plots.lines(each) for name, each in result.drawn.items()}
-        )
+        images = {name: plots.lines(each) for name, each in result.panels.items()}
+        return Section(result.title, [result.note], plots=images)
     names = [name for name in (result.rows[0] if result.rows else ()) if not name.endswith("_sd")]
-    plain = [[name.replace("_", " ") for name in names], *([cell(row, name) for name in names] for row in result.rows)]
-    return Section(result.title, [result.note], table=result.shown or (plain if result.rows else None), compact=True)
+    header = [name.replace("_", " ") for name in names]
+    plain = [header, *([format_cell(row, name) for name in names] for row in result.rows)] if result.rows else None
+    return Section(result.title, [result.note], table=result.table or plain, is_wide=True)

@@ -10,29 +10,29 @@ from ..data.storage.atomic import claim_folder
 from ..errors import InputWarning, warn
 from ..index.index import Index
 from ..report.text import Table
-from . import detection, selective_results
+from . import detection, figures, tables
 from .results import write_results
 from .selective import TEST_SETS, max_neighbors, run_trials
 from .setup import Study
-from .timing import seconds_an_image, seconds_of, timing_tables
+from .timing import seconds_per_image, time_call, timing_tables
 
-_ESTIMATED_IMAGES = 8
-_ESTIMATED_ROWS = 10_000
+_TIMED_IMAGES = 8
+_TIMED_BASE_ROWS = 10_000
 
 
 def run_study(study: Study) -> Path:
-    """Gives the path of the report."""
+    """Compute and write every table and figure, and return the report's path. Input warnings become its notes."""
     claim_folder(study.folder, "study")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", InputWarning)
         study.drop_unreadable()
         trials = list(run_trials(study))
         results = [
-            *selective_results.model_tables(study),
-            selective_results.table_3(trials),
-            selective_results.table_4(trials),
-            selective_results.matched_dimension(study, trials),
-            *selective_results.figures(study, trials),
+            *tables.model_tables(study),
+            tables.table_3(trials),
+            tables.table_4(trials),
+            tables.matched_dimension(study, trials),
+            *figures.make_figures(study, trials),
             detection.table_5(study),
             *timing_tables(study),
         ]
@@ -45,7 +45,7 @@ def run_study(study: Study) -> Path:
 
 
 def estimate_time(study: Study) -> Table:
-    """From each model's speed on a few images, and the search's on random vectors."""
+    """Estimate the time of each model's uncached work, from its speed on a few images, and that of the searches."""
     settings, sets = study.settings, study.sets
     work = {}
     for name, job in study.embedders.items():
@@ -64,23 +64,21 @@ def estimate_time(study: Study) -> Table:
     rows = []
     for title, (job, parts_seen) in work.items():
         images = sum(study.cache.remaining(job.key, data) for data in parts_seen)
-        rows.append(
-            (title, f"{images:,}", images and images * seconds_an_image(study, job.loaded.model, _ESTIMATED_IMAGES))
-        )
+        seconds = images and images * seconds_per_image(study, job.loaded.model, _TIMED_IMAGES)
+        rows.append((title, f"{images:,}", seconds))
     rows.append(("all searches, at most", "", _search_seconds(study)))
     rows.append(("total", "", sum(seconds for _, _, seconds in rows)))
-    return [
-        ["", "images", "time"],
-        *([title, images, str(timedelta(seconds=round(seconds)))] for title, images, seconds in rows),
-    ]
+    cells = [[title, images, str(timedelta(seconds=round(seconds)))] for title, images, seconds in rows]
+    return [["", "images", "time"], *cells]
 
 
 def _search_seconds(study: Study) -> float:
+    """Estimate the time of all neighbor searches, by scaling up a search of random vectors."""
     size, queries = len(study.sets["base"].items), sum(len(study.sets[part].items) for part in TEST_SETS)
-    vectors = np.random.default_rng(0).normal(size=(_ESTIMATED_ROWS, 384))
+    vectors = np.random.default_rng(0).normal(size=(_TIMED_BASE_ROWS, 384))
     index = Index.from_embeddings(vectors, device=study.device)
     index.search(vectors[:2])
-    per_product = seconds_of(index.search, vectors[:1024]) / (1024 * vectors.size)
+    per_product = time_call(index.search, vectors[:1024]) / (1024 * vectors.size)
     products = 0
     for name, job in study.embedders.items():
         more = len(study.sets["validation"].items) if name == study.settings.featured_embedder else 0

@@ -1,4 +1,4 @@
-"""A study's TOML file."""
+"""Reading and validating a study's TOML file, with errors that name the line."""
 
 import difflib
 import re
@@ -15,11 +15,13 @@ from ..errors import InputError
 from ..scores.distance import Metric
 
 
-class Strict(BaseModel, extra="forbid", frozen=True):
+class _Strict(BaseModel, extra="forbid", frozen=True):
     pass
 
 
-class SetSettings(Strict, frozen=True):
+class SetSettings(_Strict, frozen=True):
+    """Where a data set lies and how to read it. `crop` is in pixels from each edge, and `limit` in items."""
+
     path: str
     layout: Literal["folders", "imagenet", "objectnet"] = "folders"
     labels: str | None = None
@@ -27,28 +29,34 @@ class SetSettings(Strict, frozen=True):
     limit: PositiveInt | None = None
 
 
-class Sets(Strict, frozen=True):
+class Sets(_Strict, frozen=True):
+    """The study's four data sets. `internal` and `external` are the test sets."""
+
     base: SetSettings
     validation: SetSettings
     internal: SetSettings
     external: SetSettings
 
 
-class ModelSettings(Strict, frozen=True):
+class ModelSettings(_Strict, frozen=True):
+    """An embedder or a classifier. `trained_on` and `architecture` are only shown in the tables."""
+
     model: str
     trained_on: str = ""
     architecture: str = ""
     class_names: str | None = None
 
 
-class Featured(Strict, frozen=True):
+class Featured(_Strict, frozen=True):
     """The models of Table 5, the timings and the figures, by their names in the file."""
 
     embedder: str | None = None
     classifiers: list[str] = []
 
 
-class Settings(Strict, frozen=True):
+class Settings(_Strict, frozen=True):
+    """The contents of a study's file. Unless others are featured, the first embedder and classifier are."""
+
     data: str = "."
     seed: NonNegativeInt = 0
     max_neighbors: PositiveInt = 1000
@@ -73,6 +81,8 @@ _KEYS = [key for kind in (Settings, Sets, SetSettings, ModelSettings, Featured) 
 
 
 class StudyFile:
+    """A study's parsed `settings`, with the file's text, so that errors can point to a line."""
+
     def __init__(self, path: Path) -> None:
         self.path, self._text = path, read_text(path)
         try:
@@ -82,11 +92,11 @@ class StudyFile:
         except ValidationError as error:
             # A misspelt key also leaves the right one missing, and is the cause to name.
             fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-            place, message = tuple(map(str, fault["loc"])), f"{fault['msg']}."
+            keys, message = tuple(map(str, fault["loc"])), f"{fault['msg']}."
             if fault["type"] == "extra_forbidden":
-                meant = [key for key in difflib.get_close_matches(place[-1], _KEYS, 1) if key != place[-1]]
+                meant = [key for key in difflib.get_close_matches(keys[-1], _KEYS, 1) if key != keys[-1]]
                 message = "There is no such key here." + (f" Did you mean {meant[0]}?" if meant else " Remove it.")
-            raise InputError(f"{self._describe(place)}: {message}") from error
+            raise InputError(f"{self._describe(keys)}: {message}") from error
         settings = self.settings
         for key, names, known in (
             ("embedder", [settings.featured_embedder], settings.embedders),
@@ -97,18 +107,18 @@ class StudyFile:
                     raise InputError(f"{unknown[0]!r} is not one of {list(known)}.")
 
     @contextmanager
-    def at(self, *place: str) -> Iterator[None]:
-        """Bad input inside is blamed on this place in the file."""
+    def at(self, *keys: str) -> Iterator[None]:
+        """Prefix an `InputError` from the block with the file and the line of this path of keys."""
         try:
             yield
         except InputError as error:
-            raise InputError(f"{self._describe(place)}: {error}") from error
+            raise InputError(f"{self._describe(keys)}: {error}") from error
 
-    def _describe(self, place: tuple[str, ...]) -> str:
-        """tomllib keeps no positions, so each key is looked for below the one before it."""
+    def _describe(self, keys: tuple[str, ...]) -> str:
+        """Name the file, the line and the keys. tomllib keeps no positions, so each key is sought below the last."""
         lines, line = self._text.splitlines(), 0
-        for key in place:
+        for key in keys:
             as_key = re.compile(rf"""(^|[\[{{.,])\s*["']?{re.escape(key)}["']?\s*[=.\]]""")
             later = (at for at in range(line, len(lines)) if not lines[at].lstrip().startswith("#"))
             line = next((at for at in later if as_key.search(lines[at])), line)
-        return f"{self.path}, line {line + 1}, {'.'.join(place)}"
+        return f"{self.path}, line {line + 1}, {'.'.join(keys)}"

@@ -1,0 +1,42 @@
+"""The `serve` command, which starts the HTTP server."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from ..errors import needing_extra
+from . import common
+from .console import echo
+from .options import Alpha, AuditRate, Device, GatePath, MovedClassifier, MovedIndex
+
+
+def serve(
+    gate: GatePath,
+    host: Annotated[str, Option(help="Beyond loopback, set EMBEDDING_DENSITY_TOKEN.")] = "127.0.0.1",
+    port: Annotated[int, Option(help="0 takes a free one.")] = 8000,
+    state: Annotated[Path | None, Option(metavar="FILE", help="Keep the drift monitor's state here.")] = None,
+    alpha: Alpha = 0.01,
+    audit_rate: AuditRate = 0.0,
+    max_megabytes: Annotated[int, Option(metavar="N", help="The largest request.")] = 64,
+    max_items: Annotated[int, Option(metavar="N", help="The most items in a request.")] = 1000,
+    max_characters: Annotated[int, Option(metavar="N", help="The most text in a request.")] = 200_000,
+    max_queue: Annotated[int, Option(metavar="N", help="The most requests that may wait.")] = 64,
+    index: MovedIndex = None,
+    classifier: MovedClassifier = None,
+    device: Device = None,
+) -> None:
+    """Put a gate behind HTTP, with a page to try it."""
+    from ..serve.settings import TOKEN_VARIABLE, Settings
+
+    token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
+    settings = Settings(
+        host, port, token, state, alpha, audit_rate, max_megabytes, max_items, max_characters, max_queue
+    )
+    with needing_extra("serve", "The server"):
+        from ..serve.server import serve
+
+    loaded = common.load_gate(gate, index, classifier, device)
+    serve(loaded, settings, lambda line: echo(line, sys.stderr))
