@@ -1,5 +1,7 @@
+import ast
 import csv
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,10 +9,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as parquet
 import pytest
+import typer
 from worlds import World, paint_folder, read_csv
 
 import embedding_density
 from embedding_density import Gate
+from embedding_density.cli.commands import app
+from embedding_density.cli.console import with_flags
 
 HEAVY = ["torch", "torchvision", "transformers", "timm", "sentence_transformers", "onnxruntime", "ray", "chromadb"]
 
@@ -176,6 +181,22 @@ def test_bad_input_exits_2_and_changes_nothing(cli, arrays, tmp_path, arguments,
     before = files()
     assert cli(*arguments.split()).refused(cause)
     assert files() == before
+
+
+def test_a_keyword_in_a_message_becomes_a_flag_exactly_when_a_command_has_that_flag():
+    commands = typer.main.get_command(app).commands.values()
+    flags = {flag for command in commands for parameter in command.params for flag in parameter.opts}
+    keywords = set()
+    for file in Path(embedding_density.__file__).parent.rglob("*.py"):
+        nodes = list(ast.walk(ast.parse(file.read_text("utf-8"))))
+        docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+        for node in nodes:
+            if isinstance(node, ast.Constant) and isinstance(node.value, str) and node not in docstrings:
+                keywords.update(re.findall(r"`(\w+)[=`]", node.value))
+    assert "max_error" in keywords
+    for keyword in keywords:
+        flag = f"--{keyword.replace('_', '-')}"
+        assert with_flags(f"`{keyword}`") == (flag if flag in flags else f"`{keyword}`")
 
 
 def test_control_characters_in_names_do_not_reach_the_terminal(cli):

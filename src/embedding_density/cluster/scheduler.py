@@ -32,7 +32,7 @@ class RayScheduler:
 
     def __init__(self, device: str | None) -> None:
         self._device = device
-        self._running: list[_Round] = []
+        self._round: _Round | None = None
         first = plan(_live_nodes().values(), device)
         self.workers, self.image_batch_size = first.workers, 8192 if first.gpus else 64 * first.cores
 
@@ -46,8 +46,8 @@ class RayScheduler:
         coming, waiting = map(to_block, pieces), deque[pa.Table]()
         while _fill_round(waiting, coming):
             self.close()
-            self._running.append(running := _Round(job, list(waiting), set_up, self._device))
-            for result in running.results():
+            self._round = _Round(job, list(waiting), set_up, self._device)
+            for result in self._round.results():
                 waiting.popleft()
                 if isinstance(result, InputError):
                     raise result
@@ -58,8 +58,9 @@ class RayScheduler:
 
         A thread of Ray's that is still at work when the connection closes would end the process.
         """
-        while self._running:
-            stopping = threading.Thread(target=self._running.pop().stop, daemon=True)
+        if self._round:
+            stopping = threading.Thread(target=self._round.stop, daemon=True)
+            self._round = None
             stopping.start()
             stopping.join(_STOP_TIMEOUT_SECONDS)
 

@@ -39,7 +39,8 @@ class Worker:
         # The driver's settings for object stores, unless the node has its own.
         os.environ.update(stores | dict(os.environ))
         self._job, self._set_up, self._device, self._cores = job, set_up, device, cores
-        self._set_up_result: list[Any] = []
+        # What `set_up` returned, once it has run.
+        self._set_up_arguments: list[Any] = []
 
     def __call__(self, block: pa.Table) -> pa.Table:
         """Run the job on a block's piece. An `InputError` is returned as the result, for the driver to raise."""
@@ -54,12 +55,12 @@ class Worker:
                     f"{attempts} died in turn on the same items. Check the nodes' memory, and Ray's logs."
                 )
             # Here and not when it starts, so that a missing model comes back as a message.
-            if self._set_up and not self._set_up_result:
+            if self._set_up and not self._set_up_arguments:
                 import torch
 
                 torch.set_num_threads(self._cores)
-                self._set_up_result = [self._set_up(self._device)]
-            return to_block(self._job(*self._set_up_result, piece))
+                self._set_up_arguments = [self._set_up(self._device)]
+            return to_block(self._job(*self._set_up_arguments, piece))
         except InputError as error:
             return to_block(type(error)(f"On a worker: {error}"))
         finally:

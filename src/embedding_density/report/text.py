@@ -73,7 +73,8 @@ def describe_outcome(evaluation: Evaluation, items: str = "items") -> str:
     """State the classifier's accuracy, the gate's coverage, and the error among the accepted items."""
     accepted = f"The gate accepts {percent(evaluation.coverage)}"
     if evaluation.coverage:
-        accepted += f", and {percent(evaluation.error)} of those are wrong (95% interval {_percent_range(evaluation.error_interval)})"
+        interval = _percent_range(evaluation.error_interval)
+        accepted += f", and {percent(evaluation.error)} of those are wrong (95% interval {interval})"
     return f"The classifier is right on {percent(evaluation.accuracy)} of {evaluation.items:,} {items}. {accepted}."
 
 

@@ -22,7 +22,7 @@ class DriftFeeder:
         self._problem: str | None = None
 
     def hold(self, parts: list[Features], unreadable: int = 0) -> None:
-        """Buffer features, and the number of unreadable items beside them. A full buffer goes to the monitor at once."""
+        """Buffer features and a count of unreadable items. A full buffer goes to the monitor at once."""
         with self._holding:
             self._held += parts
             self._unreadable += unreadable

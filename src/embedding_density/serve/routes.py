@@ -30,7 +30,7 @@ from .service import Service
 from .settings import Settings
 from .uploads import UploadBudget, overloaded, read_parts
 
-_ERROR_DESCRIPTIONS = {
+_ERRORS = {
     400: "The body is malformed.",
     408: "The body came too slowly.",
     413: "Too many bytes or items.",
@@ -131,7 +131,7 @@ class Routes:
     def base_item(self, id: str) -> Response:
         """A base item by its id: a small JPEG, or the start of its text."""
         base_set = self._ready().pipeline.base_set
-        row = pc.base_set(base_set.column("id"), id).as_py()
+        row = pc.index(base_set.column("id"), id).as_py()
         with _unavailable_as_503():
             tile = make_tile(id, "", base_set.verified_contents(np.array([row]))[0]) if row >= 0 else None
         if not tile or not (tile.jpeg or tile.text):
@@ -192,10 +192,10 @@ def _json(content: Any) -> Response:
 
 def _openapi_responses(answer: Any, *refusals: int) -> dict[int | str, dict[str, Any]]:
     """Describe a route's responses for OpenAPI: `answer` for 200, and the given error codes or else all of them."""
-    described: dict[int | str, dict[str, Any]] = {200: {"model": answer}}
-    for code in refusals or _ERROR_DESCRIPTIONS:
-        described[code] = {"model": responses.Refusal, "description": _ERROR_DESCRIPTIONS[code]}
-    return described
+    errors: dict[int | str, dict[str, Any]] = {
+        code: {"model": responses.Refusal, "description": _ERRORS[code]} for code in refusals or _ERRORS
+    }
+    return {200: {"model": answer}, **errors}
 
 
 async def _unprocessable(request: Request, error: Exception) -> Response:

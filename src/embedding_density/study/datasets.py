@@ -1,14 +1,11 @@
 """Reading the study's data sets as they are distributed: ImageNet, ImageNet-V2, ObjectNet and plain folders."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import numpy as np
 
 from ..arrays import Ints
-from ..data.contents import Content
 from ..data.items import Items
 from ..data.sources.read import read_source
 from ..data.tables.read import read_table, read_text
@@ -35,20 +32,13 @@ class DataSet:
     def labels(self) -> list[str]:
         return [label or "" for label in self.items.labels or []]
 
-    @property
-    def contents(self) -> Sequence[Content | None]:
-        return self.items.contents or []
-
     def classes_of(self, label: str) -> list[str]:
         """List the classes that count as right for a label."""
         return self.meanings.get(label, [label])
 
     def take(self, rows: Ints) -> DataSet:
-        """Select the items at these rows."""
-        columns = self.items.ids, self.labels, self.contents
-        at = rows.tolist()
-        ids, labels, contents = (list[Any](column[row] for row in at) for column in columns)
-        return replace(self, items=replace(self.items, ids=ids, labels=labels, contents=contents))
+        """Select the items at these rows, which must be ascending."""
+        return replace(self, items=self.items.take(rows.tolist()))
 
     def sample(self, size: int, seed: int) -> DataSet:
         """Select at most `size` items at random, in their order."""

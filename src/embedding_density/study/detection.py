@@ -71,8 +71,8 @@ def table_5(study: Study) -> Result:
     note = (
         "The validation set is in distribution. Settings are chosen by AUROC on the tuning parts, and the figures are "
         "means and deviations over three label-disjoint subsets of the rest. fpr95 is the share of in-distribution "
-        "items flagged when 95% of the others are; fpr95 in is the reverse. ODIN's epsilon is in normalized input space. "
-        "Mahalanobis is fitted on about 20,000 base items at most, with a tenth of the mean variance added as "
+        "items flagged when 95% of the others are; fpr95 in is the reverse. ODIN's epsilon is in normalized input "
+        "space. Mahalanobis is fitted on about 20,000 base items at most, with a tenth of the mean variance added as "
         "shrinkage."
     )
     return Result("table5", "Table 5: out-of-distribution detection", note, rows)

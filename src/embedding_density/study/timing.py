@@ -40,7 +40,7 @@ def time_call(work: Callable[..., Any], *arguments: Any) -> float:
 
 def seconds_per_image(study: Study, model: Model, images: int, *, alone: bool = False) -> float:
     """Time a model on a sample of base images, from file to output: in batches, or each image `alone`."""
-    pictures = study.sets["base"].sample(images, study.settings.seed).contents
+    pictures = study.sets["base"].sample(images, study.settings.seed).items.contents or []
     parts = [[number] for number in range(len(pictures))] if alone else [list(range(len(pictures)))]
     return sum(time_call(list, run_models({"model": model}, pictures, part)) for part in parts) / len(pictures)
 
