@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..arrays import Bools, Floats, Ints
-from ..base_set.base_set import BaseSet
 from ..data.contents import Content, Text, fetch
 from ..data.images.decode import Unreadable, thumbnail
 from ..data.labels import Label
@@ -13,6 +12,7 @@ from ..data.tables.results import NearestItems
 from ..errors import InputError
 from ..gate.drift.result import Unfamiliar
 from ..gate.predict import Decisions
+from ..index.base_set import BaseSet
 from .text import percent
 
 _MAX_CARDS = 6
