@@ -137,7 +137,7 @@ def test_the_vote_worked_on_paper():
     # The temperature is a tenth of the last distance, so the weights are 1, 1/e and e^-9; one voter has no label.
     result = vote(np.array([[1.0, 1.5, 2.0, 10.0]]), np.array([[7, -1, 3, 7]]))
     share = (1 + np.exp(-9)) / (1 + np.exp(-1) + np.exp(-9))
-    assert result.share(np.array([7])) == pytest.approx([share])
+    assert result.fraction(np.array([7])) == pytest.approx([share])
     assert np.ravel(result.favorite()) == pytest.approx([7, share])
 
 

@@ -1,4 +1,4 @@
-"""Telling a gate's classifier from another where the usual probe image or text cannot."""
+"""Recognize a gate's classifier by extra canary inputs, where its output for the usual canary cannot."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,24 +16,30 @@ from ..models.canary import comparable, is_telling, more_probes, outputs_differ
 from ..models.fingerprint import ExtraCanaries, ModelRecord
 from ..models.model import Model
 
-_BASE_ITEMS = 4
+# A stored gate finds its canaries again by this number, and by the names in `_extra_canaries`.
+_BASE_CANARIES = 4
 
 
-def with_extra_canaries(record: ModelRecord, model: Model, index: BaseSet, items: Items) -> ModelRecord:
-    """If the classifier fails or saturates on the usual probe, also record its outputs for other inputs."""
+def with_extra_canaries(record: ModelRecord, model: Model, base_set: BaseSet, items: Items) -> ModelRecord:
+    """Add the outputs for extra canaries to the record, if the classifier fails or saturates on the usual one."""
     if is_telling(record.probe):
         return record
-    pictures = (_unpacked(take(items.contents, at)) for at in range(len(items) if items.modality == "image" else 0))
-    size = next((picture.size for picture in pictures if isinstance(picture, Image.Image)), (224, 224))
-    outputs = {name: output for name, item in _inputs(model, index, size) if (output := _output(model, item))}
+    images = (_try_read(take(items.contents, at)) for at in range(len(items) if items.modality == "image" else 0))
+    size = next((image.size for image in images if isinstance(image, Image.Image)), (224, 224))
+    outputs = {
+        name: output for name, item in _extra_canaries(model, base_set, size) if (output := _try_run(model, item))
+    }
     return record.model_copy(update={"more_probes": ExtraCanaries(size=size, outputs=outputs)})
 
 
-def check_extra_canaries(record: ModelRecord, model: Model, index: BaseSet) -> None:
+def check_extra_canaries(record: ModelRecord, model: Model, base_set: BaseSet) -> None:
+    """Refuse a classifier whose outputs for the extra canaries have changed, and warn if no canary can tell."""
     recorded, compared = record.more_probes, [record.probe]
-    for name, item in _inputs(model, index, recorded.size) if recorded else ():
-        if recorded and name in recorded.outputs:
-            if outputs_differ(recorded.outputs[name], _output(model, item)):
+    if recorded:
+        for name, item in _extra_canaries(model, base_set, recorded.size):
+            if name not in recorded.outputs:
+                continue
+            if outputs_differ(recorded.outputs[name], _try_run(model, item)):
                 raise InputError(
                     "This classifier gives other outputs than the one that the gate was calibrated with. "
                     "Use the original classifier, or calibrate again."
@@ -46,25 +52,30 @@ def check_extra_canaries(record: ModelRecord, model: Model, index: BaseSet) -> N
         )
 
 
-def _inputs(model: Model, index: BaseSet, size: tuple[int, int]) -> Iterator[tuple[str, Image.Image | str]]:
-    """Made-up inputs, a few base items that are still at hand, and blends of those, which lie near a boundary."""
+def _extra_canaries(model: Model, base_set: BaseSet, size: tuple[int, int]) -> Iterator[tuple[str, Image.Image | str]]:
+    """Yield named canaries: synthetic inputs, a few base items that can still be read, and blends of those.
+
+    A blend lies near a class boundary, where even a confident classifier does not saturate.
+    """
     yield from more_probes(model.modality, size).items()
-    rows = np.unique(np.linspace(0, len(index) - 1, _BASE_ITEMS).astype(int))
-    found = dict(zip(rows.tolist(), map(_unpacked, index.verified_contents(rows)), strict=True))
+    rows = np.unique(np.linspace(0, len(base_set) - 1, _BASE_CANARIES).astype(int))
+    found = dict(zip(rows.tolist(), map(_try_read, base_set.verified_contents(rows)), strict=True))
     yield from ((f"base {row}", item) for row, item in found.items() if item)
     for (row, first), (_, second) in pairwise(found.items()):
         if isinstance(first, Image.Image) and isinstance(second, Image.Image):
-            for share in (0.35, 0.5, 0.65):
-                yield f"blend {row} {share}", Image.blend(first, second.resize(first.size), share)
+            for fraction in (0.35, 0.5, 0.65):
+                yield f"blend {row} {fraction}", Image.blend(first, second.resize(first.size), fraction)
 
 
-def _unpacked(content: Content | None) -> Image.Image | str | None:
+def _try_read(content: Content | None) -> Image.Image | str | None:
+    """Read an image or a text, or give None if that fails."""
     with suppress(Unreadable, OSError):
         return None if content is None else unpack(fetch(content))
     return None
 
 
-def _output(model: Model, item: Image.Image | str) -> list[float]:
+def _try_run(model: Model, item: Image.Image | str) -> list[float]:
+    """Run the model on one item. The result is empty if it fails or gives NaN."""
     with suppress(Exception):  # the caller's own code
         output = comparable(model.run([model.prepare(item)]))
         return output.tolist() if not np.isnan(output).any() else []

@@ -1,4 +1,4 @@
-"""From what was observed to evidence, in terms of one gate's classes."""
+"""Combine search results and the classifier's outputs into `Evidence`, in terms of one gate's classes."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,40 +15,43 @@ from .features import Features
 
 
 class EvidenceBuilder:
-    """The first of `bases` gives familiarity and the neighbors that are shown; all give evidence."""
+    """Builds `Evidence` from `Features`, with one `BaseSetModel` for each of the gate's indexes.
+
+    All indexes give evidence; the first also gives the familiarity and the neighbors that are shown.
+    """
 
     def __init__(self, bases: Sequence[BaseSetModel], classes: Classes) -> None:
-        self._bases, self._classes, self.spelled = bases, classes, bases[0].spelled
+        self._bases, self._classes, self.class_names = bases, classes, bases[0].class_names
 
     def evidence(self, features: Features) -> Evidence:
+        """Build the items' evidence. Where no known class is predicted, the highest logit is the prediction."""
         views = zip(self._bases, (features, *features.others), strict=True)
-        first, *others = (base.evidence(seen) for base, seen in views)
-        from_embeddings = replace(first, others=tuple(others))
-        outputs = features.outputs
+        first, *others = (base.evidence(view) for base, view in views)
+        evidence, outputs = replace(first, others=tuple(others)), features.outputs
         if outputs is None:
-            return from_embeddings
-        logits = None if outputs.scores is None else self._in_class_order(outputs)
-        predicted = None if outputs.predictions is None else self._classes.predicted_codes(outputs.predictions)
-        if logits is not None:
-            if predicted is not None and len(self._classes) == self._classes.width and (predicted < 0).any():
-                assert outputs.predictions is not None
+            return evidence
+        classes, predicted = self._classes, evidence.predicted
+        logits = None if outputs.scores is None else self._logits_in_class_order(outputs)
+        if outputs.predictions is not None:
+            predicted = classes.predicted_codes(outputs.predictions)
+            if logits is not None and len(classes) == classes.width and (predicted < 0).any():
                 raise InputError(
                     f"The predictions {preview(sorted(set(outputs.predictions[predicted < 0])))} name no column of the "
                     "scores. Spell them alike, or leave them out: the highest score is then the prediction."
                 )
-            best = logits.argmax(axis=1)
-            predicted = best if predicted is None else np.where(predicted < 0, best, predicted)
-        return replace(from_embeddings, predicted=predicted, logits=logits, stated_confidence=outputs.confidence)
+        if logits is not None:
+            predicted = np.where(predicted < 0, logits.argmax(axis=1), predicted)
+        return replace(evidence, predicted=predicted, logits=logits, stated_confidence=outputs.confidence)
 
-    def predictions(self, features: Features, evidence: Evidence) -> Objects:
-        """Spelled as the calibration labels are. A class that the gate has never met keeps its own name."""
-        assert evidence.predicted is not None
-        spelled = self.spelled[evidence.predicted]
+    def predicted_names(self, features: Features, evidence: Evidence) -> Objects:
+        """Name the predicted classes as the calibration labels do. A class unknown to the gate keeps its own name."""
+        names = self.class_names[evidence.predicted]
         if features.outputs and features.outputs.predictions is not None:
-            return np.where(evidence.predicted < 0, features.outputs.predictions, spelled)
-        return spelled
+            return np.where(evidence.predicted < 0, features.outputs.predictions, names)
+        return names
 
-    def _in_class_order(self, outputs: Outputs) -> Floats:
+    def _logits_in_class_order(self, outputs: Outputs) -> Floats:
+        """Get the logits with one column for each of the gate's classes, in the order of their codes."""
         classes, logits = self._classes, outputs.logits()
         if outputs.class_names:
             column_of = {code: column for column, code in enumerate(classes.header_codes(outputs.class_names).tolist())}

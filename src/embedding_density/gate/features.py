@@ -1,4 +1,4 @@
-"""One pass over some items: embed them, search the base set, and read the classifier's outputs."""
+"""Feature extraction for a gate: embed items, search the base set and get the classifier's outputs, in one pass."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +21,19 @@ _ARRAYS = ("positions", "vectors", "rows", "distances", "ids", "group_names")
 
 @dataclass(frozen=True)
 class Features:
-    """The readable items at `positions`, with their nearest base `rows`."""
+    """The embeddings, nearest neighbors and classifier outputs of some readable items.
+
+    Attributes:
+        positions: Each item's position in the input.
+        vectors: The embeddings, prepared for the index's metric.
+        digests: A hash of each item's file or text; None for items that came as embeddings.
+        rows: The rows of the nearest base items, of shape (items, k), nearest first.
+        distances: The distances to those.
+        outputs: The classifier's outputs, if there are any.
+        others: The same items' features in the gate's further indexes.
+        ids: The items' ids.
+        group_names: The name of each item's group, if the user gave any.
+    """
 
     positions: Ints
     vectors: Floats
@@ -29,7 +41,6 @@ class Features:
     rows: Ints
     distances: Floats
     outputs: Outputs | None
-    # The same items as the gate's further indexes see them.
     others: tuple[Features, ...] = ()
     ids: Objects | None = None
     group_names: Objects | None = None
@@ -38,14 +49,16 @@ class Features:
         return len(self.positions)
 
     def identities(self) -> list[bytes]:
-        """What tells a repeated item: its file's digest, or else its embedding's."""
+        """Get the digests that identify repeated items: of their contents, or else of their embeddings."""
         return self.digests or [digest_of(vector.data) for vector in self.vectors]
 
     @cached_property
     def hashes(self) -> Ints:
+        """The `identities` as 64-bit integers."""
         return short_hashes(self.identities())
 
     def take(self, kept: Ints | Bools) -> Features:
+        """Select items by a mask or by their row numbers here."""
         at = np.arange(len(self))[kept]
         if len(at) == len(self) and (np.diff(at) > 0).all():
             return self
@@ -55,22 +68,44 @@ class Features:
         arrays = {name: array[at] for name in _ARRAYS if (array := getattr(self, name)) is not None}
         return Features(digests=digests, outputs=outputs, others=others, **arrays)
 
+    @staticmethod
+    def concat(parts: Sequence[Features]) -> Features:
+        """Concatenate the features of several chunks."""
+        present = [name for name in _ARRAYS if getattr(parts[0], name) is not None]
+        arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in present}
+        digests = parts[0].digests and [digest for part in parts for digest in part.digests or []]
+        outputs = Outputs.joined([part.outputs for part in parts])
+        others = tuple(map(Features.concat, zip(*(part.others for part in parts), strict=True)))
+        return Features(digests=digests, outputs=outputs, others=others, **arrays)
+
 
 def short_hashes(digests: Iterable[bytes]) -> Ints:
+    """Cut digests down to 64-bit integers. Gates and monitor states store these."""
     return np.frombuffer(b"".join(digest[:8] for digest in digests), "<u8")
 
 
 @dataclass
 class FeatureExtractor:
-    """The outputs come from `given`, or else from `classifier`, if either."""
+    """Computes the `Features` of some items, chunk by chunk, and records which items cannot be read.
 
-    indexes: Sequence[BaseSet]
+    Attributes:
+        base_sets: The base sets to search.
+        items: The input.
+        given: The classifier's outputs, if the caller computed them.
+        classifier: The model to run otherwise. With neither, the features have no outputs.
+        expected: Whether the classifier gave logits or probabilities before.
+        search: The nearest-neighbor back end.
+        output_names: The classifier's names for its outputs, if they are to be matched by those.
+        batch_size: Items in each batch of the models.
+        problems: After a pass, why each skipped item could not be read, by its position.
+    """
+
+    base_sets: Sequence[BaseSet]
     items: Items
     given: Outputs | None
     classifier: Model | None
     expected: Kind | None = None
     search: str = "exact"
-    # The classifier's names for its outputs, if they are to be matched by those.
     output_names: list[str] | None = None
     batch_size: int | None = None
 
@@ -83,18 +118,18 @@ class FeatureExtractor:
             )
 
     @property
-    def index(self) -> BaseSet:
-        return self.indexes[0]
+    def base_set(self) -> BaseSet:
+        return self.base_sets[0]
 
     @cached_property
     def form(self) -> tuple[Any, ...]:
-        """Observers of one form can be joined by `concat`."""
+        """A key that is equal for extractors that `concat` can combine."""
         items = self.items
         return items.contents is None, items.groups is None, len(items.more_embeddings), self.given and self.given.form
 
     @staticmethod
     def concat(extractors: Sequence[FeatureExtractor]) -> FeatureExtractor:
-        """One pass over the items of several, in their order."""
+        """Combine extractors into one over all their items, in order."""
         parts = [extractor.items for extractor in extractors]
         items = replace(parts[0], ids=[name for part in parts for name in part.ids])
         if items.groups is not None:
@@ -107,50 +142,53 @@ class FeatureExtractor:
             items.more_embeddings = tuple(more)
         return replace(extractors[0], items=items, given=Outputs.joined([extractor.given for extractor in extractors]))
 
-    def only(self, positions: Sequence[int]) -> FeatureExtractor:
-        """An observer of the items at these ascending positions."""
-        return replace(
-            self, items=self.items.take(positions), given=self.given and self.given.take(np.array(positions))
-        )
+    def take(self, positions: Sequence[int]) -> FeatureExtractor:
+        """Make an extractor for the items at these ascending positions."""
+        given = self.given and self.given.take(np.array(positions))
+        return replace(self, items=self.items.take(positions), given=given)
 
     def subsample(self, size: int) -> FeatureExtractor:
-        """Itself or, of more than `size` items, an observer of that many, drawn at random."""
+        """Limit the extractor to `size` items, drawn at random with a fixed seed."""
         if len(self.items) <= size:
             return self
-        return self.only(np.sort(np.random.default_rng(0).choice(len(self.items), size, replace=False)).tolist())
+        return self.take(np.sort(np.random.default_rng(0).choice(len(self.items), size, replace=False)).tolist())
 
     def _views(self) -> list[View]:
+        """Settle for each index whether its embeddings are given or computed, and check them."""
         items, views = self.items, []
-        items.check_matrices(len(self.indexes))
-        at_hand = [items.embeddings, *items.more_embeddings]
-        for number, index in enumerate(self.indexes):
-            embeddings = at_hand[number] if number < len(at_hand) else None
+        items.check_matrices(len(self.base_sets))
+        matrices = [items.embeddings, *items.more_embeddings]
+        for number, base_set in enumerate(self.base_sets):
+            embeddings = matrices[number] if number < len(matrices) else None
             if embeddings is None and items.contents is None:
                 raise InputError(
-                    f"The gate has {len(self.indexes)} indexes, but {items.name} has embeddings for {len(at_hand)}. "
+                    f"The gate has {len(self.base_sets)} indexes, but {items.name} has embeddings for {len(matrices)}. "
                     "Give images, a list with one matrix for each index, or an .npz with embeddings, embeddings_2..."
                 )
-            index.check_dimensions(embeddings, items.name)
-            index.searcher(self.search)  # so that a server that is down is noticed before the long run
-            views.append(index.view(embeddings))
+            base_set.check_dimensions(embeddings, items.name)
+            base_set.searcher(self.search)  # so that a server that is down is noticed before the long run
+            views.append(base_set.view(embeddings))
         return views
 
     def chunks(self, neighbors: int) -> Iterator[Features]:
+        """Yield the features of each chunk's readable items, with up to `neighbors` neighbors each."""
         for chunk in in_chunks(self.items, self._views(), self.classifier, self.batch_size):
             outputs = self._usable_outputs(chunk) if len(chunk.positions) else None
             self.problems |= chunk.problems
             if not len(chunk.positions):
                 continue
-            seen = []
-            for index, vectors in zip(self.indexes, chunk.vectors, strict=True):
-                found = index.search_prepared(vectors, min(neighbors, len(index)), self.search)
-                seen.append(Features(chunk.positions, vectors, None, found.rows, found.distances, None))
+            by_index = []
+            for base_set, vectors in zip(self.base_sets, chunk.vectors, strict=True):
+                found = base_set.search_prepared(vectors, min(neighbors, len(base_set)), self.search)
+                by_index.append(Features(chunk.positions, vectors, None, found.rows, found.distances, None))
             ids, names = (_at(column, chunk.positions) for column in (self.items.ids, self.items.groups))
-            others = tuple(seen[1:])
-            yield replace(seen[0], digests=chunk.digests, outputs=outputs, others=others, ids=ids, group_names=names)
+            others = tuple(by_index[1:])
+            yield replace(
+                by_index[0], digests=chunk.digests, outputs=outputs, others=others, ids=ids, group_names=names
+            )
 
     def _usable_outputs(self, chunk: Chunk) -> Outputs | None:
-        """The chunk's outputs. Items whose outputs are broken leave the chunk."""
+        """Get the chunk's classifier outputs, and drop from the chunk the items whose outputs are broken."""
         outputs = self.given and self.given.take(chunk.positions)
         if "classifier" in chunk.outputs:
             ids = [self.items.ids[at] for at in chunk.positions]
@@ -162,25 +200,17 @@ class FeatureExtractor:
         return replace(outputs.take(np.flatnonzero(~outputs.problems.astype(bool))), problems=None)
 
     def check_any_read(self) -> None:
-        """After a pass."""
+        """Raise an error if the finished pass could read no item."""
         if len(self.problems) == len(self.items):
             position, problem = next(iter(self.problems.items()))
             raise self.items.none_readable(self.items.ids[position], problem)
 
     def whole(self, neighbors: int) -> Features:
+        """Extract the features of all readable items at once. There must be at least one."""
         parts = list(self.chunks(neighbors))
         self.check_any_read()
-        return joined(parts)
+        return Features.concat(parts)
 
 
 def _at(column: Sequence[str | None] | None, positions: Ints) -> Objects | None:
     return None if column is None else np.array([column[position] for position in positions.tolist()], object)
-
-
-def joined(parts: Sequence[Features]) -> Features:
-    present = [name for name in _ARRAYS if getattr(parts[0], name) is not None]
-    arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in present}
-    digests = parts[0].digests and [digest for part in parts for digest in part.digests or []]
-    outputs = Outputs.joined([part.outputs for part in parts])
-    others = tuple(map(joined, zip(*(part.others for part in parts), strict=True)))
-    return Features(digests=digests, outputs=outputs, others=others, **arrays)

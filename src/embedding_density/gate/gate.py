@@ -22,21 +22,17 @@ from ..models.model import Model
 from ..scores.knn_distance import DEFAULT_MAX_NEIGHBORS
 from . import io
 from .calibration.calibrate import calibrate
-from .calibration.label_matching import matches_by_name, require_known_label, require_labels, settle_classes
+from .calibration.label_matching import is_labeled, require_known_label, require_labels, settle_classes
 from .calibration.target import Target
 from .classifier_check import with_extra_canaries
 from .drift.batch import check_alpha, detect_batch_drift
 from .drift.monitor import Monitor
 from .drift.result import Drift
-from .drift.samples import extract_for_drift, read_signals
 from .evaluation.audit import Audit, audit
 from .evaluation.evaluate import Evaluation, evaluate, on_calibration_set
-from .evaluation.ood import against_ood
-from .evaluation.provenance import Provenance
-from .features import FeatureExtractor, Features
+from .features import FeatureExtractor
 from .pipeline import HOW_TO_GIVE_OUTPUTS, Pipeline
 from .predict import Decisions, decide
-from .signals import Signals, joined
 from .spec import Certificate, GateSpec, check_gate_output, read_spec, write_spec
 
 type MethodName = Literal["auto", "fused", "softmax", "margin", "density"]
@@ -135,10 +131,8 @@ class Gate:
         target = Target.checked(method, max_error, coverage, confidence_level, mistake_cost)
         index = index if isinstance(index, Index) else Index.open(index, device=device)
         device = device or unwrap(index).device
-        others = (
-            each if isinstance(each, Index) else Index.open(each, device=device) for each in io.listed(also_index)
-        )
-        indexes = [index, *others]
+        others = io.as_list(also_index)
+        indexes = [index, *(each if isinstance(each, Index) else Index.open(each, device=device) for each in others)]
         base_sets = [unwrap(each) for each in indexes]
         smallest = min(base_sets, key=len)
         max_neighbors = min(DEFAULT_MAX_NEIGHBORS, len(smallest)) if max_neighbors is None else max_neighbors
@@ -157,9 +151,7 @@ class Gate:
             raise InputError(f"Calibration needs the classifier's predictions. {HOW_TO_GIVE_OUTPUTS}")
         extractor = FeatureExtractor(base_sets, items, given, model, search=search, batch_size=batch_size)
         classes = settle_classes(index.classes, items, sample, class_names, only_base_classes=only_base_classes)
-        by_name = matches_by_name(items, sample)
-        spec = calibrate(extractor, classes, record, target, max_neighbors, always_review, matched_by_name=by_name)
-        gate = cls(spec, indexes)
+        gate = cls(calibrate(extractor, sample, classes, record, target, max_neighbors, always_review), indexes)
         if model:
             gate._pipeline.classifier = model
         return gate
@@ -189,7 +181,7 @@ class Gate:
             True
         """
         spec, folder = read_spec(Path(path)), Path(path).resolve().parent
-        indexes = io.open_pinned(spec.indexes, folder, io.listed(index), device)
+        indexes = io.open_pinned(spec.indexes, folder, io.as_list(index), device)
         record = spec.classifier and spec.classifier.resolved_from(folder)
         return cls(spec.model_copy(update={"classifier": record}), indexes, classifier)
 
@@ -204,9 +196,7 @@ class Gate:
         """
         path = Path(path)
         check_gate_output(path)
-        pins = [
-            io.relative_to_folder(path, pin, index) for pin, index in zip(self.spec.indexes, self.indexes, strict=True)
-        ]
+        pins = [io.link_index(path, pin, index) for pin, index in zip(self.spec.indexes, self.indexes, strict=True)]
         record = self.spec.classifier and self.spec.classifier.relative_to_folder(path.resolve().parent)
         write_spec(self.spec.model_copy(update={"indexes": pins, "classifier": record}), path)
 
@@ -318,30 +308,17 @@ class Gate:
             >>> result.error < 0.06, result.ood.auroc > 0.5
             (True, True)
         """
-        spec, pipeline, builder = self.spec, self._pipeline, self._pipeline.evidence_builder
+        spec, pipeline = self.spec, self._pipeline
         items = _read_labeled(pipeline.base_set, source, labels, groups)
         require_known_label(spec.classes, items.labels or [])
         if ood is None and (ood_logits is not None or ood_predictions is not None):
             raise InputError("Outputs for out-of-distribution items were given, but not the items. Pass `ood` too.")
-        labeled = np.array(list(map(bool, spec.classes.without_placeholders(items.labels or []))))
+        labeled = is_labeled(spec.classes, items.labels or [])
         outputs = given_outputs(logits, probabilities, predictions, confidence) | {"needed": labeled}
-        extractor = pipeline.extractor(items, outputs, batch_size=batch_size).only(np.flatnonzero(labeled).tolist())
-        provenance = Provenance(spec, pipeline.base_set)
-        truth = provenance, extractor.items.labels or [], int((~labeled).sum())
-        if ood is None:
-            return evaluate(spec, decide(spec, builder, extractor, 0, provenance.add), *truth)
+        extractor = pipeline.extractor(items, outputs, batch_size=batch_size).take(np.flatnonzero(labeled).tolist())
         ood_outputs = {"logits": ood_logits, "predictions": ood_predictions}
-        ood_extractor = pipeline.extractor(ood, ood_outputs, batch_size=batch_size, optional=True)
-        signals: list[Signals] = []
-
-        def keep(features: Features) -> None:
-            provenance.add(features)
-            signals.append(read_signals(spec, builder, features))
-
-        result = evaluate(spec, decide(spec, builder, extractor, 0, keep), *truth)
-        ood_signals = [read_signals(spec, builder, part) for part in extract_for_drift(spec, ood_extractor)]
-        ood_extractor.check_any_read()
-        return replace(result, ood=against_ood(spec.reference.signals, joined(*signals), joined(*ood_signals)))
+        outside = None if ood is None else pipeline.extractor(ood, ood_outputs, batch_size=batch_size, optional=True)
+        return evaluate(pipeline, extractor, outside, unlabeled=int((~labeled).sum()))
 
     def drift(
         self,
@@ -377,7 +354,7 @@ class Gate:
         check_alpha(alpha)
         outputs = given_outputs(logits, probabilities, predictions, confidence)
         extractor = self._pipeline.extractor(source, outputs, groups=groups, batch_size=batch_size, optional=True)
-        return detect_batch_drift(self.spec, self._pipeline.evidence_builder, extractor, alpha)
+        return detect_batch_drift(self._pipeline, extractor, alpha)
 
     def monitor(self, *, alpha: float = 0.01, state: PathLike | None = None) -> Monitor:
         """Start a drift test for a stream, which stays valid however often it is updated.
@@ -451,13 +428,12 @@ def _load_classifier(
 
 
 def _sample_outputs(model: Model, record: ModelRecord, base_set: BaseSet, items: Items) -> Outputs:
-    """Get one row of outputs, to match the labels with before the long run."""
+    """Get one row of outputs, to match the labels with before the long run: the canary's, or else an item's."""
     sample = np.array([record.probe])
     if not record.probe:
-        first = FeatureExtractor([base_set], items.take(range(min(16, len(items)))), None, model).whole(1).outputs
-        assert first
-        sample = np.asarray(first.scores)[:1]
+        extractor = FeatureExtractor([base_set], items.take(range(min(16, len(items)))), None, model)
+        if first := extractor.whole(1).outputs:
+            sample = np.asarray(first.scores)[:1]
     outputs = from_scores(sample, "logits", ["the probe"])
-    assert outputs.scores is not None
-    names = model.class_names if len(model.class_names or []) == outputs.scores.shape[1] else None
+    names = model.class_names if len(model.class_names or []) == outputs.logits().shape[1] else None
     return replace(outputs, class_names=names)

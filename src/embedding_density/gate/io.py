@@ -1,26 +1,36 @@
-"""How a gate file finds the exact states of its indexes again."""
+"""Link a gate's file to the snapshots of its indexes when it is saved, and open them again when it is loaded."""
 
+import json
 import os
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+from ..data.images.decode import digest_of
 from ..data.storage.atomic import relative_to
-from ..data.storage.paths import is_url, locate
+from ..data.storage.paths import PathOrS3, is_url, locate
 from ..errors import InputError, pluralize
 from ..index.index import Index, unwrap
-from .snapshots import note_gate
 from .spec import IndexPin
 
+# The folder within an index that has a note for each gate saved against it.
+_NOTES = "gates"
 
-def listed(indexes: Any) -> list[Any]:
-    """None, one index or path, or several."""
+
+def as_list(indexes: Any) -> list[Any]:
+    """Turn None, one index or path, or several into a list."""
     if isinstance(indexes, Index | str | os.PathLike):
         return [indexes]
     return list(indexes or ())
 
 
 def open_pinned(pins: list[IndexPin], folder: Path, moved: list[Any], device: str | None) -> list[Index]:
+    """Open each index at the snapshot that the gate was calibrated on.
+
+    Paths count from `folder`, the gate's own. The entries of `moved` replace the first of them.
+    """
     if len(moved) > len(pins):
         raise InputError(f"The gate has {pluralize(len(pins), 'index', 'indexes')}, but {len(moved)} were given.")
     opened = []
@@ -37,11 +47,31 @@ def open_pinned(pins: list[IndexPin], folder: Path, moved: list[Any], device: st
     return opened
 
 
-def relative_to_folder(gate_file: Path, pin: IndexPin, index: Index) -> IndexPin:
-    """The pin with its relative path. An in-memory index is first stored beside the gate."""
+def link_index(gate_file: Path, pin: IndexPin, index: Index) -> IndexPin:
+    """Give the pin its index's path, relative to the gate's file, and note the gate in the index.
+
+    An in-memory index is first stored beside the gate.
+    """
     folder, home = gate_file.resolve().parent, index.path
     if home is None:
         home = folder / f"{gate_file.stem}-{index.fingerprint[:8]}.index"
         unwrap(index).store_at(home)
-    note_gate(home, pin.fingerprint, gate_file)
+    _note_gate(home, pin.fingerprint, gate_file)
     return pin.model_copy(update={"path": relative_to(home, folder) if isinstance(home, Path) else str(home)})
+
+
+def _note_gate(index: PathOrS3, fingerprint: str, gate_file: Path) -> None:
+    """Record in the index that this gate uses this snapshot. A read-only index is skipped."""
+    note = json.dumps({"fingerprint": fingerprint, "gate": str(gate_file.resolve())}).encode()
+    with suppress(OSError, InputError):
+        if isinstance(index, Path):
+            (index / _NOTES).mkdir(exist_ok=True)
+        (index / _NOTES / f"{digest_of(note).hex()}.json").write_bytes(note)
+
+
+def noted_gates(index: PathOrS3) -> Iterator[tuple[str, str]]:
+    """Yield the snapshot's fingerprint and the gate's path for each gate that was saved against this index."""
+    for file in (index / _NOTES).iterdir() if (index / _NOTES).is_dir() else ():
+        with suppress(ValueError, KeyError):
+            note = json.loads(file.read_bytes())
+            yield note["fingerprint"], note["gate"]

@@ -24,14 +24,12 @@ HOW_TO_GIVE_OUTPUTS = (
 
 
 class Pipeline:
-    """What predictions, evaluations, drift tests and the server share. The classifier is loaded on first use."""
+    """The runtime state that predictions, evaluations, drift tests and the server have in common."""
 
     def __init__(self, spec: GateSpec, base_sets: Sequence[BaseSet], classifier: ModelSource | None = None) -> None:
         self.spec, self.base_sets, self.base_set = spec, base_sets, base_sets[0]
         self._given_classifier = classifier
-        models = [
-            BaseSetModel(each, spec.classes, summary) for each, summary in zip(base_sets, spec.bases, strict=True)
-        ]
+        models = [BaseSetModel(each, spec.classes, fit) for each, fit in zip(base_sets, spec.bases, strict=True)]
         self.evidence_builder = EvidenceBuilder(models, spec.classes)
 
     @property
@@ -39,6 +37,7 @@ class Pipeline:
         return self._given_classifier is not None or self.spec.classifier is not None
 
     def warm_up(self) -> None:
+        """Load the classifier, the embedders and the search back ends now."""
         if self.has_classifier:
             _ = self.classifier
         for base_set in self.base_sets:
@@ -53,7 +52,11 @@ class Pipeline:
         batch_size: int | None = None,
         optional: bool = False,
     ) -> FeatureExtractor:
-        """Read the items, and settle where the classifier's outputs come from. They may be `optional`."""
+        """Read the items, and make the extractor of their features.
+
+        `outputs` holds the keywords of `read_outputs`. If they give none, the gate's classifier runs; if that cannot,
+        it is an error unless outputs are `optional`.
+        """
         items, spec = self.base_set.read(unwrap(source)).given(None, groups=groups), self.spec
         given = read_outputs(items, expected=spec.outputs, **outputs)
         model = self.classifier if given is None and self.has_classifier and items.contents is not None else None
@@ -65,7 +68,10 @@ class Pipeline:
         return FeatureExtractor(self.base_sets, items, given, model, spec.outputs, spec.search, names, batch_size)
 
     def _output_names(self, model: Model | None) -> list[str] | None:
-        """A classifier that stands in for a table of outputs may list the same classes in another order."""
+        """Get the classifier's class names, if its outputs must be matched to the gate's classes by name.
+
+        A classifier that stands in for a table of outputs may list the same classes in another order.
+        """
         classes, names = self.spec.classes, model and model.class_names
         if self.spec.classifier or not names or classes.named_by_user:
             return None
@@ -73,10 +79,10 @@ class Pipeline:
 
     @cached_property
     def classifier(self) -> Model:
-        if self.spec.classifier is None:
-            return load_recorded(
-                self._given_classifier, "classifier", self.base_set.device, self.base_set.modality or "image"
-            )[0]
-        model = load_verified(self.spec.classifier, self._given_classifier, "classifier", self.base_set.device).model
-        check_extra_canaries(self.spec.classifier, model, self.base_set)
+        """The classifier, loaded on first use and verified against the gate's record of it, if there is one."""
+        record, base_set = self.spec.classifier, self.base_set
+        if record is None:
+            return load_recorded(self._given_classifier, "classifier", base_set.device, base_set.modality or "image")[0]
+        model = load_verified(record, self._given_classifier, "classifier", base_set.device).model
+        check_extra_canaries(record, model, base_set)
         return model

@@ -1,4 +1,4 @@
-"""Accept or abstain, with the reason."""
+"""Apply a gate's rule to new items: accept or reject each prediction, and give the reason."""
 
 import hashlib
 import re
@@ -20,11 +20,44 @@ from .features import FeatureExtractor, Features
 from .spec import GateSpec, Rule
 
 REASONS = ("unreadable", "unfamiliar", "uncertain", "accepted")
-_CLEAR_MAJORITY = 2 / 3
+# The fraction of the vote that another class needs to become the `suggested_label`. Read when a stored gate decides.
+_MIN_VOTE_TO_SUGGEST = 2 / 3
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Decisions(Rows):
+    """A table of a gate's decisions, with one row for each item, in input order.
+
+    Each column is a NumPy attribute, in which a missing number is NaN and a missing text is None. Index it by a number
+    for one row as a dictionary, or by a slice, a mask or a list for a smaller table.
+
+    Attributes:
+        id: The item's id.
+        prediction: The predicted class, named as in the calibration labels.
+        accepted: Whether the gate accepts the prediction.
+        reason: "accepted", or why not: "uncertain", "unfamiliar" or "unreadable".
+        confidence: The score that is compared with `gate.threshold`. For "fused", the chance of being right.
+        distance: The distance to the N-th nearest base item, where N is `gate.neighbors`.
+        familiarity: A p-value: about the fraction of calibration items that fit the base set no better than this one.
+        vote: The fraction of the nearest base items' weighted vote that goes to the predicted class.
+        suggested_label: Another class, if it has at least two thirds of that vote.
+        nearest: The id of the nearest base item.
+        neighbors: A list of the nearest base items, each as `{id, label, distance}`.
+        audit: Whether the item was drawn for an audit.
+        gate: The gate's id.
+        problem: Why the item is unreadable.
+        group: The name of the item's group. It is None, and no column, unless groups were given.
+        support: Not a column. The score that `familiarity` ranks; higher is more familiar.
+        top_probability: Not a column. The classifier's own confidence in its prediction.
+        contents: Not a column. Each item's text, or where its image can be found again, for reports.
+        nearest_items: Not a column. The arrays behind `nearest` and `neighbors`.
+
+    Example:
+        >>> decisions = gate.predict(x_new, logits=z_new)
+        >>> decisions[decisions.accepted][0]["reason"]
+        'accepted'
+    """
+
     COLUMNS = (
         *("id", "prediction", "accepted", "reason", "confidence", "distance", "familiarity", "vote"),
         *("suggested_label", "nearest", "neighbors", "audit", "gate", "problem"),
@@ -43,29 +76,40 @@ class Decisions(Rows):
     audit: Bools
     gate: Objects
     group: Objects | None
-    # Not columns. Reports rank by the first, and `evaluate` takes its baseline from the second.
     support: Floats
     top_probability: Floats
-    # Each item's text, or where its picture can be found again.
     contents: Any
 
     def reasons(self) -> dict[str, int]:
+        """Count the items for each reason.
+
+        Returns:
+            The number of "unreadable", "unfamiliar", "uncertain" and "accepted" items.
+
+        Example:
+            >>> decisions.reasons()
+            {'unreadable': 0, 'unfamiliar': ..., 'uncertain': ..., 'accepted': ...}
+        """
         return {reason: int((self.reason == reason).sum()) for reason in REASONS}
 
 
 def neighbors_needed(spec: GateSpec) -> int:
+    """Get the number of neighbors that the gate's scores read."""
     return int(max(VOTE_NEIGHBORS, *spec.rule.parameters.get("neighbors", [1])))
 
 
-def judge(rule: Rule, evidence: Evidence) -> tuple[Floats, Objects]:
-    """Each item's confidence and reason. The code -1, a class that the gate has never met, is never accepted."""
-    assert evidence.predicted is not None
+def judge(rule: Rule, evidence: Evidence, supports: Floats | None = None) -> tuple[Floats, Objects]:
+    """Apply the rule, and give each item's confidence and reason. Pass `supports` if they are computed already.
+
+    The code -1, a class that the gate does not know, is never accepted.
+    """
     confidence = METHODS[rule.method].confidence(evidence, rule.parameters)
     reasons = np.full(len(evidence), "accepted", dtype=object)
     reasons[np.isin(evidence.predicted, [*rule.always_review, -1])] = "uncertain"
     reasons[~(confidence >= rule.threshold)] = "unfamiliar" if rule.method == "density" else "uncertain"
     if rule.lowest_support is not None:
-        reasons[support(evidence, rule.support_scales) < rule.lowest_support] = "unfamiliar"
+        supports = support(evidence, rule.support_scales) if supports is None else supports
+        reasons[supports < rule.lowest_support] = "unfamiliar"
     return confidence, reasons
 
 
@@ -74,9 +118,12 @@ def decide(
     evidence_builder: EvidenceBuilder,
     extractor: FeatureExtractor,
     audit_rate: float,
-    keep: Callable[[Features], None] | None = None,
+    on_chunk: Callable[[Features], None] | None = None,
 ) -> Decisions:
-    """`keep` sees each chunk too, so that another use of the items needs no second pass."""
+    """Decide on all of the extractor's items, and mark about `audit_rate` of the accepted ones for an audit.
+
+    `on_chunk` is called with each chunk's features, so that another use of the items needs no second pass.
+    """
     items = extractor.items
     size = len(items)
     numbers = ("confidence", "familiarity", "vote", "support", "top_probability")
@@ -84,23 +131,23 @@ def decide(
     columns |= {name: np.full(size, None, object) for name in ("prediction", "suggested_label", "problem")}
     columns |= {"distance": np.full(size, np.nan, np.float32), "audit": np.zeros(size, bool)}
     columns["reason"] = np.full(size, "unreadable", object)
-    nearest = extractor.index.blank_nearest(size)
+    nearest = extractor.base_set.blank_nearest(size)
     listed = nearest.rows.shape[1]
     reference = np.sort(spec.reference.signals["support"])
     for features in extractor.chunks(neighbors_needed(spec)):
-        if keep:
-            keep(features)
+        if on_chunk:
+            on_chunk(features)
         at = features.positions
-        found = _columns(spec, evidence_builder, features, reference)
+        found = _decide_chunk(spec, evidence_builder, features, reference)
         if audit_rate:
-            found["audit"] = (found["reason"] == "accepted") & (_draws(spec.id, items.ids, features) < audit_rate)
+            found["audit"] = (found["reason"] == "accepted") & (_audit_draws(spec.id, items.ids, features) < audit_rate)
         for name, values in found.items():
             columns[name][at] = values
         nearest.rows[at], nearest.distances[at] = features.rows[:, :listed], features.distances[:, :listed]
     columns["problem"][list(extractor.problems)] = list(extractor.problems.values())
-    unmet = sorted(set(columns["prediction"].tolist()) - {None, *spec.classes.spelled})
-    if unmet:
-        warn(f"The gate has never met the predicted classes {preview(unmet)}, so it does not accept them.")
+    unknown = sorted(set(columns["prediction"].tolist()) - {None, *spec.classes.spelled})
+    if unknown:
+        warn(f"The gate has never met the predicted classes {preview(unknown)}, so it does not accept them.")
     if spec.classes.integer:
         columns["prediction"] = _as_integers(columns["prediction"])
         columns["suggested_label"] = _as_integers(columns["suggested_label"]).astype(object)
@@ -115,15 +162,15 @@ def decide(
     )
 
 
-def _columns(
+def _decide_chunk(
     spec: GateSpec, evidence_builder: EvidenceBuilder, features: Features, reference: Floats
 ) -> dict[str, Any]:
+    """Compute one chunk's columns. `reference` is the calibration set's support, sorted."""
     evidence = evidence_builder.evidence(features)
-    assert evidence.predicted is not None
-    confidence, reasons = judge(spec.rule, evidence)
     supports = support(evidence, spec.rule.support_scales)
+    confidence, reasons = judge(spec.rule, evidence, supports)
     columns = {
-        "prediction": evidence_builder.predictions(features, evidence),
+        "prediction": evidence_builder.predicted_names(features, evidence),
         "reason": reasons,
         "confidence": confidence,
         "distance": evidence.distances[:, spec.rule.distance_neighbors - 1],
@@ -133,15 +180,15 @@ def _columns(
     if evidence.top_probability is not None:
         columns["top_probability"] = evidence.top_probability
     if evidence.vote is not None:
-        favorite, share = evidence.vote.favorite()
-        disagrees = (favorite != evidence.predicted) & (share >= _CLEAR_MAJORITY)
-        columns["vote"] = evidence.vote.share(evidence.predicted)
-        columns["suggested_label"] = np.where(disagrees, evidence_builder.spelled[favorite], np.array(None))
+        favorite, fraction = evidence.vote.favorite()
+        disagrees = (favorite != evidence.predicted) & (fraction >= _MIN_VOTE_TO_SUGGEST)
+        columns["vote"] = evidence.vote.fraction(evidence.predicted)
+        columns["suggested_label"] = np.where(disagrees, evidence_builder.class_names[favorite], np.array(None))
     return columns
 
 
-def _draws(gate: str, ids: list[str], features: Features) -> Floats:
-    """A uniform number for each item that depends on nothing but the gate, its id and its content."""
+def _audit_draws(gate: str, ids: list[str], features: Features) -> Floats:
+    """Draw a uniform number for each item that depends on nothing but the gate, its id and its content."""
     hashes = [
         hashlib.sha256(f"{gate} {ids[position]} ".encode() + content).digest()[:4]
         for position, content in zip(features.positions, features.identities(), strict=True)
@@ -150,7 +197,7 @@ def _draws(gate: str, ids: list[str], features: Features) -> Floats:
 
 
 def _as_integers(names: Objects) -> Objects:
-    """Integer labels come back as integers, so that `prediction == labels` works."""
+    """Convert class names to integers if they all are, so that `prediction == labels` works."""
     distinct = set(names.tolist())
     if not all(name is None or re.fullmatch("-?[0-9]{1,18}", name) for name in distinct):
         return names

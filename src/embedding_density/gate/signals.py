@@ -1,4 +1,8 @@
-"""The numbers that are kept of each calibration item, and watched in new ones."""
+"""Signals, the per-item numbers that a gate stores of its calibration set, and the OOD score made from them.
+
+Drift tests and OOD evaluation compare the signals of new items with the stored ones. The keys are part of the gate's
+file.
+"""
 
 from typing import Any
 
@@ -12,16 +16,22 @@ from ..scores.logits import joint, negative_energy
 
 type Signals = dict[str, Any]
 
+# The weights of the OOD score, without and with logits. Stored monitors have ranked their items by them.
 # Chosen on the validation splits of the tiny suite, against half of its unseen classes' images, and of CLINC150.
-_FROM_EMBEDDINGS = {"support": 1.3, "class_fit": 0.5}
-_WITH_LOGITS = {"support": 0.5, "energy": 0.5, "joint_energy": 1.0}
+_OOD_WEIGHTS = {"support": 1.3, "class_fit": 0.5}
+_OOD_WEIGHTS_WITH_LOGITS = {"support": 0.5, "energy": 0.5, "joint_energy": 1.0}
+# A stored gate's "energy" signal was computed with this.
 _ENERGY_TEMPERATURE = 2.0
 
 
 def signals_of(
-    evidence: Evidence, scales: Floats, kind: Kind | None, confidence: Floats | None, accepted: Bools | None
+    evidence: Evidence,
+    scales: Floats,
+    kind: Kind | None,
+    confidence: Floats | None = None,
+    accepted: Bools | None = None,
 ) -> Signals:
-    """One array for each signal that the evidence allows."""
+    """Compute an array for each signal that the evidence allows. `kind` is None without classifier outputs."""
     # Probabilities have lost the logits' level, and rounding distorts their spread.
     logits = evidence.logits if kind == "logits" else None
     joint_energy = None
@@ -31,12 +41,12 @@ def signals_of(
     signals = {
         "support": support(evidence, scales),
         "class_fit": None if evidence.probe is None else evidence.probe.max(axis=1),
-        "gaussian_fit": None if evidence.mahalanobis is None else -evidence.mahalanobis,
+        "gaussian_fit": -evidence.mahalanobis,
         "energy": None if logits is None else negative_energy(logits, _ENERGY_TEMPERATURE),
         "joint_energy": joint_energy,
         "logit_spread": None if logits is None else logits.std(axis=1),
         "top_probability": evidence.top_probability,
-        "predicted": None if evidence.predicted is None else evidence.predicted.astype(np.int32),
+        "predicted": None if kind is None else evidence.predicted.astype(np.int32),
         "confidence": confidence,
         "accepted": accepted,
     }
@@ -44,8 +54,11 @@ def signals_of(
 
 
 def in_distribution_score(signals: Signals, scale_by: Signals, *, with_logits: bool) -> Floats:
-    """Minus the gate's OOD score: a sum of the signals that fall for unseen classes, each standardized."""
-    weights = _WITH_LOGITS if with_logits and "energy" in signals and "energy" in scale_by else _FROM_EMBEDDINGS
+    """Compute minus the OOD score: a weighted sum of the signals that fall for unseen classes.
+
+    Each is standardized by its values in `scale_by`. The logits' signals count only if both sets have them.
+    """
+    weights = _OOD_WEIGHTS_WITH_LOGITS if with_logits and "energy" in signals and "energy" in scale_by else _OOD_WEIGHTS
     terms = [
         weight * (signals[name] - scale_by[name].mean()) / (scale_by[name].std() or 1.0)
         for name, weight in weights.items()
@@ -58,7 +71,7 @@ def rows_of(signals: Signals, rows: Any) -> Signals:
     return {name: values[rows] for name, values in signals.items()}
 
 
-def joined(*parts: Signals) -> Signals:
-    """The signals that all parts have, one part after another."""
+def concat_signals(*parts: Signals) -> Signals:
+    """Concatenate the signals that all parts have."""
     shared = [name for name in parts[0] if all(name in part for part in parts)]
     return {name: np.concatenate([part[name] for part in parts]) for name in shared}

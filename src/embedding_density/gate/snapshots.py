@@ -1,41 +1,35 @@
-"""An index's old snapshots, the gates that use them, and dropping them."""
+"""List an index's snapshots with the gates that use them, and drop old ones."""
 
-import json
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..data.images.decode import digest_of
-from ..data.storage.atomic import PathLike, begins_with
+from ..data.storage.atomic import PathLike
 from ..data.storage.paths import PathOrS3, locate
 from ..errors import InputError, preview
 from ..index import store
 from ..index.writer import writing
-from .spec import KIND, read_spec
-
-_NOTES = "gates"
+from .io import noted_gates
+from .spec import is_gate_file, read_spec
 
 
 @dataclass(frozen=True)
 class SnapshotInfo:
-    """A whole state of an index. `gates` are the files of the gates that are known to decide against it."""
+    """One snapshot: the complete contents of an index after a build or an update.
+
+    Attributes:
+        fingerprint: The hash that identifies it.
+        items: The number of its base items.
+        is_newest: Whether the index opens at this snapshot by default.
+        gates: The files of the gates that are known to use it.
+    """
 
     fingerprint: str
     items: int
     is_newest: bool
     gates: list[str]
-
-
-def note_gate(index: PathOrS3, fingerprint: str, gate_file: Path) -> None:
-    """Leave a note in the index that this gate uses this snapshot. A read-only index goes without."""
-    note = json.dumps({"fingerprint": fingerprint, "gate": str(gate_file.resolve())}).encode()
-    with suppress(OSError, InputError):
-        if isinstance(index, Path):
-            (index / _NOTES).mkdir(exist_ok=True)
-        (index / _NOTES / f"{digest_of(note).hex()}.json").write_bytes(note)
 
 
 def list_snapshots(index: PathLike, gates: Iterable[PathLike] = ()) -> list[SnapshotInfo]:
@@ -44,12 +38,23 @@ def list_snapshots(index: PathLike, gates: Iterable[PathLike] = ()) -> list[Snap
     Args:
         index: The index's path or URL.
         gates: Gate files to look at, besides those that were saved for this index or lie beside it.
+
+    Returns:
+        For each snapshot its `fingerprint`, its number of `items`, whether it `is_newest`, and the `gates` that use it.
+
+    Example:
+        >>> [(snapshot.items, len(snapshot.gates)) for snapshot in list_snapshots("stored.index")]
+        [(900, 1)]
     """
-    place = locate(index).absolute()
-    newest, users = store.open_snapshot(place).manifest.fingerprint, defaultdict(set)
-    for fingerprint, file in (*_noted(place), *_pins(map(Path, gates)), *_pins(_gates_beside(place))):
+    location = locate(index).absolute()
+    newest, users = store.open_snapshot(location).manifest.fingerprint, defaultdict(set)
+    for fingerprint, file in (
+        *noted_gates(location),
+        *_pinned_snapshots(map(Path, gates)),
+        *_pinned_snapshots(_gates_beside(location)),
+    ):
         users[fingerprint].add(file)
-    sizes = {str(snapshot.manifest.fingerprint): len(snapshot) for snapshot in store.all_snapshots(place)}
+    sizes = {str(snapshot.manifest.fingerprint): len(snapshot) for snapshot in store.all_snapshots(location)}
     return [SnapshotInfo(each, size, each == newest, sorted(users[each])) for each, size in sizes.items()]
 
 
@@ -63,12 +68,16 @@ def drop_snapshots(index: PathLike, keep: Iterable[PathLike] = (), *, force: boo
 
     Returns:
         The snapshots that were dropped, with the gates that no longer work.
+
+    Example:
+        >>> drop_snapshots("stored.index", keep=["gate.json"])
+        []
     """
-    place, kept = locate(index).absolute(), {fingerprint for fingerprint, _ in _pins(map(Path, keep))}
-    store.open_snapshot(place)
-    with writing(place) as writer:
+    location, kept = locate(index).absolute(), {fingerprint for fingerprint, _ in _pinned_snapshots(map(Path, keep))}
+    store.open_snapshot(location)
+    with writing(location) as writer:
         if not (writer.before and writer.before.manifest.complete):
-            raise InputError(f"An update of {place} was interrupted. Run that index command again first.")
+            raise InputError(f"An update of {location} was interrupted. Run that index command again first.")
         before = list_snapshots(index)
         broken = [gate for each in before if not each.is_newest and each.fingerprint not in kept for gate in each.gates]
         if broken and not force:
@@ -81,19 +90,14 @@ def drop_snapshots(index: PathLike, keep: Iterable[PathLike] = (), *, force: boo
     return [each for each in before if each.fingerprint not in left]
 
 
-def _noted(index: PathOrS3) -> Iterator[tuple[str, str]]:
-    for file in (index / _NOTES).iterdir() if (index / _NOTES).is_dir() else ():
-        with suppress(ValueError, KeyError):
-            note = json.loads(file.read_bytes())
-            yield note["fingerprint"], note["gate"]
-
-
 def _gates_beside(index: PathOrS3) -> Iterator[Path]:
+    """Yield the gate files in the folder that holds a local index."""
     for file in index.parent.glob("*.json") if isinstance(index, Path) else ():
-        if file.is_file() and os.access(file, os.R_OK) and begins_with(file, KIND.encode(), 100):
+        if file.is_file() and os.access(file, os.R_OK) and is_gate_file(file):
             yield file
 
 
-def _pins(gate_files: Iterable[Path]) -> Iterator[tuple[str, str]]:
+def _pinned_snapshots(gate_files: Iterable[Path]) -> Iterator[tuple[str, str]]:
+    """Yield the fingerprint of each snapshot that these gates use, with the gate's path."""
     for file in gate_files:
         yield from ((pin.fingerprint, str(file.resolve())) for pin in read_spec(file).indexes)

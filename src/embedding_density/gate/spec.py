@@ -1,4 +1,4 @@
-"""The gate file: everything that a decision depends on, apart from the index and the models."""
+"""The schema of the gate's file: everything that a decision depends on, apart from the index and the models."""
 
 import base64
 import hashlib
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, Field, PlainSerializer, PlainValidator, ValidationError
+from pydantic import BaseModel, Field, PlainSerializer, PlainValidator
 
 from ..data.classes import Classes
 from ..data.classifier_outputs import Kind
@@ -19,16 +19,18 @@ from ..models.fingerprint import ModelRecord
 
 FORMAT = 2
 KIND = "embedding-density gate"
-_LONGEST_LIST = 16
+# Longer arrays are written in base64. A stored gate's id depends on this.
+_MAX_LIST_SIZE = 16
 
 
-def _pack(array: Any) -> Any:
-    if array.size <= _LONGEST_LIST and array.dtype == np.float64:
+def _encode_array(array: Any) -> Any:
+    """Serialize an array exactly: a short float64 one as a JSON list, any other in base64."""
+    if array.size <= _MAX_LIST_SIZE and array.dtype == np.float64:
         return array.tolist()
     return {"type": array.dtype.str, "shape": array.shape, "base64": base64.b64encode(array.tobytes()).decode()}
 
 
-def _unpack(value: Any) -> Any:
+def _decode_array(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return value
     if isinstance(value, dict):
@@ -36,20 +38,23 @@ def _unpack(value: Any) -> Any:
     return np.array(value, np.float64)
 
 
-Array = Annotated[Any, PlainValidator(_unpack), PlainSerializer(_pack)]
+Array = Annotated[Any, PlainValidator(_decode_array), PlainSerializer(_encode_array)]
 
 
-def added(default: Any) -> Any:
-    """A field that format 1 lacks. It is written only when set, so that a stored gate keeps its id."""
+def _added_field(default: Any) -> Any:
+    """Declare a field that format 1 lacks. It is written only when set, so that a stored gate keeps its id."""
     return Field(default, exclude_if=lambda value: type(value) is type(default) and value == default)
 
 
 class Record(BaseModel, frozen=True, extra="forbid"):
-    pass
+    """An immutable part of the gate's file."""
 
 
 class IndexPin(Record, frozen=True):
-    """`path` counts from the gate file's folder, unless it is an s3:// URL."""
+    """Identifies the snapshot of an index that the gate was calibrated on.
+
+    `path` counts from the gate file's folder, unless it is an s3:// URL.
+    """
 
     path: str | None = None
     fingerprint: str
@@ -61,7 +66,17 @@ class IndexPin(Record, frozen=True):
 
 
 class Rule(Record, frozen=True):
-    """Accept when the method's confidence reaches `threshold`, unless the item is unfamiliar or always reviewed."""
+    """Accept when the method's confidence reaches `threshold`, unless the item is unfamiliar or always reviewed.
+
+    Attributes:
+        method: A key of `METHODS`.
+        parameters: That method's fitted parameters.
+        distance_neighbors: Which neighbor a decision's `distance` is measured to.
+        threshold: The lowest confidence that is accepted.
+        support_scales: The means and deviations that standardize the support.
+        lowest_support: An item with less support is unfamiliar. None for the "density" method.
+        always_review: The codes of the predicted classes that are never accepted.
+    """
 
     method: str
     parameters: dict[str, Array]
@@ -73,26 +88,41 @@ class Rule(Record, frozen=True):
 
 
 class BaseSummary(Record, frozen=True):
-    """Fitted on the base set alone: its Gaussians and, if it has classes, a linear probe with their codes."""
+    """What is fitted on one base set: its Gaussians and, if it has classes, a linear probe with their codes.
+
+    `unlabeled` lists the base labels, such as NA, that stand for no label.
+    """
 
     gaussians: dict[str, Array]
     probe: Array | None = None
     probe_codes: Array | None = None
-    # Base labels, such as NA, that stand for no label.
-    unlabeled: list[str] = added([])
+    unlabeled: list[str] = _added_field([])
 
 
 class Certificate(Record, frozen=True):
-    """`items` certified it, out of calibration items in `groups` groups. Format 1 counted each group as one item."""
+    """A gate's guarantee on the error rate among the items that it accepts.
+
+    Attributes:
+        max_error: The certified bound on that error rate.
+        confidence_level: The chance that the bound holds, over the draw of the calibration set.
+        items: The calibration items that certified it, without those that the score was fitted on.
+        groups: The number of groups among all calibration items. None in format 1, which counted each as one item.
+        mistake_cost: The number of reviews that an accepted mistake costs.
+
+    Example:
+        >>> gate.certificate.statement
+        'With 95% confidence, at most 5% of the accepted items are wrong. ...'
+    """
 
     max_error: float
     confidence_level: float
     items: int
-    groups: int | None = added(None)
-    mistake_cost: float = added(1.0)
+    groups: int | None = _added_field(None)
+    mistake_cost: float = _added_field(1.0)
 
     @property
     def statement(self) -> str:
+        """The guarantee and its limits, in plain words."""
         counting = "" if self.groups else ", counting near-duplicates once"
         return (
             f"With {self.confidence_level * 100:.6g}% confidence, at most {self.max_error * 100:.6g}% of the accepted "
@@ -102,15 +132,22 @@ class Certificate(Record, frozen=True):
 
 
 class Reference(Record, frozen=True):
-    """The calibration items: what familiarity, drift and the report compare with."""
+    """The calibration items, which familiarity, drift tests and reports compare with.
+
+    Attributes:
+        signals: Each item's signals, by name.
+        correct: Whether each prediction was right.
+        usual_distance: How far apart unrelated items usually are, for finding groups.
+        true_codes: Each item's true class. Absent in format 1.
+        group_codes: With `group_weights`, it makes up `groups`. Both are absent if every item is a group by itself.
+    """
 
     signals: dict[str, Array]
     correct: Array
     usual_distance: float
-    true_codes: Array | None = added(None)
-    # These two make up `groups`, and are absent if every item is a group by itself.
-    group_codes: Array | None = added(None)
-    group_weights: Array | None = added(None)
+    true_codes: Array | None = _added_field(None)
+    group_codes: Array | None = _added_field(None)
+    group_weights: Array | None = _added_field(None)
 
     @property
     def groups(self) -> Groups:
@@ -120,19 +157,25 @@ class Reference(Record, frozen=True):
 
 
 class Inputs(Record, frozen=True):
-    """What came in at calibration, before any item was left out. No decision depends on it."""
+    """Statistics of the calibration input, for evaluations and drift tests. No decision depends on them.
 
-    # Of each calibration item's content, so that `evaluate` knows it again.
+    Attributes:
+        hashes: Of each calibration item's content, so that `evaluate` recognizes it.
+        groups_named: Whether the user named the groups.
+        unreadable: The number of items that could not be read.
+        largest_group: The most dependent rows in one group, before copies of base items were left out.
+        largest_share: The largest fraction of those rows in one group.
+    """
+
     hashes: Array = np.empty(0, np.uint64)
     groups_named: bool = False
     unreadable: int = 0
-    # The most dependent rows in one group, and the largest share of all rows in one.
     largest_group: float = 1.0
     largest_share: float = 0.0
 
 
 class MethodResult(Record, frozen=True):
-    """One method on the calibration items. `coverage` is what it would certify if asked for by name."""
+    """One method's metrics on the calibration items. `coverage` is what it would certify if asked for by name."""
 
     method: str
     ncg: float | None
@@ -141,6 +184,8 @@ class MethodResult(Record, frozen=True):
 
 
 class GateSpec(Record, frozen=True):
+    """The contents of a gate's file. `indexes` and `bases` have one entry for each index."""
+
     kind: Literal["embedding-density gate"] = "embedding-density gate"
     format: int = FORMAT
     indexes: list[IndexPin]
@@ -159,11 +204,10 @@ class GateSpec(Record, frozen=True):
 
     @cached_property
     def id(self) -> str:
-        """The same wherever the gate is kept. It begins with a letter so that spreadsheets leave it alone."""
+        """A hash of all that decides, wherever the gate is kept. A leading letter keeps it text in spreadsheets."""
         content = self.model_dump_json(include={"certificate", "rule", "classes", "bases", "reference"})
-        return (
-            "g" + hashlib.sha256(("".join(pin.fingerprint for pin in self.indexes) + content).encode()).hexdigest()[:12]
-        )
+        fingerprints = "".join(pin.fingerprint for pin in self.indexes)
+        return "g" + hashlib.sha256((fingerprints + content).encode()).hexdigest()[:12]
 
     @property
     def index(self) -> IndexPin:
@@ -174,7 +218,7 @@ class GateSpec(Record, frozen=True):
         return self.certificate.max_error if self.certificate else None
 
     def info(self) -> dict[str, Any]:
-        """The index's figures first, as `info` gives them for an index."""
+        """Summarize the gate for the `info` command, beginning with the fields that an index has too."""
         index, rule, certificate = self.index, self.rule, self.certificate
         return {
             **index.model_dump(include={"items", "dimensions", "classes", "embedder", "metric"}),
@@ -197,16 +241,23 @@ class GateSpec(Record, frozen=True):
         }
 
 
+def is_gate_file(path: Path) -> bool:
+    return begins_with(path, KIND.encode(), 100)
+
+
 def check_gate_output(path: Path) -> None:
-    check_output(path, "a gate", lambda existing: begins_with(existing, KIND.encode(), 100))
+    """Refuse a path that cannot be written, or that holds something other than a gate."""
+    check_output(path, "a gate", is_gate_file)
 
 
 def write_spec(spec: GateSpec, path: Path) -> None:
+    """Write the gate's file atomically."""
     with replacing(path) as scratch:
         scratch.write_text(spec.model_dump_json(indent=1), encoding="utf-8")
 
 
 def read_spec(path: Path) -> GateSpec:
+    """Read and validate a gate's file of this format or an older one."""
     remedy = "Make one with: embedding-density calibrate INDEX SOURCE -o GATE"
     if not path.is_file():
         raise InputError(f"{path} {'is not a gate file' if path.exists() else 'does not exist'}. {remedy}")
@@ -220,5 +271,5 @@ def read_spec(path: Path) -> GateSpec:
         return GateSpec.model_validate(recorded)
     except InputError:
         raise
-    except (OSError, ValueError, KeyError, TypeError, ValidationError) as error:
+    except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is not a gate, or is damaged. {remedy}") from error

@@ -1,1 +1,1 @@
-"""Scores as pure functions on NumPy arrays: no torch, no files."""
+"""Confidence and OOD scores, as pure functions on NumPy arrays: no torch, no files."""

@@ -1,4 +1,4 @@
-"""Copies of base items: the same file, a re-saved one, or one of many augmented ones.
+"""Detect near-duplicates of base items: the same file, a re-saved one, or one of many augmented ones.
 
 No fixed distance fits every embedder and data set, so a copy is what lies far closer than the distances around it
 explain. All distances here are squared Euclidean ones.
@@ -8,29 +8,34 @@ import numpy as np
 
 from ..arrays import Bools, Floats, Ints
 
+# The most copies that one base item can have, as a number and as a fraction of the base set.
 LARGEST_GROUP = 256
-_LARGEST_SHARE = 0.04
-_CHANCE = 1e-5
+_MAX_COPY_FRACTION = 0.04
+# How often two unrelated items may pass for copies.
+_FALSE_MATCH_RATE = 1e-5
 _INTRINSIC_DIMENSIONS = 20
 
 
 def closeness_ratio(dimensions: int) -> float:
-    """The share of the usual squared distance that two unrelated items all but never come within.
+    """Compute the fraction of the usual squared distance that two unrelated items almost never come within.
 
     It is about 0.3 for real embeddings, and shrinks in few dimensions, where close pairs are common.
     """
-    free = max(1, min(dimensions - 1, _INTRINSIC_DIMENSIONS))
-    return float(_CHANCE ** (2 / free))
+    degrees_of_freedom = max(1, min(dimensions - 1, _INTRINSIC_DIMENSIONS))
+    return float(_FALSE_MATCH_RATE ** (2 / degrees_of_freedom))
 
 
 def largest_groups(class_sizes: Ints, base_size: int) -> Ints:
-    """How many copies a base item can have, by its class's size (0 for none). More would be a tight class."""
-    most = max(1, min(LARGEST_GROUP, int(base_size * _LARGEST_SHARE)))
-    return np.where(class_sizes > 0, np.clip(class_sizes // 2, 1, most), most)
+    """Bound the number of copies that each base item can have, from its class's size (0 for no class).
+
+    A larger cluster would be a tight class.
+    """
+    limit = max(1, min(LARGEST_GROUP, int(base_size * _MAX_COPY_FRACTION)))
+    return np.where(class_sizes > 0, np.clip(class_sizes // 2, 1, limit), limit)
 
 
 def copies_of_base(distances: Floats, vectors: Floats, largest: Ints) -> Bools:
-    """Which items are base items, exactly or re-saved, given their distances to the nearest ones.
+    """Mark the items that are exact or re-saved copies of base items, given their neighbor distances.
 
     Such an item lies far nearer to one base item, or one group of at most `largest`, than to the rest.
     """
@@ -40,7 +45,7 @@ def copies_of_base(distances: Floats, vectors: Floats, largest: Ints) -> Bools:
 
 
 def own_group_sizes(distances: Floats, ratio: float, largest: Ints) -> Ints:
-    """How many of each item's nearest base items are it or its copies: those before the last jump in distance."""
+    """Count each item's copies among its nearest base items: the neighbors before the last jump in distance."""
     sizes = np.arange(1, distances.shape[1])
     jumps = distances[:, :-1] < ratio * distances[:, 1:]
     return np.asarray(np.where(jumps & (sizes <= largest[:, None]), sizes, 0).max(axis=1, initial=0))

@@ -1,15 +1,16 @@
-"""Scores from the distances to the nearest base items alone."""
+"""The density score: how close an item lies to its nearest base items."""
 
 import numpy as np
 
 from ..arrays import Floats
 from .distance import Metric
 
+# Read when a stored gate decides: changing it changes that gate's decisions.
 DEFAULT_NEIGHBORS = 10
 
 
 def density(distances: Floats, neighbors: int, metric: Metric) -> Floats:
-    """Mean cosine similarity to the nearest base items, or minus their mean Euclidean distance.
+    """Compute the mean cosine similarity to the nearest base items, or minus their mean Euclidean distance.
 
     `distances` has shape (queries, k), nearest first, with k >= neighbors.
     """

@@ -10,9 +10,10 @@ type Metric = Literal["cosine", "euclidean"]
 
 
 def squared(distances: Floats, metric: Metric) -> Floats:
-    """Squared Euclidean distances; for cosine, those between the unit vectors."""
+    """Convert distances to squared Euclidean ones; for cosine, those between the unit vectors."""
     return 2 * distances if metric == "cosine" else np.square(distances)
 
 
 def unsquared(squares: float, metric: Metric) -> float:
+    """Convert a squared Euclidean distance back to the metric's own."""
     return squares / 2 if metric == "cosine" else float(squares**0.5)

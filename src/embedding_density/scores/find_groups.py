@@ -1,8 +1,8 @@
-"""Finding groups of dependent items, such as video frames or one patient's images, from the set's own spacing.
+"""Find groups of dependent items, such as video frames or one patient's images, by clustering embeddings.
 
-Items are clustered by average linkage. A cluster is a group if its members are so much nearer to each other than to
-the next items around them that chance cannot explain it. A cluster that may as well be a class is none: one that base
-items lie among, or a large one with few like it, unless its members are all but identical.
+Items are clustered by average linkage. A cluster is a group if its members are so much nearer to each other than to the
+next items around them that chance cannot explain it. A cluster that could be a class is not a group: one that base
+items lie among, or a large one with few like it, unless its members are nearly identical.
 
 All distances here are squared Euclidean ones.
 """
@@ -21,7 +21,8 @@ _MIN_LARGE_GROUPS = 6
 # Items nearer than this fraction of the usual distance are all but identical.
 _IDENTICAL_RATIO = 0.1
 # A cluster is compared with its members' distance to the third item outside it, since the first may be a stray member.
-_OUTSIDER = 3
+_OUTSIDER_RANK = 3
+# A group's members lie nearer to each other than this fraction of that distance.
 _MAX_RATIO = 0.9
 _FALSE_DISCOVERY_RATE = 0.02
 # Linkage is quadratic, so a larger set is cut into blocks of neighboring items.
@@ -47,25 +48,21 @@ def find_groups(vectors: Floats, keys: Ints, base_distances: Floats, base_size: 
     _, first_rows, distinct_of_row, copies = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
     vectors, base_distances = vectors[first_rows].astype(np.float32, copy=False), base_distances[first_rows]
     # If the set were spread like the base set, its outsider would lie where this base neighbor does.
-    rank = int(np.clip(_OUTSIDER * base_size / len(vectors), _OUTSIDER, None))
+    rank = int(np.clip(_OUTSIDER_RANK * base_size / len(vectors), _OUTSIDER_RANK, None))
     base_spacing = base_distances[:, :rank][:, -1]
     labels: Ints = np.arange(len(vectors))
-
-    def link(rows: Ints) -> None:
-        labels[rows] = rows[_link(vectors[rows], base_spacing[rows], base_distances[rows], usual)]
-
     blocks = -(-len(vectors) // _BLOCK_SIZE)
     for block in np.array_split(_neighbor_order(vectors) if blocks > 1 else labels.copy(), blocks):
-        link(block)
+        labels[block] = block[_group_block(vectors[block], base_spacing[block], base_distances[block], usual)]
     if blocks > 1:
-        labels = _join_identical(vectors, labels, usual)
+        labels = _merge_identical(vectors, labels, usual)
     # Copies of a popular item are separate draws, and those of a duplicated file are not. So they count as dependent
     # up to the number that most items have.
     dependent = np.minimum(copies, max(BURST_SIZE, np.quantile(copies, 0.9)))
     return Groups.from_keys(labels[distinct_of_row], (dependent / copies)[distinct_of_row])
 
 
-class _Tree(NamedTuple):
+class _Dendrogram(NamedTuple):
     """The clusters of an average linkage, smaller ones first. Each is the slice `items[start : start + size]`."""
 
     items: Ints
@@ -74,7 +71,8 @@ class _Tree(NamedTuple):
     heights: Floats
 
     @classmethod
-    def of(cls, distances: Floats) -> _Tree:
+    def from_distances(cls, distances: Floats) -> _Dendrogram:
+        """Cluster by a square matrix of distances, and order the items so that each cluster is contiguous."""
         from scipy.cluster.hierarchy import linkage
         from scipy.spatial.distance import squareform
 
@@ -96,23 +94,22 @@ class _Tree(NamedTuple):
         return labels
 
 
-def _link(vectors: Floats, base_spacing: Floats, base_distances: Floats, usual: float) -> Ints:
-    """Label each item of one block by the position of one item of its group."""
-    labels, distances = np.arange(len(vectors)), _distances(vectors)
+def _group_block(vectors: Floats, base_spacing: Floats, base_distances: Floats, usual: float) -> Ints:
+    """Find the groups within one block. Each item's label is the position of one member of its group."""
+    labels, distances = np.arange(len(vectors)), _pairwise_distances(vectors)
     np.fill_diagonal(distances, np.inf)
     rows = np.flatnonzero(distances.min(axis=1) <= _MAX_RATIO * base_spacing)
     if len(rows) < 2:
         return labels
-    tree = _Tree.of(distances[rows][:, rows])
+    tree = _Dendrogram.from_distances(distances[rows][:, rows])
     distances.sort(axis=1)
     dimension = _intrinsic_dimension(distances[:, :-1] if len(vectors) > 4 * BURST_SIZE else base_distances)
     distances[:, -1] = usual  # for a cluster that leaves no outsider
-    outsiders = np.minimum(tree.sizes + _OUTSIDER - 2, len(vectors) - 1)
+    outsiders = np.minimum(tree.sizes + _OUTSIDER_RANK - 2, len(vectors) - 1)
+    clusters = (rows[tree.members(cluster)] for cluster in range(len(outsiders)))
     spacing = [
         min(distances[members, outsider].mean(), base_spacing[members].mean())
-        for members, outsider in zip(
-            (rows[tree.members(each)] for each in range(len(outsiders))), outsiders, strict=True
-        )
+        for members, outsider in zip(clusters, outsiders, strict=True)
     ]
     ratios = tree.heights / np.maximum(spacing, 1e-30)
     chosen = (ratios < _MAX_RATIO) & _is_significant(np.minimum(ratios, 1), tree.sizes, dimension, len(vectors))
@@ -127,7 +124,8 @@ def _link(vectors: Floats, base_spacing: Floats, base_distances: Floats, usual: 
         chosen &= ~too_large
 
 
-def _distances(vectors: Floats) -> Floats:
+def _pairwise_distances(vectors: Floats) -> Floats:
+    """Compute all pairwise squared distances. Centering first keeps the rounding error small."""
     centered = vectors - vectors.mean(axis=0)
     lengths = np.einsum("ij,ij->i", centered, centered)
     distances = centered @ (-2 * centered.T)
@@ -137,7 +135,10 @@ def _distances(vectors: Floats) -> Floats:
 
 
 def _intrinsic_dimension(neighbor_distances: Floats) -> float:
-    """Estimate it from how the distance grows as the rank doubles, at a rank where no group's edge adds to that."""
+    """Estimate the intrinsic dimension from how the neighbor distance grows as the rank doubles.
+
+    The edge of a group adds to the growth at some ranks, so the slowest growth is used.
+    """
     logs = np.log(np.maximum(neighbor_distances[:, :40], 1e-30))
     growths = [
         np.median(logs[:, 2 * rank - 1] - logs[:, rank - 1]) for rank in (5, 10, 20) if 2 * rank <= logs.shape[1]
@@ -159,7 +160,7 @@ def _is_significant(ratios: Floats, sizes: Ints, dimension: float, items: int) -
 
 
 def _neighbor_order(vectors: Floats) -> Ints:
-    """Order the items so that each is near its nearest neighbor, each such cluster near its nearest, and so on."""
+    """Sort items so that nearest neighbors are adjacent, then clusters of those, and so on."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
@@ -183,10 +184,10 @@ def _neighbor_order(vectors: Floats) -> Ints:
     return np.argsort(np.argsort(_neighbor_order(centers))[clusters], kind="stable")
 
 
-def _join_identical(vectors: Floats, labels: Ints, usual: float) -> Ints:
-    """Join the pieces of a group of all but identical items that is too large for one block."""
+def _merge_identical(vectors: Floats, labels: Ints, usual: float) -> Ints:
+    """Merge the pieces of a group of nearly identical items that is too large for one block."""
     large = np.flatnonzero(np.bincount(labels) > _BLOCK_SIZE // 10)
-    joined = np.arange(len(labels))
+    merged = np.arange(len(labels))
     if len(large):
-        joined[large] = large[(_distances(vectors[large]) <= _IDENTICAL_RATIO * usual).argmax(axis=1)]
-    return joined[labels]
+        merged[large] = large[(_pairwise_distances(vectors[large]) <= _IDENTICAL_RATIO * usual).argmax(axis=1)]
+    return merged[labels]

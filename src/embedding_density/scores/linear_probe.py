@@ -1,37 +1,39 @@
-"""A linear classifier on the base set's embeddings: a second opinion that costs no calibration label."""
+"""The linear probe: a classifier on the base set's embeddings, as a second opinion that needs no calibration label."""
 
 import numpy as np
 import scipy  # its slow parts load on first use
 
 from ..arrays import Floats, Ints
+from .logits import softmax_terms
 from .mahalanobis import Gaussians
 
 MAX_CLASSES = 2000
-_MOST_ROWS = 20_000
-# For vectors scaled to a total variance of 1.
+_MAX_ROWS = 20_000
+# The variance of the weights' Gaussian prior, for vectors scaled to a total variance of 1.
 _WEIGHT_VARIANCE = 30.0
-# In multiplications, not seconds, so that the result does not depend on the machine.
-_BUDGET = 1e10
-_MOST_STEPS = 12
+# The fit's budget is not in seconds, so that the result does not depend on the machine.
+_MAX_MULTIPLICATIONS = 1e10
+_MAX_STEPS = 12
 # How far below the best class's logit another can lie, also one that the base set lacks.
-_DEEPEST = 20
+# Read when a stored gate decides.
+_MAX_LOGIT_GAP = 20
 
 
 def training_rows(codes: Ints) -> Ints:
-    """A bounded sample of the labeled rows that keeps all of the small classes."""
+    """Sample about 20,000 labeled rows at most, capping the large classes so that the small ones stay complete."""
     shuffled = np.random.default_rng(0).permutation(np.flatnonzero(codes >= 0))
-    if len(shuffled) <= _MOST_ROWS:
+    if len(shuffled) <= _MAX_ROWS:
         return np.sort(shuffled)
     by_class = shuffled[np.argsort(codes[shuffled], kind="stable")]
-    place_in_class = np.arange(len(by_class)) - np.searchsorted(codes[by_class], codes[by_class])
-    deepest = np.searchsorted(np.cumsum(np.bincount(place_in_class)), _MOST_ROWS)
-    return np.sort(by_class[place_in_class <= deepest])
+    rank_in_class = np.arange(len(by_class)) - np.searchsorted(codes[by_class], codes[by_class])
+    max_rank = np.searchsorted(np.cumsum(np.bincount(rank_in_class)), _MAX_ROWS)
+    return np.sort(by_class[rank_in_class <= max_rank])
 
 
 def fit_probe(vectors: Floats, labels: Ints, gaussians: Gaussians) -> Floats:
-    """Multinomial logistic regression: (dimensions + 1, classes) weights, the biases last.
+    """Fit a multinomial logistic regression. The weights have shape (dimensions + 1, classes), the biases last.
 
-    It starts from the Gaussians' own discriminant, which is all that a very large problem gets.
+    It starts from the Gaussians' linear discriminant, which a very large problem only rescales.
     """
     whitening, means = gaussians.whitening.astype(np.float32), gaussians.means.astype(np.float64)
     start = np.vstack([means.T, -np.square(means).sum(axis=1) / 2])
@@ -41,7 +43,7 @@ def fit_probe(vectors: Floats, labels: Ints, gaussians: Gaussians) -> Floats:
 
 
 def _refine(points: Floats, labels: Ints, whitening: Floats, start: Floats) -> Floats:
-    """L-BFGS in whitened coordinates, where it needs few steps."""
+    """Improve the `start` weights by L-BFGS in whitened coordinates, where it needs few steps."""
     rows = np.arange(len(points))
 
     def loss_and_gradient(flat: Floats) -> tuple[float, Floats]:
@@ -59,7 +61,7 @@ def _refine(points: Floats, labels: Ints, whitening: Floats, start: Floats) -> F
     penalty = float(np.square(weights).sum()) / (2 * _WEIGHT_VARIANCE * stride)
     scales = (1.5 ** -np.arange(14)).tolist()
     start = start * min(scales, key=lambda by: _log_loss(logits * by, labels[::stride])[0] + penalty * by**2)
-    steps = min(_MOST_STEPS, int(_BUDGET / (2 * len(points) * start.size)))
+    steps = min(_MAX_STEPS, int(_MAX_MULTIPLICATIONS / (2 * len(points) * start.size)))
     if steps < 4:
         return start
     options = {"maxfun": steps - 1, "maxiter": steps, "maxcor": 6}
@@ -68,19 +70,18 @@ def _refine(points: Floats, labels: Ints, whitening: Floats, start: Floats) -> F
 
 
 def _log_loss(logits: Floats, labels: Ints) -> tuple[float, Floats]:
-    """The summed loss, and the probabilities, which take the place of `logits`."""
-    logits -= logits.max(axis=1, keepdims=True)
-    own = logits[np.arange(len(labels)), labels].sum(dtype=np.float64)
-    chances = np.exp(np.maximum(logits, -30, out=logits), out=logits)
-    totals = chances.sum(axis=1, keepdims=True)
-    chances /= totals
-    return float(np.log(totals).sum(dtype=np.float64) - own), chances
+    """Compute the summed cross-entropy loss, and the softmax probabilities."""
+    top, probabilities = softmax_terms(logits, floor=-30)
+    own = (logits[np.arange(len(labels)), labels] - top).sum(dtype=np.float64)
+    totals = probabilities.sum(axis=1, keepdims=True)
+    probabilities /= totals
+    return float(np.log(totals).sum(dtype=np.float64) - own), probabilities
 
 
 def probe_logits(vectors: Floats, weights: Floats, codes: Ints, classes: int) -> Floats:
-    """One column for each of `classes` codes."""
+    """Apply the probe, with a column for each of `classes` codes. `codes` are the ones that it was fitted on."""
     known = vectors @ weights[:-1] + weights[-1]
-    floor = known.max(axis=1, keepdims=True) - _DEEPEST
+    floor = known.max(axis=1, keepdims=True) - _MAX_LOGIT_GAP
     logits = np.repeat(floor, classes, axis=1)
     columns = slice(len(codes)) if codes[-1] == len(codes) - 1 else codes
     logits[:, columns] = np.maximum(known, floor)

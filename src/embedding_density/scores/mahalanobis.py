@@ -1,6 +1,6 @@
-"""Class-conditional Gaussians with one shared covariance (Lee et al.).
+"""The Mahalanobis distance to class-conditional Gaussians with one shared covariance (Lee et al.).
 
-On unit vectors, as a cosine index holds them, the distance is Mahalanobis++ (Mueller and Hein).
+On unit vectors, as a cosine index holds them, it is Mahalanobis++ (Mueller and Hein).
 """
 
 from typing import NamedTuple
@@ -10,11 +10,15 @@ import scipy
 
 from ..arrays import Floats, Ints
 
+# The fraction of the mean within-class variance that is added to the covariance's diagonal.
 _SHRINKAGE = 0.1
 
 
 class Gaussians(NamedTuple):
-    """`(x - center) / scale` has a total variance of 1; times `whitening`, it lies around one of `means`."""
+    """Fitted class Gaussians. A gate stores them under these field names.
+
+    `(x - center) / scale` has a total variance of 1; times `whitening`, it lies around one of `means`.
+    """
 
     center: Floats
     scale: Floats
@@ -25,7 +29,7 @@ class Gaussians(NamedTuple):
         return (vectors - self.center) / np.float32(self.scale)
 
     def distance(self, vectors: Floats) -> Floats:
-        """To the nearest class."""
+        """Compute each vector's Mahalanobis distance to the nearest class mean."""
         points = self.standardize(vectors) @ self.whitening.astype(np.float32)
         nearest = (points @ self.means.T - np.square(self.means).sum(axis=1) / 2).argmax(axis=1)
         points -= self.means[nearest]
@@ -33,7 +37,7 @@ class Gaussians(NamedTuple):
 
 
 def fit_gaussians(vectors: Floats, labels: Ints, shrinkage: float = _SHRINKAGE) -> Gaussians:
-    """`labels` number the classes from 0, with no gaps."""
+    """Fit a mean for each class and one shrunk covariance. `labels` number the classes from 0, with no gaps."""
     center = vectors.mean(axis=0)
     points = vectors - center
     scale = float(np.sqrt(np.einsum("ij,ij->", points, points, dtype=np.float64) / len(points))) or 1.0

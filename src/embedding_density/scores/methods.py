@@ -1,4 +1,4 @@
-"""The table of methods. To add one, write its score in a file beside this and list it here."""
+"""The table of confidence methods. To add one, write its score in a file beside this and list it here."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import expit, ndtri
 
 from ..arrays import Bools, Floats, Ints
+from ..errors import InputError
 from . import fused, knn_distance
 from .evidence import Evidence, Parameters
 from .logistic import fit_probability_map
@@ -15,10 +16,14 @@ from .ranks import ranks
 
 @dataclass(frozen=True)
 class Method:
-    """`score` ranks the items. `lacks` names what it needs and the evidence does not have.
+    """A way to score predictions, so that a threshold can accept the most confident.
 
-    `fit(evidence, rows, correct, max_neighbors)` sees the labels of `rows` alone, which may be none.
-    A score that `is_log_odds` is turned into the chance of being right.
+    Attributes:
+        description: What its confidence means, for reports.
+        score: Ranks the items, from the evidence and the fitted parameters.
+        lacks: Names the input that it needs and the evidence does not have, if any.
+        fit: `fit(evidence, rows, correct, max_neighbors)` sees the labels of `rows` alone, which may be none.
+        is_log_odds: Whether Platt scaling turns the score into the chance of being right.
     """
 
     description: str
@@ -28,18 +33,22 @@ class Method:
     is_log_odds: bool = False
 
     def prepare(self, evidence: Evidence, correct: Bools, rows: Ints, max_neighbors: int) -> tuple[Parameters, Floats]:
-        """The parameters, and the items' confidence. Only the labels of `rows` can affect its order."""
+        """Fit the parameters, and compute the items' confidence. Only the labels of `rows` can affect its order."""
         parameters = self.fit(evidence, rows, correct[rows], max_neighbors) if self.fit else {}
         scores = self._scores(evidence, parameters)
         if self.is_log_odds:
             parameters["probability_map"] = fit_probability_map(scores, correct)
-        return parameters, self._mapped(scores, parameters)
+        return parameters, self._to_confidence(scores, parameters)
 
     def confidence(self, evidence: Evidence, parameters: Parameters) -> Floats:
-        return self._mapped(self._scores(evidence, parameters), parameters)
+        """Compute the confidence of new items with fitted parameters."""
+        return self._to_confidence(self._scores(evidence, parameters), parameters)
 
     def lowest_confidence(self, confidence: Floats, correct: Bools, chance: float) -> float:
-        """Find the confidence from which a prediction is right with this `chance`, by the labels unless it is one."""
+        """Find the lowest confidence at which a prediction is right with this `chance`.
+
+        Unless the confidence is that chance itself, it is estimated from the labels.
+        """
         if self.is_log_odds:
             return chance
         # By rank, since the scale is arbitrary.
@@ -49,10 +58,11 @@ class Method:
 
     def _scores(self, evidence: Evidence, parameters: Parameters) -> Floats:
         scores = self.score(evidence, parameters)
-        assert scores is not None, self.lacks(evidence)
+        if scores is None:
+            raise InputError(f"The gate's method needs {self.lacks(evidence)}.")
         return scores
 
-    def _mapped(self, scores: Floats, parameters: Parameters) -> Floats:
+    def _to_confidence(self, scores: Floats, parameters: Parameters) -> Floats:
         if not self.is_log_odds:
             return scores
         slope, offset = parameters["probability_map"]

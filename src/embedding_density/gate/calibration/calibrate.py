@@ -1,4 +1,4 @@
-"""From a labeled set to a gate's specification."""
+"""The steps of calibration, from labeled items to a gate's specification."""
 
 import math
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ import numpy as np
 
 from ...arrays import Bools, Floats, Ints
 from ...data.classes import Classes
+from ...data.classifier_outputs import Outputs
 from ...data.labels import as_text
 from ...errors import InputError, NotCertified, pluralize, preview, warn
 from ...index.base_set import BaseSet
@@ -19,105 +20,104 @@ from ...scores.vote import VOTE_NEIGHBORS
 from ..base_set_model import BaseSetModel, in_base_set
 from ..evidence import EvidenceBuilder
 from ..features import FeatureExtractor, Features
-from ..groups import MAX_GROUPED, Groupable
+from ..groups import MAX_GROUPED, GroupingInput
 from ..signals import signals_of
 from ..spec import Certificate, GateSpec, IndexPin, Inputs, Reference, Rule
 from .class_order import check_base_order, check_class_order
-from .label_matching import warn_of_unknown_labels
+from .label_matching import is_labeled, matches_by_name, warn_of_unknown_labels
 from .method_selection import Selection, select_method
 from .target import Target
 
-UNFAMILIAR_BELOW = 0.01
-# With room for this many, the certificate gives away only about 5% of the error that it may certify.
+# Items with a lower familiarity are rejected. A gate stores the support that this comes to.
+MIN_FAMILIARITY = 0.01
+# With room for this many mistakes, the certificate gives away only about 5% of the error that it may certify.
 _ALLOWED_MISTAKES = 1000
 
 
 def calibrate(
     extractor: FeatureExtractor,
+    sample: Outputs,
     classes: Classes,
     classifier: ModelRecord | None,
     target: Target,
     max_neighbors: int,
     always_review: Sequence[object],
-    *,
-    matched_by_name: bool,
 ) -> GateSpec:
-    reviewed = _reviewed_codes(classes, always_review)
+    """Calibrate a gate on the extractor's items.
+
+    It leaves out unlabeled items and copies of base items, finds the groups, fits the base set models, checks the
+    labels, and then selects the method and its threshold. `sample` is the classifier's outputs as `settle_classes` saw
+    them. What the user should know is both warned of and kept in the gate's `notes`.
+    """
+    reviewed, by_name = _reviewed_codes(classes, always_review), matches_by_name(extractor.items, sample)
     notes: list[str] = []
-    extractor = _not_too_many(_labeled(extractor, classes, notes), target, notes)
-    index, items = extractor.index, extractor.items
-    assert items.labels is not None
+    extractor = _limit_size(_drop_unlabeled(extractor, classes, notes), target, notes)
+    base_set, items = extractor.base_set, extractor.items
     features = extractor.whole(max(max_neighbors, VOTE_NEIGHBORS))
-    is_new = _held_out(extractor, features, notes)
-    groupable = Groupable.of(index, features)
-    usual_distance = groupable.take(is_new).usual_distance(index)
-    all_groups = groupable.groups(index, usual_distance)
+    is_new = _is_held_out(extractor, features, notes)
+    grouping = GroupingInput.from_features(base_set, features)
+    usual_distance = grouping.take(is_new).usual_distance(base_set)
+    all_groups = grouping.groups(base_set, usual_distance)
     features, groups = features.take(is_new), all_groups.take(is_new)
     are_found = items.groups is None and groups.count < len(features)
     target.check_enough(groups, are_found=are_found)
-    bases = [BaseSetModel(each, classes) for each in extractor.indexes]
+    bases = [BaseSetModel(each, classes) for each in extractor.base_sets]
     evidence = EvidenceBuilder(bases, classes).evidence(features)
-    assert evidence.predicted is not None
-    assert features.outputs is not None
-    labels = [items.labels[position] or "" for position in features.positions]
-    true = classes.codes(labels)
-    check_class_order(classes, evidence.predicted, true, by_name=matched_by_name)
+    labels = [(items.labels or [])[position] or "" for position in features.positions]
+    true, kind = classes.codes(labels), (features.outputs or sample).kind
+    check_class_order(classes, evidence.predicted, true, by_name=by_name)
     if evidence.vote is not None:
-        check_base_order(bases[0].spelled, evidence.vote.favorite()[0], true)
+        check_base_order(bases[0].class_names, evidence.vote.favorite()[0], true)
     warn_of_unknown_labels(classes, labels)
-    if not classes.width and (
-        unmet := set(true.tolist()) - {*evidence.predicted.tolist(), *classes.codes(index.classes).tolist()}
-    ):
-        names = preview((classes.spelled[code] for code in sorted(unmet)), 10)
-        warn(f"Neither the predictions nor the base set has the labels {names}, so they count as errors.")
+    _warn_of_unpredicted_labels(classes, base_set, evidence.predicted, true)
     correct = (evidence.predicted == true) & (true >= 0)
 
     scales = support_scales(evidence)
     supports = support(evidence, scales)
-    lowest_support = None if target.method == "density" else _lowest_familiar(supports, notes)
+    lowest_support = None if target.method == "density" else _lowest_support(supports, notes)
     allowed = ~np.isin(evidence.predicted, [*reviewed, -1])
     if lowest_support is not None:
         allowed &= supports >= lowest_support
     try:
         # Found groups are a guess, and may join items whose mistakes have nothing to do with each other.
         units = groups.with_correlation_of(~correct) if are_found else groups
-        choice = select_method(target, evidence, correct, allowed, units, max_neighbors)
+        selection = select_method(target, evidence, correct, allowed, units, max_neighbors)
     except NotCertified as error:
-        raise NotCertified(f"{error}{_of_absent_classes(classes, index, evidence.predicted, true)}") from None
-    neighbors = _distance_neighbors(choice, index, max_neighbors, notes)
-    accepted = allowed & (choice.confidence >= choice.threshold)
+        raise NotCertified(f"{error}{_absent_classes_hint(classes, base_set, evidence.predicted, true)}") from None
+    neighbors = _distance_neighbors(selection, base_set, max_neighbors, notes)
+    accepted = allowed & (selection.confidence >= selection.threshold)
     certificate = None
     if target.max_error is not None:
         certificate = Certificate(
             max_error=target.max_error,
             confidence_level=target.confidence_level,
-            items=choice.certifying_items,
+            items=selection.certifying_items,
             groups=groups.count,
             mistake_cost=target.mistake_cost,
         )
     are_grouped = groups.count < len(features)
     return GateSpec(
-        indexes=list(map(_pin, extractor.indexes)),
+        indexes=list(map(_pin, extractor.base_sets)),
         search=extractor.search,
         classifier=classifier,
-        outputs=features.outputs.kind,
+        outputs=kind,
         certificate=certificate,
-        comparison=choice.comparison,
+        comparison=selection.comparison,
         notes=notes,
         rule=Rule(
-            method=choice.method,
-            parameters=choice.parameters[choice.method],
+            method=selection.method,
+            parameters=selection.parameters[selection.method],
             distance_neighbors=neighbors,
-            threshold=choice.threshold,
+            threshold=selection.threshold,
             support_scales=scales,
             lowest_support=lowest_support,
             always_review=reviewed,
         ),
         classes=classes,
         bases=[base.summary for base in bases],
-        ncg_by_neighbors=_gains(choice, evidence.distances[:, :max_neighbors], correct),
+        ncg_by_neighbors=_ncg_curve(selection, evidence.distances[:, :max_neighbors], correct),
         reference=Reference(
-            signals=signals_of(evidence, scales, features.outputs.kind, choice.confidence, accepted),
+            signals=signals_of(evidence, scales, kind, selection.confidence, accepted),
             correct=correct,
             usual_distance=usual_distance,
             true_codes=true.astype(np.int32),
@@ -134,8 +134,18 @@ def calibrate(
     )
 
 
-def _of_absent_classes(classes: Classes, index: BaseSet, predicted: Ints, true: Ints) -> str:
-    known = classes.codes(index.classes)
+def _warn_of_unpredicted_labels(classes: Classes, base_set: BaseSet, predicted: Ints, true: Ints) -> None:
+    """Warn of labels that occur nowhere else. Without a score for every class, no other check finds those."""
+    if classes.width:
+        return
+    if unknown := set(true.tolist()) - {*predicted.tolist(), *classes.codes(base_set.classes).tolist()}:
+        names = preview((classes.spelled[code] for code in sorted(unknown)), 10)
+        warn(f"Neither the predictions nor the base set has the labels {names}, so they count as errors.")
+
+
+def _absent_classes_hint(classes: Classes, base_set: BaseSet, predicted: Ints, true: Ints) -> str:
+    """Suggest `only_base_classes` if some mistakes name a class that neither the base set nor a label has."""
+    known = classes.codes(base_set.classes)
     absent = int((~np.isin(predicted, np.append(known, true))).sum())
     if not (absent and classes.width and (known >= 0).sum() > 1):
         return ""
@@ -145,13 +155,13 @@ def _of_absent_classes(classes: Classes, index: BaseSet, predicted: Ints, true: 
     )
 
 
-def _pin(index: BaseSet) -> IndexPin:
-    return IndexPin(**{name: value for name, value in index.info().items() if name in IndexPin.model_fields})
+def _pin(base_set: BaseSet) -> IndexPin:
+    return IndexPin(**{name: value for name, value in base_set.info().items() if name in IndexPin.model_fields})
 
 
-def _gains(choice: Selection, distances: Floats, correct: Bools) -> Floats:
-    """NCG against N for the report: as it was tuned or, if no label was spared for that, on all items."""
-    tuned = choice.parameters["density"]["ncg_by_neighbors"]
+def _ncg_curve(selection: Selection, distances: Floats, correct: Bools) -> Floats:
+    """Get the NCG for each N, for the report: as it was tuned or, if no label was spared for that, on all items."""
+    tuned = selection.parameters["density"]["ncg_by_neighbors"]
     return tuned if len(tuned) else ncg_by_neighbors(distances, correct)
 
 
@@ -161,6 +171,7 @@ def _note(notes: list[str], message: str) -> None:
 
 
 def _reviewed_codes(classes: Classes, always_review: Sequence[object]) -> list[int]:
+    """Look up the codes of the `always_review` classes, and refuse unknown ones."""
     names = as_text(np.array(always_review, dtype=object).reshape(-1))
     codes = classes.codes(names)
     if (codes < 0).any():
@@ -169,31 +180,32 @@ def _reviewed_codes(classes: Classes, always_review: Sequence[object]) -> list[i
     return sorted(set(codes.tolist()))
 
 
-def _labeled(extractor: FeatureExtractor, classes: Classes, notes: list[str]) -> FeatureExtractor:
-    labels = classes.without_placeholders(extractor.items.labels or [])
-    if unlabeled := [name for name, label in zip(extractor.items.ids, labels, strict=True) if not label]:
-        _note(
-            notes, f"Left out {pluralize(len(unlabeled), 'item')}, each of which has no label: {preview(unlabeled, 3)}."
-        )
-    return extractor.only([position for position, label in enumerate(labels) if label])
+def _drop_unlabeled(extractor: FeatureExtractor, classes: Classes, notes: list[str]) -> FeatureExtractor:
+    """Leave out the items that have no label."""
+    labeled = is_labeled(classes, extractor.items.labels or [])
+    if ids := [extractor.items.ids[position] for position in np.flatnonzero(~labeled)]:
+        _note(notes, f"Left out {pluralize(len(ids), 'item')}, each of which has no label: {preview(ids, 3)}.")
+    return extractor.take(np.flatnonzero(labeled).tolist())
 
 
-def _not_too_many(extractor: FeatureExtractor, target: Target, notes: list[str]) -> FeatureExtractor:
+def _limit_size(extractor: FeatureExtractor, target: Target, notes: list[str]) -> FeatureExtractor:
+    """Refuse too few items before any model runs, and subsample more than the target can use."""
     labeled = len(extractor.items)
     target.check_enough(Groups.independent(labeled))
-    most = max(MAX_GROUPED, 0 if target.max_error is None else math.ceil(_ALLOWED_MISTAKES / target.max_error))
-    extractor = extractor.subsample(most)
+    max_items = max(MAX_GROUPED, 0 if target.max_error is None else math.ceil(_ALLOWED_MISTAKES / target.max_error))
+    extractor = extractor.subsample(max_items)
     if (used := len(extractor.items)) < labeled:
         _note(notes, f"{labeled:,} items have a label, and a random {used:,} are used; more would change little.")
     return extractor
 
 
-def _held_out(extractor: FeatureExtractor, features: Features, notes: list[str]) -> Bools:
-    index, items = extractor.index, extractor.items
+def _is_held_out(extractor: FeatureExtractor, features: Features, notes: list[str]) -> Bools:
+    """Mark the items that are not in the base set, and note those that are left out."""
+    base_set, items = extractor.base_set, extractor.items
     if extractor.problems:
         names = preview(items.ids[position] for position in extractor.problems)
         _note(notes, f"Left out {pluralize(len(extractor.problems), f'unreadable {items.noun}')}: {names}.")
-    known = in_base_set(index, features)
+    known = in_base_set(base_set, features)
     if known.all():
         raise InputError(
             f"Every item of {items.name} is also in the base set. "
@@ -205,26 +217,27 @@ def _held_out(extractor: FeatureExtractor, features: Features, notes: list[str])
     return ~known
 
 
-def _lowest_familiar(supports: Floats, notes: list[str]) -> float:
-    """Below this support the familiarity is under 0.01 or, with few items, as low as it can be."""
-    beyond = math.ceil(round(UNFAMILIAR_BELOW * (len(supports) + 1), 9)) - 1
+def _lowest_support(supports: Floats, notes: list[str]) -> float:
+    """Find the support below which the familiarity is under 0.01 or, with few items, as low as it can be."""
+    beyond = math.ceil(round(MIN_FAMILIARITY * (len(supports) + 1), 9)) - 1
     if beyond < 1:
         _note(
             notes,
-            f"With {pluralize(len(supports), 'calibration item')} no familiarity can fall under {UNFAMILIAR_BELOW}, so "
+            f"With {pluralize(len(supports), 'calibration item')} no familiarity can fall under {MIN_FAMILIARITY}, so "
             "what lies beyond them all is unfamiliar. That costs about "
             f"{1 / (len(supports) + 1):.1%} of ordinary items.",
         )
     return float(np.sort(supports)[max(beyond, 1) - 1])
 
 
-def _distance_neighbors(choice: Selection, index: BaseSet, max_neighbors: int, notes: list[str]) -> int:
-    if choice.method != "density":
-        return min(DEFAULT_NEIGHBORS, len(index))
-    parameters = choice.parameters["density"]
+def _distance_neighbors(selection: Selection, base_set: BaseSet, max_neighbors: int, notes: list[str]) -> int:
+    """Choose the neighbor that a decision's `distance` is measured to, and note a poorly tuned N."""
+    if selection.method != "density":
+        return min(DEFAULT_NEIGHBORS, len(base_set))
+    parameters = selection.parameters["density"]
     best = int(parameters["neighbors"][0])
     if not len(parameters["ncg_by_neighbors"]):
         _note(notes, f"N is {best} by default: tuning it takes mistakes among labels that the certificate can spare.")
-    elif 1 < max_neighbors < len(index) and (largest := int(parameters["neighbors"].max())) >= 0.9 * max_neighbors:
+    elif 1 < max_neighbors < len(base_set) and (largest := int(parameters["neighbors"].max())) >= 0.9 * max_neighbors:
         _note(notes, f"N* = {largest} lies near the largest N tried, {max_neighbors}. Try a larger `max_neighbors`.")
     return best

@@ -1,4 +1,4 @@
-"""Noticing that the labels, the classifier's outputs and the base set number their classes differently."""
+"""Detect that the labels, the classifier's outputs and the base set number their classes differently."""
 
 import numpy as np
 import scipy
@@ -7,12 +7,17 @@ from ...arrays import Ints, Objects
 from ...data.classes import Classes, is_number
 from ...errors import InputError, warn
 
-_MUCH_BETTER = 0.15
+# The gain in accuracy from which another order of the classes is suspected.
+_MIN_ACCURACY_GAIN = 0.15
 
 
 def check_class_order(classes: Classes, predicted: Ints, true: Ints, *, by_name: bool) -> None:
-    """Refuse outputs that fit the labels far better in another order. Names that agree make that only a doubt."""
-    found = None if classes.named_by_user else _better_order(np.array(classes.spelled), predicted, true, "predictions")
+    """Refuse predictions that fit the labels far better in another class order; only warn if matched `by_name`."""
+    found = (
+        None
+        if classes.named_by_user
+        else _describe_better_order(np.array(classes.names), predicted, true, "predictions")
+    )
     if found and by_name:
         warn(f"The classifier's names for its classes may be mixed up: {found}")
     elif found:
@@ -22,10 +27,10 @@ def check_class_order(classes: Classes, predicted: Ints, true: Ints, *, by_name:
         )
 
 
-def check_base_order(spelled: Objects, voted: Ints, true: Ints) -> None:
-    """The same for the classes that the nearest base items vote for."""
-    found = _better_order(spelled.astype(str), voted, true, "nearest base items' votes")
-    if found and any(map(is_number, spelled[np.unique(true[true >= 0])])):
+def check_base_order(names: Objects, voted: Ints, true: Ints) -> None:
+    """Refuse neighbor votes that fit the labels far better in another order; only warn if no label is a number."""
+    found = _describe_better_order(names.astype(str), voted, true, "nearest base items' votes")
+    if found and any(map(is_number, names[np.unique(true[true >= 0])])):
         raise InputError(
             f"The base set's labels seem to be in another order than the calibration labels: {found} "
             "Label both alike, such as both by their folders."
@@ -34,24 +39,24 @@ def check_base_order(spelled: Objects, voted: Ints, true: Ints) -> None:
         warn(f"The base set's labels may be mixed up: {found}")
 
 
-def _better_order(names: Objects, predicted: Ints, true: Ints, subject: str) -> str | None:
+def _describe_better_order(names: Objects, predicted: Ints, true: Ints, subject: str) -> str | None:
     """Describe a renumbering of `predicted` that fits much better, if there is one."""
     known = (predicted >= 0) & (true >= 0)
     predicted, true = predicted[known], true[known]
     right = predicted == true
-    if not len(right) or right.mean() > 1 - _MUCH_BETTER:
+    if not len(right) or right.mean() > 1 - _MIN_ACCURACY_GAIN:
         return None
     # ImageFolder numbers its folders as they sort: 0, 1, 10, 2.
     as_sorted = np.argsort(names, kind="stable")[predicted]
     for reordered, hint in (
         (as_sorted, " They fit in the names' sort order, as ImageFolder has it."),
-        (_best_order_on_other_items(predicted, true), ""),
+        (_cross_fitted_order(predicted, true), ""),
     ):
         gained, lost = (np.bincount(true, rows) for rows in ((reordered == true) & ~right, (reordered != true) & right))
         gain = gained.sum() - lost.sum()
         # The right order helps every class. One that trades a class for another only shows a poor classifier.
         harm = (lost - gained)[lost - gained > 3 * np.sqrt(gained + lost)].sum()
-        if gain > max(_MUCH_BETTER * len(right), 3 * np.sqrt(gained.sum() + lost.sum()), 10 * harm):
+        if gain > max(_MIN_ACCURACY_GAIN * len(right), 3 * np.sqrt(gained.sum() + lost.sum()), 10 * harm):
             return (
                 f"{right.mean():.0%} of the {subject} match their labels, but {(reordered == true).mean():.0%} "
                 f"would after reordering.{hint}"
@@ -59,8 +64,11 @@ def _better_order(names: Objects, predicted: Ints, true: Ints, subject: str) -> 
     return None
 
 
-def _best_order_on_other_items(predicted: Ints, true: Ints) -> Ints:
-    """Each half is reordered as fits the other half, since many classes can be ordered to fit anything."""
+def _cross_fitted_order(predicted: Ints, true: Ints) -> Ints:
+    """Renumber the predictions by the best assignment of classes, with two-fold cross-fitting.
+
+    Each half is reordered as fits the other half, since many classes can be ordered to fit anything.
+    """
     used, codes = np.unique(np.stack([predicted, true]), return_inverse=True)
     codes = codes.reshape(2, -1)
     half = np.zeros(len(true), bool)

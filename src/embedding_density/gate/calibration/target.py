@@ -17,13 +17,21 @@ OTHERWISE = "or ask for `coverage`, which carries no guarantee"
 
 @dataclass(frozen=True)
 class Target:
-    """Either a coverage, or an error to certify. An accepted mistake costs as much as `mistake_cost` reviews."""
+    """The goal of a calibration.
+
+    Attributes:
+        method: The confidence method, or "auto".
+        max_error: The error to certify, or None to calibrate to `coverage`.
+        coverage: The fraction of items to accept. It is 1 beside `max_error`: as many as can be certified.
+        confidence_level: The chance that the certificate holds.
+        mistake_cost: The number of reviews that an accepted mistake costs.
+    """
 
     method: str
     max_error: float | None
-    coverage: float | None
+    coverage: float
     confidence_level: float
-    mistake_cost: float = 1.0
+    mistake_cost: float
 
     @classmethod
     def checked(
@@ -34,6 +42,7 @@ class Target:
         confidence_level: float,
         mistake_cost: float | None = None,
     ) -> Target:
+        """Validate a user's arguments, and fill in the defaults."""
         if method != "auto" and method not in METHODS:
             raise InputError(f"The method must be auto, {', '.join(METHODS)}; not {method!r}.")
         check_fraction("The confidence level", confidence_level)
@@ -52,10 +61,11 @@ class Target:
                 setting = '`method="density"`' if coverage is None else "`coverage`"
                 warn(f"`mistake_cost` has no effect beside {setting}, which sets the threshold by itself.")
             cost = 1
-        return cls(method, max_error, coverage, confidence_level, float(cost))
+        return cls(method, max_error, coverage or 1.0, confidence_level, float(cost))
 
     @property
     def risk(self) -> float:
+        """The chance that the certificate may fail."""
         return 1 - self.confidence_level
 
     @property
@@ -64,30 +74,32 @@ class Target:
         return 1 - 1 / self.mistake_cost
 
     def check_enough(self, groups: Groups, *, are_found: bool = False) -> None:
-        """Refuse groups so few that they could miss the wholly wrong ones. Found groups may risk twice as much."""
-        rows, worth = len(groups.codes), round(groups.effective_size())
-        if self.max_error is None or worth >= min_items_to_certify(
-            self.max_error, min(self.risk * (1 + are_found), 0.99)
-        ):
+        """Raise `NotCertified` if the groups are too few to certify `max_error` even with no mistake.
+
+        So few could miss the groups that are wholly wrong. Groups that `are_found` by clustering are a guess, and may
+        risk twice as much.
+        """
+        rows, effective_size = len(groups.codes), round(groups.effective_size())
+        risk = min(self.risk * (1 + are_found), 0.99)
+        if self.max_error is None or effective_size >= min_items_to_certify(self.max_error, risk):
             return
         items, remedy = pluralize(rows, "labeled item"), "Add items"
         if groups.count < rows:
-            items += f" in {pluralize(groups.count, 'group')} count as {worth:,} independent ones, and"
+            items += f" in {pluralize(groups.count, 'group')} count as {effective_size:,} independent ones, and"
             remedy = "Add items of other groups, name finer groups"
         raise NotCertified(
             f"{items} cannot certify an error of {percent(self.max_error)}: that takes at least "
-            f"{self.items_needed():,}, all correct. {remedy}, raise `max_error`, {OTHERWISE}."
+            f"{items_needed(self.max_error, self.risk):,}, all correct. {remedy}, raise `max_error`, {OTHERWISE}."
         )
 
-    def items_needed(self) -> int:
-        """Allowing for those that are unfamiliar, and those that a fit takes."""
-        assert self.max_error is not None
-        certifying = min_items_to_certify(self.max_error, self.risk)
-        total = certifying
-        while total - fit_size(total) - max(0, total // 100 - 1) < certifying:
-            total += 1 + total // 2000
-        return total
+
+def items_needed(max_error: float, risk: float) -> int:
+    """Count the labeled items that it takes to certify `max_error`, allowing for unfamiliar ones and for the fit."""
+    total = certifying = min_items_to_certify(max_error, risk)
+    while total - fit_size(total) - max(0, total // 100 - 1) < certifying:
+        total += 1 + total // 2000
+    return total
 
 
-def percent(share: float) -> str:
-    return f"{share * 100:.3g}%"
+def percent(fraction: float) -> str:
+    return f"{fraction * 100:.3g}%"

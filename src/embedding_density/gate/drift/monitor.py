@@ -1,4 +1,4 @@
-"""Watching a stream of items, with a false-alarm rate that holds however often it is asked."""
+"""`Monitor`, the drift test for a stream, and where its alarm is raised."""
 
 import math
 from collections import defaultdict
@@ -17,16 +17,15 @@ from ...data.storage.atomic import PathLike
 from ...errors import check_fraction, warn
 from ...index.index import Source
 from ..features import Features
-from ..features import joined as join_features
-from ..groups import Groupable, in_blocks
+from ..groups import GroupingInput, in_blocks
 from ..pipeline import Pipeline
-from ..signals import Signals, joined, rows_of
-from .input_faults import largest_ordinary_group, stuck_input
+from ..signals import Signals, concat_signals, rows_of
+from .input_faults import detect_stuck_input, largest_ordinary_group
 from .martingale import Martingale, Ranker
 from .monitor_state import Alarm, MonitorState, locked, read_state, write_state
-from .result import DESCRIBED_ITEMS, Drift, Finding, finding
-from .samples import DriftSample, extract_for_drift, summarize, to_drift_samples
-from .signal_table import WATCHED, by_finding, watched_values
+from .result import DESCRIBED_ITEMS, Drift, Finding, describe_finding
+from .samples import DriftSample, build_result, extract_for_drift, to_drift_samples
+from .signal_table import DRIFT_SIGNALS, by_finding, drift_values
 
 # How long a group is remembered by its name or exact content, in distinct keys; and by its embeddings, in rows.
 KEY_WINDOW = 100_000
@@ -34,35 +33,49 @@ ROW_WINDOW = 1000
 
 
 class Monitor:
-    """Made by `gate.monitor()`.
+    """A drift test for a stream, which stays valid however often it is read. Make one with `Gate.monitor`.
 
-    If the groups of the stream and of the calibration set are independent draws from one distribution, the chance
-    of ever raising an alarm, over any number of items, is at most `alpha`.
+    If the groups of the stream and of the calibration set are independent draws from one distribution, the chance of
+    ever raising an alarm, over any number of items, is at most `alpha`.
+
+    Attributes:
+        alpha: The chance of ever raising a false alarm.
+        drifted: Whether the alarm has been raised.
+        p_value: The anytime-valid p-value of the stream so far.
+        items: The number of groups counted since the last reset.
+
+    Example:
+        >>> monitor = gate.monitor(alpha=0.01)
+        >>> monitor.update(x_new, logits=z_new).drifted, monitor.items
+        (False, 600)
     """
 
     def __init__(self, pipeline: Pipeline, alpha: float, state: PathLike | None) -> None:
         check_fraction("alpha", alpha)
-        self._pipeline, self.alpha = pipeline, alpha
+        self._pipeline, self._spec, self.alpha = pipeline, pipeline.spec, alpha
         self._path = None if state is None else Path(state)
         reference = pipeline.spec.reference
         one_each = rows_of(reference.signals, reference.groups.sample(1, np.random.default_rng(0))[:, 0])
-        self._rankers = {name: Ranker(values) for name, values in self._watched(one_each).items()}
+        self._rankers = {name: Ranker(values) for name, values in self._tested_values(one_each).items()}
         self._state = MonitorState(gate=pipeline.spec.id)
         self._reload()
 
+    def __repr__(self) -> str:
+        return f"Monitor(drifted={self.drifted}, p_value={self.p_value:.3g}, alpha={self.alpha:g}, items={self.items})"
+
     @property
     def drifted(self) -> bool:
-        """Stays true until `reset`."""
+        """Whether the alarm has been raised. It stays true until `reset`."""
         return self._state.alarm is not None
 
     @property
     def p_value(self) -> float:
-        """Valid whenever it is read. It never rises until `reset`."""
+        """The p-value of the stream so far. It is valid whenever it is read, and never rises until `reset`."""
         return self._lowest_p_value(self._state)
 
     @property
     def items(self) -> int:
-        """How many groups have been counted since the last reset."""
+        """The number of groups counted since the last reset."""
         return self._state.counted
 
     def update(
@@ -77,77 +90,117 @@ class Monitor:
         reset: bool = False,
         batch_size: int | None = None,
     ) -> Drift:
-        """Take more items, in any form that `gate.predict` does. The classifier's outputs are optional.
+        """Add items to the stream, and test it. It needs no labels, and the classifier's outputs are optional.
 
-        With `reset`, they begin a new stream; if they cannot be read, the old one is kept.
+        Args:
+            source: Images, texts or embeddings, in any form that `Index.build` takes.
+            groups: A name for each item's group, such as its patient, or a regular expression that finds it in the id.
+            logits: The classifier's outputs, of shape (items, classes), in place of running it.
+            probabilities: The same as probabilities.
+            predictions: The predicted classes, or the path of a table of outputs.
+            confidence: Beside `predictions`, the classifier's confidence in each.
+            reset: Begin a new stream with these items. If none can be read, the old stream is kept.
+            batch_size: Items in each batch of the models. The default suits the device.
+
+        Returns:
+            The verdict on the whole stream, with the counts of this call's items.
+
+        Example:
+            >>> monitor = gate.monitor()
+            >>> [monitor.update(x_new[at : at + 300]).stream_items for at in (0, 300)]
+            [300, 600]
         """
-        pipeline = self._pipeline
         outputs = given_outputs(logits, probabilities, predictions, confidence)
-        extractor = pipeline.extractor(source, outputs, groups=groups, batch_size=batch_size, optional=True)
-        parts = to_drift_samples(
-            pipeline.spec, pipeline.evidence_builder, pipeline.base_set, extract_for_drift(pipeline.spec, extractor)
-        )
+        extractor = self._pipeline.extractor(source, outputs, groups=groups, batch_size=batch_size, optional=True)
+        parts = to_drift_samples(self._pipeline, extract_for_drift(self._spec, extractor))
         if reset:
             extractor.check_any_read()
-        with self._changing(reset=reset) as state:
+        with self._transaction(reset=reset) as state:
             counted = self._count(state, parts)
-            self._conclude(state, len(extractor.problems), len(extractor.items))
+            self._check_alarm(state, len(extractor.problems), len(extractor.items))
         if not state.faults["unreadable"].moved:
             extractor.check_any_read()
         verdict = self.status() | {"findings": self._current_findings(), "signals": state.recent_signals}
         del verdict["gate"]
-        result = summarize(pipeline.spec, extractor, parts, counted, **verdict)
+        result = build_result(self._spec, extractor, parts, counted, **verdict)
         if result.groups_named and result.repeated > 1 and not result.counted:
             warn("The stream has met all of these groups before, so none counts. Give new groups new names.")
         return result
 
     def add(self, parts: Sequence[Features], unreadable: int = 0) -> None:
-        """Take items that the gate has embedded and searched already, and the number of others that it could not."""
+        """Add items that the gate has embedded and searched already, as the server does. Others call `update`.
+
+        Args:
+            parts: The features of the readable items. With none, the state file is only written.
+            unreadable: The number of further items that could not be read.
+
+        Example:
+            >>> monitor = gate.monitor()
+            >>> monitor.add([], unreadable=100)
+            >>> monitor.drifted
+            True
+        """
         by_form = defaultdict(list)
         for part in parts:
             by_form[bool(part.digests), part.group_names is None, part.outputs and part.outputs.form].append(part)
-        pipeline = self._pipeline
-        watched = to_drift_samples(
-            pipeline.spec, pipeline.evidence_builder, pipeline.base_set, map(join_features, by_form.values())
-        )
-        with self._changing() as state:
-            for alike in watched:
-                self._count(state, [alike])
-            self._conclude(state, unreadable, unreadable + sum(map(len, parts)))
+        samples = to_drift_samples(self._pipeline, map(Features.concat, by_form.values()))
+        with self._transaction() as state:
+            for sample in samples:
+                self._count(state, [sample])
+            self._check_alarm(state, unreadable, unreadable + sum(map(len, parts)))
 
     def status(self) -> dict[str, Any]:
+        """Report the state of the stream, without adding items.
+
+        Returns:
+            A dictionary for JSON, with the fields of `Drift` that describe a stream: `drifted`, `p_value`, `alpha`,
+            `gate`, `stream_items`, `alarm_at` and `findings`.
+
+        Example:
+            >>> gate.monitor().status()["stream_items"]
+            0
+        """
         alarm = self._state.alarm
         return {
             "drifted": self.drifted,
             "p_value": self.p_value,
             "alpha": self.alpha,
-            "gate": self._pipeline.spec.id,
+            "gate": self._spec.id,
             "stream_items": self.items,
             "alarm_at": alarm.at if alarm else None,
             "findings": list(map(vars, self._current_findings())),
         }
 
     def reset(self) -> None:
-        """Clear the alarm and the evidence, and begin a new stream."""
-        with self._changing(reset=True):
+        """Clear the alarm and the evidence, and begin a new stream.
+
+        Example:
+            >>> monitor = gate.monitor()
+            >>> monitor.update(x_other, logits=z_other).drifted
+            True
+            >>> monitor.reset()
+            >>> monitor.drifted
+            False
+        """
+        with self._transaction(reset=True):
             pass
 
     def _reload(self) -> None:
         if self._path and self._path.exists():
-            self._state = read_state(self._path, self._pipeline.spec.id, self._as_window)
+            self._state = read_state(self._path, self._spec.id, self._as_window)
 
-    def _as_window(self, vectors: Floats) -> Groupable:
-        return Groupable.of_vectors(self._pipeline.base_set, vectors, self._pipeline.spec.search)
+    def _as_window(self, vectors: Floats) -> GroupingInput:
+        return GroupingInput.from_vectors(self._pipeline.base_set, vectors, self._spec.search)
 
     @contextmanager
-    def _changing(self, *, reset: bool = False) -> Iterator[MonitorState]:
-        """Give a copy of the state, which takes its place only if all goes well.
+    def _transaction(self, *, reset: bool = False) -> Iterator[MonitorState]:
+        """Yield a copy of the state to change, and commit it, under the file's lock, only if no error is raised.
 
         A reset forgets the items too, or a run that is repeated with its reset would count nothing.
         """
         with locked(self._path) if self._path else nullcontext():
             self._reload()
-            state = MonitorState(gate=self._pipeline.spec.id) if reset else self._state.model_copy()
+            state = MonitorState(gate=self._spec.id) if reset else self._state.model_copy()
             state.bettors = {name: martingale.model_copy() for name, martingale in state.bettors.items()}
             state.unreadable, state.faults = state.unreadable.model_copy(), dict(state.faults)
             yield state
@@ -157,18 +210,18 @@ class Monitor:
 
     def _count(self, state: MonitorState, parts: list[DriftSample]) -> list[DriftSample]:
         """Bet on one row of each new group, and give those rows."""
-        counted = [self._new_groups(state, DriftSample.joined(block)) for block in in_blocks(parts)]
+        counted = [self._sample_new_groups(state, DriftSample.concat(block)) for block in in_blocks(parts)]
         if any(counted):
-            self._bet(state, joined(*(part.signals for part in counted)))
+            self._bet(state, concat_signals(*(part.signals for part in counted)))
         return counted
 
-    def _new_groups(self, state: MonitorState, block: DriftSample) -> DriftSample:
+    def _sample_new_groups(self, state: MonitorState, block: DriftSample) -> DriftSample:
         """Group the rows together with the latest ones, and draw one row of each group that has not been met."""
-        spec, keys = self._pipeline.spec, block.groupable.keys
-        rows = Groupable.joined([state.window, block.groupable]) if state.window else block.groupable
+        spec, keys = self._spec, block.grouping.keys
+        rows = GroupingInput.concat([state.window, block.grouping]) if state.window else block.grouping
         groups = rows.groups(self._pipeline.base_set, spec.reference.usual_distance)
         latest = max(len(block), min(ROW_WINDOW, max(DESCRIBED_ITEMS, 2 * largest_ordinary_group(spec))))
-        _note_fault(state, stuck_input(spec, groups.codes[-latest:], block.ids, latest))
+        _note_fault(state, detect_stuck_input(spec, groups.codes[-latest:], block.ids, latest))
         was_seen = np.isin(keys, state.seen)
         met = np.concatenate([groups.codes[: -len(block)], groups.codes[-len(block) :][was_seen]])
         candidates = np.flatnonzero(block.is_new & ~np.isin(groups.codes[-len(block) :], met))
@@ -178,32 +231,36 @@ class Monitor:
         drawn = groups.take(candidates + len(rows) - len(block)).sample(1, _random(state))
         return block.take(candidates[drawn[:, 0]])
 
-    def _watched(self, signals: Signals) -> Signals:
-        watched = watched_values(signals, self._pipeline.spec.reference.signals)
-        return {name: values for name, values in watched.items() if WATCHED[name].stream_share}
+    def _tested_values(self, signals: Signals) -> Signals:
+        """Compute the values that a stream is tested on."""
+        tested = drift_values(signals, self._spec.reference.signals)
+        return {name: values for name, values in tested.items() if DRIFT_SIGNALS[name].stream_weight}
 
     def _bet(self, state: MonitorState, signals: Signals) -> None:
+        """Update each signal's martingale with these rows, and keep the latest rows to describe findings from."""
         size, random = len(signals["support"]), _random(state)
         # A folder comes sorted by class or by name, and that order is not drift.
         signals = rows_of(signals, random.permutation(size))
-        for name, values in self._watched(signals).items():
+        for name, values in self._tested_values(signals).items():
             if name not in state.bettors:
-                state.bettors[name] = Martingale.fresh(self._pipeline.spec.reference.groups.count)
+                state.bettors[name] = Martingale.fresh(self._spec.reference.groups.count)
             state.bettors[name].update(self._rankers[name].bins(values, random.random(size)))
         state.counted += size
         earlier = state.recent_signals if state.recent_signals.keys() == signals.keys() else rows_of(signals, slice(0))
-        state.recent_signals = rows_of(joined(earlier, signals), slice(-DESCRIBED_ITEMS, None))
+        state.recent_signals = rows_of(concat_signals(earlier, signals), slice(-DESCRIBED_ITEMS, None))
 
-    def _conclude(self, state: MonitorState, unreadable: int, items: int) -> None:
+    def _check_alarm(self, state: MonitorState, unreadable: int, items: int) -> None:
+        """Update the test of unreadable items, and raise the drift alarm if any p-value has reached alpha."""
         if items:
-            _note_fault(state, state.unreadable.update(self._pipeline.spec, unreadable, items, self.alpha))
+            _note_fault(state, state.unreadable.update(self._spec, unreadable, items, self.alpha))
         if state.alarm is None and self._lowest_p_value(state) <= self.alpha:
             state.alarm = Alarm(at=state.counted, findings=self._signal_findings(state))
 
     def _p_values(self, state: MonitorState) -> dict[str, float]:
-        total = sum(WATCHED[name].stream_share for name in self._rankers)
+        """Compute each finding's p-value from its martingales' peaks, with a weighted Bonferroni correction."""
+        total = sum(DRIFT_SIGNALS[name].stream_weight for name in self._rankers)
         return by_finding({
-            name: math.exp(-martingale.log_peak) * total / WATCHED[name].stream_share
+            name: math.exp(-martingale.log_peak) * total / DRIFT_SIGNALS[name].stream_weight
             for name, martingale in state.bettors.items()
         })  # fmt: skip
 
@@ -211,26 +268,28 @@ class Monitor:
         return min([*self._p_values(state).values(), *(found.p_value for found in state.faults.values())], default=1.0)
 
     def _current_findings(self) -> list[Finding]:
+        """List all findings, lowest p-value first. After an alarm, those of the signals stay as they were then."""
         state = self._state
-        of_signals = state.alarm.findings if state.alarm else self._signal_findings(state)
-        return sorted([*of_signals, *state.faults.values()], key=lambda found: found.p_value)
+        findings = state.alarm.findings if state.alarm else self._signal_findings(state)
+        return sorted([*findings, *state.faults.values()], key=lambda found: found.p_value)
 
     def _signal_findings(self, state: MonitorState) -> list[Finding]:
-        """Described from the latest items."""
-        spec, recent = self._pipeline.spec, state.recent_signals
-        described = {WATCHED[name].finding for name in WATCHED if name in recent}
+        """Describe each signal's finding from the latest items."""
+        recent = state.recent_signals
+        described = {DRIFT_SIGNALS[name].finding for name in DRIFT_SIGNALS if name in recent}
         return [
-            finding(signal, p_value, self.alpha, spec.reference.signals, recent, spec.classes.spelled)
+            describe_finding(signal, p_value, self.alpha, self._spec, recent)
             for signal, p_value in self._p_values(state).items()
             if signal in described
         ]
 
 
 def _random(state: MonitorState) -> np.random.Generator:
-    """Seeded by the stream, so that a run can be repeated."""
+    """Make a random generator that is seeded by the stream, so that a run can be repeated."""
     return np.random.default_rng([int(state.seen[-1]), state.counted])
 
 
 def _note_fault(state: MonitorState, found: Finding) -> None:
+    """Record an input fault's latest finding, unless an earlier one raised the alarm."""
     if found.signal not in state.faults or not state.faults[found.signal].moved:
         state.faults[found.signal] = found

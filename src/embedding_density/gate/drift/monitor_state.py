@@ -1,4 +1,4 @@
-"""All that a monitor remembers, and its file."""
+"""A monitor's state, and reading, writing and locking its file."""
 
 import hashlib
 import json
@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from ...arrays import Floats
 from ...data.storage.atomic import begins_with, check_output, replacing
 from ...errors import InputError
-from ..groups import Groupable
+from ..groups import GroupingInput
 from ..spec import Array
 from .input_faults import UnreadableTest
 from .martingale import Martingale
@@ -24,12 +24,26 @@ _KIND = "embedding-density monitor"
 
 
 class Alarm(BaseModel):
+    """A raised alarm: `at` how many counted groups, and the signals' findings at that time."""
+
     at: int
     findings: list[Finding]
 
 
 class MonitorState(BaseModel):
-    """`window` holds the latest rows, and `seen` the keys of many more. `counted` is the number of groups."""
+    """All that a monitor remembers.
+
+    Attributes:
+        gate: The id of its gate.
+        counted: The number of groups since the last reset.
+        alarm: The alarm, once it is raised.
+        bettors: The martingale of each signal.
+        recent_signals: The signals of the latest counted rows, to describe findings from.
+        seen: The keys of the latest distinct items or named groups, so that none counts twice.
+        window: The latest rows, which new rows are grouped with.
+        unreadable: The test for a rise in unreadable items.
+        faults: The latest finding of each kind of input fault, or the first that raised an alarm.
+    """
 
     gate: str
     counted: int = 0
@@ -37,14 +51,13 @@ class MonitorState(BaseModel):
     bettors: dict[str, Martingale] = {}
     recent_signals: dict[str, Array] = {}
     seen: Array = np.empty(0, np.uint64)
-    window: Groupable | None = None
+    window: GroupingInput | None = None
     unreadable: UnreadableTest = UnreadableTest()
-    # The latest finding of each kind of input fault, or the first that raised an alarm.
     faults: dict[str, Finding] = {}
 
 
 def write_state(state: MonitorState, path: Path) -> None:
-    """Two lines of JSON: a header with the checksum of the second, then the state."""
+    """Write the state atomically, as two lines of JSON: a header with the checksum of the second, then the state."""
     check_output(path, "a monitor's state", lambda existing: begins_with(existing, _KIND.encode(), 100))
     body = state.model_dump_json().encode()
     header = {"kind": _KIND, "format": FORMAT, "sha256": hashlib.sha256(body).hexdigest()}
@@ -56,7 +69,7 @@ class _Format1(BaseModel):
     vectors: Array
 
 
-def read_state(path: Path, gate: str, as_window: Callable[[Floats], Groupable]) -> MonitorState:
+def read_state(path: Path, gate: str, as_window: Callable[[Floats], GroupingInput]) -> MonitorState:
     """Read a state of any format. Format 1 kept only its latest items' vectors, which `as_window` searches again."""
     try:
         first_line, _, body = path.read_bytes().partition(b"\n")
@@ -80,7 +93,7 @@ def read_state(path: Path, gate: str, as_window: Callable[[Floats], Groupable]) 
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Runs that overlap take turns, so that neither one's items are lost."""
+    """Lock the state's file, so that overlapping runs take turns and neither one's items are lost."""
     lock = FileLock(path.with_name(f".{path.name}.lock"))
     try:
         lock.acquire()

@@ -1,4 +1,4 @@
-"""Saying in plain words what has moved."""
+"""The results of drift tests, `Drift` and `Finding`, and their descriptions in plain words."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,8 +10,10 @@ from ...data.tables.results import NearestItems
 from ...errors import preview
 from ...scores.familiarity import familiarity
 from ..signals import Signals
+from ..spec import GateSpec
 
-FAR_OUT = 0.05
+# A finding reports the fraction of items whose familiarity is at most this.
+_LOW_FAMILIARITY = 0.05
 # A stream's findings are described from this many of its latest items.
 DESCRIBED_ITEMS = 200
 _SUBJECTS = {
@@ -23,7 +25,23 @@ _SUBJECTS = {
 
 @dataclass(frozen=True)
 class Finding:
-    """One watched signal. `p_value` allows for all the others; `before` is the calibration set's figure."""
+    """What a drift test found about one signal.
+
+    Attributes:
+        signal: "familiarity", "top_probability", "logit_spread", "confidence", "acceptance" or "class_mix", or one of
+            the input faults "stuck_input" and "unreadable". The first also covers the OOD score.
+        moved: Whether the change is significant at the test's alpha.
+        p_value: Adjusted for testing all the other signals too.
+        direction: "up", "down" or "level", from `before` to `after`.
+        before: The signal's mean, median or rate on the calibration set, as `description` says.
+        after: The same on the new items.
+        description: The change in plain words.
+
+    Example:
+        >>> findings = {found.signal: found for found in gate.drift(x_other, logits=z_other).findings}
+        >>> findings["familiarity"].moved, findings["familiarity"].direction
+        (True, 'down')
+    """
 
     signal: str
     moved: bool
@@ -34,13 +52,13 @@ class Finding:
     description: str
 
 
-def finding(
-    signal: str, p_value: float, alpha: float, reference: Signals, batch: Signals, classes: list[str]
-) -> Finding:
+def describe_finding(signal: str, p_value: float, alpha: float, spec: GateSpec, batch: Signals) -> Finding:
+    """Make a signal's finding, with a description of how `batch` differs from the calibration set."""
+    reference = spec.reference.signals
     if signal == "class_mix":
-        before, after, text = _class_mix(reference["predicted"], batch["predicted"], classes)
+        before, after, text = _describe_class_mix(reference["predicted"], batch["predicted"], spec.classes.spelled)
     elif signal == "familiarity":
-        before, after, text = _familiarity(reference, batch)
+        before, after, text = _describe_familiarity(reference, batch)
     elif signal == "acceptance":
         before, after = float(reference["accepted"].mean()), float(batch["accepted"].mean())
         text = f"The acceptance rate {_verb(before, after)} from {before:.1%} to {after:.1%}."
@@ -61,13 +79,15 @@ def _verb(before: float, after: float) -> str:
     return "rose" if after > before else "fell" if after < before else "went"
 
 
-def _familiarity(reference: Signals, batch: Signals) -> tuple[float, float, str]:
+def _describe_familiarity(reference: Signals, batch: Signals) -> tuple[float, float, str]:
+    """Give the mean familiarity before and after, and a description of the change."""
     known = np.sort(reference["support"])
     old, new = (familiarity(signals["support"], known) for signals in (reference, batch))
     before, after = float(old.mean()), float(new.mean())
     text = (
-        f"Mean familiarity {_verb(before, after)} from {before:.3f} to {after:.3f}. It is {FAR_OUT} or less for "
-        f"{(new <= FAR_OUT).mean():.1%} of the items, against {(old <= FAR_OUT).mean():.1%} at calibration."
+        f"Mean familiarity {_verb(before, after)} from {before:.3f} to {after:.3f}. "
+        f"It is {_LOW_FAMILIARITY} or less for {(new <= _LOW_FAMILIARITY).mean():.1%} of the items, "
+        f"against {(old <= _LOW_FAMILIARITY).mean():.1%} at calibration."
     )
     if "energy" in reference and "energy" in batch:
         old_energy, new_energy = reference["energy"].mean(), batch["energy"].mean()
@@ -78,8 +98,8 @@ def _familiarity(reference: Signals, batch: Signals) -> tuple[float, float, str]
     return before, after, text
 
 
-def _class_mix(reference: Ints, batch: Ints, classes: list[str]) -> tuple[float, float, str]:
-    """The classes that stand out most, and the joint share of all those that gained."""
+def _describe_class_mix(reference: Ints, batch: Ints, classes: list[str]) -> tuple[float, float, str]:
+    """Give the joint fraction of the classes that gained, before and after, and describe those that moved most."""
     names = ["(no class)", *classes]
     old, new = (np.bincount(codes + 1, minlength=len(names)) / len(codes) for codes in (reference, batch))
     surprise = (new - old) / np.sqrt(old + new + 1e-12)
@@ -105,10 +125,30 @@ class Unfamiliar:
 
 @dataclass(frozen=True)
 class Drift:
-    """The result of a drift test.
+    """The result of a drift test, from `Gate.drift` or `Monitor.update`.
 
-    Of the `items` that were given, the test leaves out the unreadable, the base set's and the `unsampled`. The others
-    form `counted` groups that are new to it, and `repeated` of them belong to a group that was counted already.
+    Attributes:
+        drifted: Whether any finding is significant.
+        p_value: The lowest p-value of the findings.
+        alpha: The chance of a false alarm that the test allowed.
+        items: The number of items that this call was given.
+        counted: The number of groups among them that are new to the test. Each counts once.
+        repeated: The number of further items in groups that were counted already.
+        in_base_set: The number of items left out as copies of base items.
+        unreadable: The number of items that could not be read.
+        gate: The gate's id.
+        findings: One for each signal and input fault, lowest p-value first.
+        groups_named: Whether the groups were given, and not found from the embeddings.
+        unsampled: The number of items that were not read, since a very large batch is sampled.
+        stream_items: For a monitor, the number of groups counted since its last reset.
+        alarm_at: For a monitor with an alarm, `stream_items` when it was raised.
+        signals: The signals of the tested items, for reports. For a monitor, those of its latest items.
+        most_unfamiliar: The least familiar of the counted items, for reports.
+
+    Example:
+        >>> result = gate.drift(x_other, logits=z_other)
+        >>> result.drifted, result.items
+        (True, 50)
     """
 
     drifted: bool
@@ -125,9 +165,22 @@ class Drift:
     unsampled: int = 0
     stream_items: int | None = None
     alarm_at: int | None = None
-    signals: Signals = field(default_factory=dict, repr=False)
-    most_unfamiliar: Unfamiliar | None = field(default=None, repr=False)
+    signals: Signals = field(default_factory=dict)
+    most_unfamiliar: Unfamiliar | None = None
+
+    def __repr__(self) -> str:
+        moved = [found.signal for found in self.findings if found.moved]
+        return f"Drift(drifted={self.drifted}, p_value={self.p_value:.3g}, items={self.items}, moved={moved})"
 
     def to_dict(self) -> dict[str, Any]:
-        figures = {name: value for name, value in vars(self).items() if name not in ("signals", "most_unfamiliar")}
-        return figures | {"findings": [vars(finding) for finding in self.findings]}
+        """Convert the result to plain values, as the `drift` command prints them in JSON.
+
+        Returns:
+            Every attribute but `signals` and `most_unfamiliar`.
+
+        Example:
+            >>> gate.drift(x_new, logits=z_new).to_dict()["drifted"]
+            False
+        """
+        values = {name: value for name, value in vars(self).items() if name not in ("signals", "most_unfamiliar")}
+        return values | {"findings": list(map(vars, self.findings))}

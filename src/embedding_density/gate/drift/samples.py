@@ -1,4 +1,4 @@
-"""Reading new items for a drift test, with no labels. Batches and streams both begin and end here."""
+"""The steps that batch and stream drift tests have in common: preparing the items, and building the result."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,26 +9,27 @@ import numpy as np
 from ...arrays import Bools, Floats, Ints, Objects
 from ...data.tables.results import LISTED_NEIGHBORS
 from ...errors import pluralize, preview, warn
-from ...index.base_set import BaseSet
 from ...scores.familiarity import familiarity
 from ..base_set_model import in_base_set
 from ..evidence import EvidenceBuilder
 from ..features import FeatureExtractor, Features
-from ..groups import Groupable
+from ..groups import GroupingInput
+from ..pipeline import Pipeline
 from ..predict import judge, neighbors_needed
-from ..signals import Signals, joined, rows_of, signals_of
+from ..signals import Signals, concat_signals, rows_of, signals_of
 from ..spec import GateSpec
 from .result import Drift, Unfamiliar
 
-_SHOWN = 12
+_MAX_UNFAMILIAR_SHOWN = 12
 _ARRAYS = ("positions", "ids", "is_new", "rows", "distances")
 
 
 @dataclass(frozen=True)
 class DriftSample:
-    """Readable items with their signals and their listed neighbors.
+    """Readable items with their signals, their first few neighbors and what groups them.
 
-    Only those that are new are tested: calibration left the base set's own out, so they would look like drift.
+    Only those marked `is_new` are tested. The others are copies of base items: calibration left such items out, so they
+    would look like drift.
     """
 
     positions: Ints
@@ -37,63 +38,63 @@ class DriftSample:
     rows: Ints
     distances: Floats
     signals: Signals
-    groupable: Groupable
+    grouping: GroupingInput
 
     def __len__(self) -> int:
         return len(self.positions)
 
     def take(self, kept: Ints | Bools) -> DriftSample:
         arrays = {name: getattr(self, name)[kept] for name in _ARRAYS}
-        return DriftSample(signals=rows_of(self.signals, kept), groupable=self.groupable.take(kept), **arrays)
+        return DriftSample(signals=rows_of(self.signals, kept), grouping=self.grouping.take(kept), **arrays)
 
     @staticmethod
-    def joined(parts: Sequence[DriftSample]) -> DriftSample:
+    def concat(parts: Sequence[DriftSample]) -> DriftSample:
         return DriftSample(
-            signals=joined(*(part.signals for part in parts)),
-            groupable=Groupable.joined([part.groupable for part in parts]),
+            signals=concat_signals(*(part.signals for part in parts)),
+            grouping=GroupingInput.concat([part.grouping for part in parts]),
             **{name: np.concatenate([getattr(part, name) for part in parts]) for name in _ARRAYS},
         )
 
 
 def extract_for_drift(spec: GateSpec, extractor: FeatureExtractor) -> Iterator[Features]:
+    """Yield the features of each chunk, and then warn if some of the items, but not all, were unreadable."""
     yield from extractor.chunks(neighbors_needed(spec))
-    if 0 < len(extractor.problems) < len(extractor.items):
-        names = preview(extractor.items.ids[position] for position in extractor.problems)
-        warn(
-            f"The test leaves out {pluralize(len(extractor.problems), f'unreadable {extractor.items.noun}')}: {names}."
-        )
+    problems, items = extractor.problems, extractor.items
+    if 0 < len(problems) < len(items):
+        names = preview(items.ids[position] for position in problems)
+        warn(f"The test leaves out {pluralize(len(problems), f'unreadable {items.noun}')}: {names}.")
 
 
-def to_drift_samples(
-    spec: GateSpec, evidence_builder: EvidenceBuilder, index: BaseSet, parts: Iterable[Features]
-) -> list[DriftSample]:
-    watched = []
+def to_drift_samples(pipeline: Pipeline, parts: Iterable[Features]) -> list[DriftSample]:
+    """Reduce each chunk's features to what a drift test keeps. Items with no ids go by their positions."""
+    samples, base_set = [], pipeline.base_set
     for part in parts:
-        assert part.ids is not None
+        ids, is_new = part.positions if part.ids is None else part.ids, ~in_base_set(base_set, part)
         rows, distances = part.rows[:, :LISTED_NEIGHBORS].copy(), part.distances[:, :LISTED_NEIGHBORS].copy()
-        signals, groupable = read_signals(spec, evidence_builder, part), Groupable.of(index, part)
-        watched.append(
-            DriftSample(part.positions, part.ids, ~in_base_set(index, part), rows, distances, signals, groupable)
-        )
-    return watched
+        signals = read_signals(pipeline.spec, pipeline.evidence_builder, part)
+        grouping = GroupingInput.from_features(base_set, part)
+        samples.append(DriftSample(part.positions, ids, is_new, rows, distances, signals, grouping))
+    return samples
 
 
 def read_signals(spec: GateSpec, evidence_builder: EvidenceBuilder, features: Features) -> Signals:
-    evidence = evidence_builder.evidence(features)
-    if features.outputs is None:
-        return signals_of(evidence, spec.rule.support_scales, None, None, None)
-    confidence, reasons = judge(spec.rule, evidence)
-    return signals_of(evidence, spec.rule.support_scales, features.outputs.kind, confidence, reasons == "accepted")
+    """Compute the items' signals. With classifier outputs, they include the gate's confidence and decision."""
+    evidence, outputs = evidence_builder.evidence(features), features.outputs
+    signals = signals_of(evidence, spec.rule.support_scales, outputs.kind if outputs else None)
+    if outputs:
+        confidence, reasons = judge(spec.rule, evidence, signals["support"])
+        signals |= {"confidence": confidence, "accepted": reasons == "accepted"}
+    return signals
 
 
-def summarize(
+def build_result(
     spec: GateSpec,
     extractor: FeatureExtractor,
     parts: Sequence[DriftSample],
     counted: Sequence[DriftSample],
     **verdict: Any,
 ) -> Drift:
-    """Join a test's `verdict` with the counts of its items. `counted` has one row for each group that it counted."""
+    """Build a `Drift` from a test's `verdict` and its items. `counted` has one row for each group that it counted."""
     new, groups = sum(int(part.is_new.sum()) for part in parts), sum(map(len, counted))
     return Drift(
         items=len(extractor.items),
@@ -109,11 +110,13 @@ def summarize(
 
 
 def _most_unfamiliar(spec: GateSpec, extractor: FeatureExtractor, parts: Sequence[DriftSample]) -> Unfamiliar:
-    def worst_of(part: DriftSample) -> DriftSample:
-        return part.take(np.argsort(part.signals["support"], kind="stable")[:_SHOWN])
+    """Collect the items with the least support, for the report."""
 
-    worst, items = worst_of(DriftSample.joined(list(map(worst_of, parts)))), extractor.items
-    nearest = replace(extractor.index.blank_nearest(0), rows=worst.rows, distances=worst.distances)
+    def worst_of(part: DriftSample) -> DriftSample:
+        return part.take(np.argsort(part.signals["support"], kind="stable")[:_MAX_UNFAMILIAR_SHOWN])
+
+    worst, items = worst_of(DriftSample.concat(list(map(worst_of, parts)))), extractor.items
+    nearest = replace(extractor.base_set.blank_nearest(0), rows=worst.rows, distances=worst.distances)
     contents = [items.contents[position] if items.contents is not None else None for position in worst.positions]
     p_values = familiarity(worst.signals["support"], np.sort(spec.reference.signals["support"]))
     return Unfamiliar(worst.ids.tolist(), contents, p_values, nearest)

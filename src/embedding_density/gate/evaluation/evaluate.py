@@ -1,7 +1,7 @@
-"""How a gate does on labeled items."""
+"""Evaluate a gate on labeled items: its coverage, error and ranking metrics, and a verdict on its certificate."""
 
 import math
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,18 +11,22 @@ from ...arrays import Bools, Floats
 from ...data.labels import Label
 from ...errors import InputError, pluralize, preview, warn
 from ...metrics.intervals import interval
-from ..calibration.label_matching import warn_of_unknown_labels
-from ..predict import Decisions
+from ..calibration.label_matching import grade_predictions
+from ..drift.samples import extract_for_drift, read_signals
+from ..features import FeatureExtractor, Features
+from ..pipeline import Pipeline
+from ..predict import Decisions, decide
+from ..signals import Signals, concat_signals
 from ..spec import GateSpec
-from .ood import OodResult
+from .leakage import LeakageTracker
+from .ood import OodResult, evaluate_ood
 from .per_class import ClassResult, Outcomes, TrueClassResult, by_predicted_class, by_true_class
-from .provenance import Provenance
 from .verdict import Verdict, verdict_of
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """A baseline. Its `error` is taken at the gate's coverage."""
+    """The metrics of one way to rank the predictions. Its `error` is taken at the gate's coverage."""
 
     ncg: float
     aurc: float
@@ -32,9 +36,43 @@ class Ranking:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """A gate's metrics on labeled items, and the `verdict` on its certificate if it has one.
+    """A gate's metrics on labeled items, from `Gate.evaluate` or `Gate.calibration`.
 
     What is undefined is NaN: the error when nothing is accepted, the NCG when nothing is wrong.
+
+    Attributes:
+        items: The number of items that were measured.
+        unreadable: The number of labeled items left out because they could not be read.
+        unlabeled: The number of items left out because they have no label.
+        groups: The number of independent groups among the measured items.
+        groups_named: Whether the groups were given, and not found from the embeddings.
+        accuracy: The classifier's accuracy on all measured items.
+        coverage: The fraction of items that the gate accepts.
+        error: The error rate among the accepted items.
+        error_interval: Its 95% confidence interval, allowing for the groups.
+        ncg: The normalized confidence gain of the gate's confidence; higher is better.
+        aurc: The area under its risk-coverage curve; lower is better.
+        augrc: The area under its generalized risk-coverage curve; lower is better.
+        softmax: `ncg`, `aurc`, `augrc` and the `error` at the same coverage, for the classifier's own confidence.
+        perfect: The same for a ranking that puts every mistake last.
+        classes: The coverage and error of each predicted class, most doubtful first.
+        true_classes: How often each true class is accepted as another, most often first.
+        outcomes: The prediction, confidence, decision and correctness of each measured item.
+        max_error: The certified error, if any.
+        verdict: "holds", "violated", "too few labels" or "not held out". None without a certificate, and for
+            `Gate.calibration`.
+        in_base_set: The number of items that are also in the base set.
+        in_calibration_set: The number of items that are also in the calibration set.
+        notes: The warnings about those two overlaps.
+        ood: With out-of-distribution items, the AUROC and other detection metrics of the OOD score.
+        decisions: The decisions on the labeled items. This and the next two are None for `Gate.calibration`.
+        labels: The label of each row of `decisions`.
+        accepted_mistakes: The rows of `decisions` that were accepted and wrong.
+
+    Example:
+        >>> result = gate.evaluate(x_new, labels=y_new, logits=z_new)
+        >>> result.items, result.error < 1 - result.accuracy
+        (600, True)
     """
 
     items: int
@@ -51,33 +89,44 @@ class Evaluation:
     augrc: float
     softmax: Ranking | None
     perfect: Ranking
-    classes: list[ClassResult] = field(repr=False)
-    true_classes: list[TrueClassResult] = field(repr=False)
-    outcomes: Outcomes = field(repr=False)
+    classes: list[ClassResult]
+    true_classes: list[TrueClassResult]
+    outcomes: Outcomes
     max_error: float | None
     verdict: Verdict | None = None
     in_base_set: int = 0
     in_calibration_set: int = 0
     notes: list[str] = field(default_factory=list)
     ood: OodResult | None = None
-    decisions: Decisions | None = field(default=None, repr=False)
-    labels: list[Label] | None = field(default=None, repr=False)
-    accepted_mistakes: Any = field(default=None, repr=False)
+    decisions: Decisions | None = None
+    labels: list[Label] | None = None
+    accepted_mistakes: Any = None
+
+    def __repr__(self) -> str:
+        rates = f"accuracy={self.accuracy:.3g}, coverage={self.coverage:.3g}, error={self.error:.3g}"
+        return f"Evaluation(items={self.items}, {rates}, verdict={self.verdict!r})"
 
     def to_dict(self) -> dict[str, Any]:
-        figures = {item.name: getattr(self, item.name) for item in fields(self) if item.repr}
-        baselines: dict[str, Any] = {"softmax": self.softmax and asdict(self.softmax), "perfect": asdict(self.perfect)}
-        baselines["ood"] = self.ood and self.ood.to_dict()
-        classes = {name: list(map(asdict, getattr(self, name))) for name in ("classes", "true_classes")}
-        return figures | baselines | classes
+        """Convert the result to plain values, as the `evaluate` command prints them in JSON.
+
+        Returns:
+            Every attribute but those with an entry for each item.
+
+        Example:
+            >>> gate.calibration.to_dict()["items"]
+            600
+        """
+        tables, per_item = ("classes", "true_classes"), ("outcomes", "decisions", "labels", "accepted_mistakes")
+        values = {name: value for name, value in vars(self).items() if name not in (*tables, *per_item)}
+        values |= {name: asdict(values[name]) for name in ("softmax", "perfect", "ood") if values[name]}
+        return values | {name: list(map(asdict, getattr(self, name))) for name in tables}
 
 
 def _ranking(confidence: Floats, correct: Bools, coverage: float) -> Ranking:
     points = metrics.curve(confidence, correct)
     error = float(np.interp(coverage, points.coverage, points.error)) if coverage else math.nan
-    return Ranking(
-        metrics.ncg(confidence, correct), metrics.aurc(confidence, correct), metrics.augrc(confidence, correct), error
-    )
+    ncg, aurc, augrc = (metric(confidence, correct) for metric in (metrics.ncg, metrics.aurc, metrics.augrc))
+    return Ranking(ncg, aurc, augrc, error)
 
 
 def _error_interval(outcomes: Outcomes, rows: Bools) -> tuple[float, float]:
@@ -85,6 +134,7 @@ def _error_interval(outcomes: Outcomes, rows: Bools) -> tuple[float, float]:
 
 
 def _measure(spec: GateSpec, outcomes: Outcomes, unreadable: int = 0, unlabeled: int = 0, **details: Any) -> Evaluation:
+    """Compute the metrics of some outcomes. `details` are the other fields of the result."""
     correct, accepted = outcomes.correct, outcomes.accepted
     coverage, taken, wrong = float(accepted.mean()), int(accepted.sum()), int((accepted & ~correct).sum())
     own = _ranking(outcomes.confidence, correct, coverage)
@@ -111,6 +161,7 @@ def _measure(spec: GateSpec, outcomes: Outcomes, unreadable: int = 0, unlabeled:
 
 
 def on_calibration_set(spec: GateSpec) -> Evaluation:
+    """Evaluate the gate on its own calibration items, from what its file stores of them."""
     reference, signals = spec.reference, spec.reference.signals
     names = np.array([*spec.classes.spelled, "(no class)"], object)
     labels = None if reference.true_codes is None else names[reference.true_codes]
@@ -120,29 +171,54 @@ def on_calibration_set(spec: GateSpec) -> Evaluation:
 
 
 def evaluate(
-    spec: GateSpec, decisions: Decisions, provenance: Provenance, labels: list[Label], unlabeled: int
+    pipeline: Pipeline, extractor: FeatureExtractor, ood_extractor: FeatureExtractor | None, *, unlabeled: int
 ) -> Evaluation:
-    """Measure the decisions on labeled items. `unlabeled` counts the source's other items."""
+    """Run the gate on labeled items and measure it; with `ood_extractor`, also how well it detects those items.
+
+    `unlabeled` counts the items of the source that the extractor leaves out.
+    """
+    spec, builder = pipeline.spec, pipeline.evidence_builder
+    tracker = LeakageTracker(spec, pipeline.base_set)
+    signals: list[Signals] = []
+
+    def collect(features: Features) -> None:
+        tracker.add(features)
+        if ood_extractor:
+            signals.append(read_signals(spec, builder, features))
+
+    decisions = decide(spec, builder, extractor, 0, collect)
+    result = _evaluate_decisions(spec, decisions, tracker, extractor.items.labels or [], unlabeled)
+    if not ood_extractor:
+        return result
+    ood_signals = [read_signals(spec, builder, part) for part in extract_for_drift(spec, ood_extractor)]
+    ood_extractor.check_any_read()
+    ood = evaluate_ood(spec.reference.signals, concat_signals(*signals), concat_signals(*ood_signals))
+    return replace(result, ood=ood)
+
+
+def _evaluate_decisions(
+    spec: GateSpec, decisions: Decisions, tracker: LeakageTracker, labels: list[Label], unlabeled: int
+) -> Evaluation:
+    """Compare the decisions with their labels, and warn of items that are left out or not held out."""
     rows = np.flatnonzero(decisions.reason != "unreadable")
     if not len(rows):
         raise InputError("No labeled item can be read, so there is nothing to evaluate. Check the files.")
     true, predictions = [labels[row] or "" for row in rows], decisions.prediction[rows].astype(str)
-    correct = spec.classes.agree(predictions.tolist(), true)
-    warn_of_unknown_labels(spec.classes, [label for label, right in zip(true, correct, strict=True) if not right])
+    correct = grade_predictions(spec.classes, predictions.tolist(), true)
     unreadable = len(decisions) - len(rows)
     if unreadable or unlabeled:
         warn(f"The figures leave out {pluralize(unreadable, 'unreadable item')} and {unlabeled:,} with no label.")
     top, accepted, codes = decisions.top_probability[rows], decisions.accepted[rows], spec.classes.codes(true)
-    spelled = np.where(codes < 0, np.array(true, object), np.array(spec.classes.spelled, object)[codes])
+    names = np.where(codes < 0, np.array(true, object), np.array(spec.classes.spelled, object)[codes])
     known = (decisions.confidence[rows], None if np.isnan(top).any() else top, accepted, correct)
-    outcomes = Outcomes(predictions, *known, spelled, provenance.groups())
-    in_base, in_calibration = provenance.in_base_set(), provenance.in_calibration_set()
+    outcomes = Outcomes(predictions, *known, names, tracker.groups())
+    in_base, in_calibration = tracker.in_base_set(), tracker.in_calibration_set()
     notes = [
-        f"{met.sum():,} of the {pluralize(len(rows), 'item')} {'is' if met.sum() == 1 else 'are'} also "
-        f"in the {name} set, which flatters the figures: {preview(decisions.id[rows[met]], 3)}. "
+        f"{leaked.sum():,} of the {pluralize(len(rows), 'item')} {'is' if leaked.sum() == 1 else 'are'} also "
+        f"in the {name} set, which flatters the figures: {preview(decisions.id[rows[leaked]], 3)}. "
         "Evaluate on held-out items."
-        for name, met in (("base", in_base), ("calibration", in_calibration))
-        if met.any()
+        for name, leaked in (("base", in_base), ("calibration", in_calibration))
+        if leaked.any()
     ]
     for note in notes:
         warn(note)
@@ -163,7 +239,10 @@ def evaluate(
 
 
 def _verdict(outcomes: Outcomes, in_base: Bools, in_calibration: Bools, max_error: float) -> Verdict:
-    """Judge without the base set's items. Calibration items, which may be popular ones, count only against the gate."""
+    """Judge the certificate without the base set's items.
+
+    Calibration items, which may be popular ones, count only against the gate.
+    """
     covered = outcomes.accepted & ~in_base
     if verdict_of(_error_interval(outcomes, covered), max_error) == "violated":
         return "violated"

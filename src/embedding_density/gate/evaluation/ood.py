@@ -1,31 +1,34 @@
-"""How well a gate tells out-of-distribution items from ordinary ones."""
+"""Evaluate out-of-distribution detection: the gate's OOD score beside the usual baselines."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
 
+from ...arrays import Floats
 from ...metrics.detection import Detection, ood
-from ..signals import Signals, in_distribution_score, joined
+from ..signals import Signals, concat_signals, in_distribution_score
 
-# What each baseline is called, and the signal that it is minus of.
+# Each baseline's name, and the signal whose negative is its score.
 _BASELINES = {"familiarity": "support", "mahalanobis": "gaussian_fit", "energy": "energy", "softmax": "top_probability"}
 
 
 @dataclass(frozen=True)
 class OodResult(Detection):
-    """The figures of the gate's own OOD score. `rejected` is None without the classifier's outputs."""
+    """The detection metrics of the gate's OOD score, and those of the `baselines` by name.
+
+    `rejected` is the fraction of OOD items that the gate rejects, or None without the classifier's outputs.
+    """
 
     rejected: float | None
     baselines: dict[str, Detection]
 
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
 
+def evaluate_ood(reference: Signals, ordinary: Signals, outside: Signals) -> OodResult:
+    """Measure how well `outside` items are told from `ordinary` ones, by the signals that both have.
 
-def against_ood(reference: Signals, ordinary: Signals, outside: Signals) -> OodResult:
-    """Both sets are scored by the signals that both have."""
-    both, size = joined(ordinary, outside), len(ordinary["support"])
+    `reference`, the calibration set's signals, standardizes the OOD score.
+    """
+    both, size = concat_signals(ordinary, outside), len(ordinary["support"])
 
-    def detection(higher_if_ordinary: Any) -> Detection:
+    def detection(higher_if_ordinary: Floats) -> Detection:
         return ood(-higher_if_ordinary[:size], -higher_if_ordinary[size:])
 
     return OodResult(

@@ -1,4 +1,4 @@
-"""Coverage and mistakes for each predicted class, and for each true one. The certificate says nothing about these."""
+"""Metrics for each predicted class and for each true class. The certificate says nothing about these."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -13,7 +13,10 @@ from ...metrics.intervals import interval, lower_bound
 
 @dataclass(frozen=True)
 class Outcomes:
-    """The items that were measured. What is not known is None: the classifier's scores, or a format 1 gate's labels."""
+    """The result for each measured item.
+
+    `top_probability` is None without the classifier's scores, and `labels` for a format 1 gate's calibration set.
+    """
 
     predictions: Objects
     confidence: Floats
@@ -26,7 +29,7 @@ class Outcomes:
 
 @dataclass(frozen=True)
 class ClassResult:
-    """One predicted class. The intervals are at 95%. `error` is NaN where nothing was accepted."""
+    """The metrics of one predicted class. The intervals are at 95%. `error` is NaN where nothing was accepted."""
 
     name: str
     items: int
@@ -41,7 +44,7 @@ class ClassResult:
 
 @dataclass(frozen=True)
 class TrueClassResult:
-    """One true class. `missed` of its items were accepted as another class, most often as `accepted_as`."""
+    """The metrics of one true class. `missed` items were accepted as another class, most often `accepted_as`."""
 
     name: str
     items: int
@@ -55,7 +58,10 @@ class TrueClassResult:
 
 
 def by_predicted_class(outcomes: Outcomes, target: float | None) -> list[ClassResult]:
-    """Most doubtful first. Without a `target`, a class is held against the error of all accepted items."""
+    """Measure each predicted class, most doubtful first.
+
+    Without a `target` error, a class is compared with the error of all accepted items.
+    """
     groups, accepted, wrong = outcomes.groups, outcomes.accepted, ~outcomes.correct
     classes, results = dict(_rows_by_name(outcomes.predictions)), []
     target = _overall_error(outcomes) if target is None else target
@@ -79,7 +85,10 @@ def by_predicted_class(outcomes: Outcomes, target: float | None) -> list[ClassRe
 
 
 def by_true_class(outcomes: Outcomes, target: float | None) -> list[TrueClassResult]:
-    """Most often missed first. A rare class can be missed nearly always while the overall error stays low."""
+    """Measure each true class, most often missed first.
+
+    A rare class can be missed nearly always while the overall error stays low.
+    """
     if outcomes.labels is None:
         return []
     missed = outcomes.accepted & ~outcomes.correct
@@ -105,6 +114,7 @@ def by_true_class(outcomes: Outcomes, target: float | None) -> list[TrueClassRes
 
 
 def _rows_by_name(names: Objects) -> Iterator[tuple[str, Ints]]:
+    """Pair each distinct name with its rows."""
     distinct, codes, sizes = np.unique(names.astype(str), return_inverse=True, return_counts=True)
     return zip(distinct.tolist(), np.split(np.argsort(codes, kind="stable"), np.cumsum(sizes)[:-1]), strict=True)
 
@@ -114,5 +124,6 @@ def _overall_error(outcomes: Outcomes) -> float:
 
 
 def _is_far_above(hits: float, total: float, target: float, classes: int) -> bool:
-    # Among many classes some look bad by chance, so the 5% is shared between them.
+    """Tell whether a rate is at least twice the target, and significantly above it."""
+    # Among many classes some look bad by chance, so the 5% is divided between them.
     return hits >= 2 * target * total and lower_bound(hits, total, 0.05 / classes) > target
