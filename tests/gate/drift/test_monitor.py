@@ -40,7 +40,7 @@ def test_every_bet_is_fair():
     """Over the next item's bins, at their exact odds, the wealth is expected to stay as it is."""
     random = np.random.default_rng(0)
     martingale = play(random.random(130), random.random(300) ** 2, random)
-    after = [np.exp(martingale.model_copy()._play(np.array([number]))[0]) for number in range(100)]
+    after = [np.exp(martingale.model_copy()._update_batch(np.array([number]))[0]) for number in range(100)]
     now = np.exp(martingale.log_wealth).sum() + (1 + 300 / 1000) ** -0.3
     assert np.average(after, weights=martingale.counts) == pytest.approx(now)
 
