@@ -58,13 +58,13 @@ SUITES = (news, reviews, tickets)
 def accuracy(vectors, labels):
     """Each text is left out in turn."""
     found = Index.from_embeddings(vectors).search(vectors, NEIGHBORS + 1)
-    return float((vote(2 * found.distances[:, 1:], labels[found.rows[:, 1:]]).favorite()[0] == labels).mean())
+    return float((vote(2 * found.distances[:, 1:], labels[found.rows[:, 1:]]).top_class()[0] == labels).mean())
 
 
 def among_short(vectors, labels, short):
     """With a base set of texts that are read whole."""
     found = Index.from_embeddings(short[0]).search(vectors, NEIGHBORS)
-    return float((vote(2 * found.distances, short[1][found.rows]).favorite()[0] == labels).mean())
+    return float((vote(2 * found.distances, short[1][found.rows]).top_class()[0] == labels).mean())
 
 
 def main(corpora):

@@ -94,7 +94,7 @@ def test_running_out_of_memory_has_its_own_exit_code(cli, monkeypatch, error):
 def test_the_servers_monitor_outlives_any_error(monkeypatch):
     world = World()
     gate, new = world.gate(), world.draw(50)
-    monitor, features = gate.monitor(), pipeline_of(gate).extractor(new.x, {"logits": new.z}).whole(30)
+    monitor, features = gate.monitor(), pipeline_of(gate).extractor(new.x, {"logits": new.z}).extract_all(30)
     drift_feeder = DriftFeeder(monitor)
     with monkeypatch.context() as broken:
         broken.setattr(monitor, "add", lambda *given: 1 / 0)

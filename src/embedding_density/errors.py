@@ -31,7 +31,7 @@ class InputWarning(UserWarning):
 
 
 @contextmanager
-def needing_extra(name: str, purpose: str) -> Iterator[None]:
+def require_extra(name: str, purpose: str) -> Iterator[None]:
     """Turn a failed import of an optional library into an `InputError` that says which extra to install."""
     try:
         yield
@@ -50,14 +50,14 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or bool(says_so)
 
 
-def kind_of_write_error(error: OSError) -> type[InputError]:
+def write_error_type(error: OSError) -> type[InputError]:
     """Choose the exception for a failed write: `UnavailableError` if the disk is full or failing."""
     is_disk_fault = error.errno in _DISK_FAULTS or any(os.strerror(code) in str(error) for code in _DISK_FAULTS)
     return UnavailableError if is_disk_fault else InputError
 
 
 @contextmanager
-def reporting_exhaustion() -> Iterator[None]:
+def translate_memory_errors() -> Iterator[None]:
     """Turn running out of memory, wherever that happens, into an `UnavailableError`."""
     try:
         yield

@@ -17,7 +17,7 @@ from worlds import paint_folder, pixels_as_embeddings, read_csv
 from embedding_density import Gate, Index, InputError, executor, on_ray
 from embedding_density.cli import _with_ray_address
 from embedding_density.cluster import connect
-from embedding_density.cluster.resources import plan
+from embedding_density.cluster.resources import plan_workers
 from embedding_density.index import build, store, writer
 from embedding_density.index.index import unwrap
 
@@ -61,13 +61,13 @@ def test_the_address_may_be_left_out():
 
 def test_workers_fit_the_nodes():
     head, large, with_gpus = {"GPU": 1}, {"CPU": 64}, {"CPU": 24, "GPU": 4}
-    assert plan([head, large, {"CPU": 6}], None) == (35, 2, 0, "cpu")
-    assert plan([head, large, with_gpus], None) == (4, 6, 1, "auto")
-    assert plan([large, with_gpus], "cpu") == (22, 4, 0, "cpu")
+    assert plan_workers([head, large, {"CPU": 6}], None) == (35, 2, 0, "cpu")
+    assert plan_workers([head, large, with_gpus], None) == (4, 6, 1, "auto")
+    assert plan_workers([large, with_gpus], "cpu") == (22, 4, 0, "cpu")
 
 
 def test_a_cluster_that_is_not_there(with_ray, cli, images, monkeypatch):
-    monkeypatch.setattr(connect, "_SECONDS_TO_ANSWER", 1)
+    monkeypatch.setattr(connect, "_CONNECT_TIMEOUT_SECONDS", 1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         for port in (*free_ports(1), silent.getsockname()[1]):
             assert cli("index", images, "-o", "index", "--ray", f"127.0.0.1:{port}").refused("does not answer", code=4)

@@ -14,7 +14,7 @@ from embedding_density import Index, InputError, UnavailableError
 from embedding_density.data.storage import s3 as client
 from embedding_density.data.storage.paths import locate
 from embedding_density.index import locking, staging, store
-from embedding_density.index.writer import Stage, writing
+from embedding_density.index.writer import Stage, open_writer
 from embedding_density.search import out_of_core
 
 
@@ -108,19 +108,19 @@ def test_changes_and_pruning(s3, tmp_path):
 def test_one_writer_at_a_time_and_a_killed_one_is_outwaited(s3, monkeypatch):
     monkeypatch.setattr(locking, "LEASE_SECONDS", 3)
     place = "s3://data/contended"
-    with writing(locate(place)), pytest.raises(InputError, match="Another process"):
+    with open_writer(locate(place)), pytest.raises(InputError, match="Another process"):
         Index.from_embeddings(np.eye(3), path=place)
     for name in ("writer.lock", "writer.lock.killed"):
         s3.put(f"data/contended/{name}", b"")
     assert len(Index.from_embeddings(np.eye(3), path=place)) == 3
-    with writing(locate(place)) as writer:
+    with open_writer(locate(place)) as writer:
         next(file for file in locate(place).iterdir() if "lock." in file.name).unlink()
         with pytest.raises(InputError, match="Another process"):
             writer.delete(["0"], writer.before.manifest)
 
 
 def test_a_run_that_ended_before_its_first_commit_can_be_repeated(s3):
-    with writing(locate("s3://data/early")) as writer:
+    with open_writer(locate("s3://data/early")) as writer:
         writer.stage.put(store.with_vectors(store.item_table(1, id=["0"]), np.ones((1, 3), np.float16)))
     assert len(Index.from_embeddings(np.eye(3), path="s3://data/early")) == 3
 

@@ -138,7 +138,7 @@ def test_the_vote_worked_on_paper():
     result = vote(np.array([[1.0, 1.5, 2.0, 10.0]]), np.array([[7, -1, 3, 7]]))
     share = (1 + np.exp(-9)) / (1 + np.exp(-1) + np.exp(-9))
     assert result.fraction(np.array([7])) == pytest.approx([share])
-    assert np.ravel(result.favorite()) == pytest.approx([7, share])
+    assert np.ravel(result.top_class()) == pytest.approx([7, share])
 
 
 def test_a_bad_class_is_named_and_can_always_be_reviewed():

@@ -11,7 +11,7 @@ from worlds import World, paint, paint_folder, pixels_as_embeddings
 from embedding_density import Index, InputError, InputWarning
 from embedding_density.index import leave_one_out, staging
 from embedding_density.index.index import unwrap
-from embedding_density.index.writer import writing
+from embedding_density.index.writer import open_writer
 
 
 class Embedder:
@@ -138,12 +138,12 @@ def test_during_an_update_readers_get_the_last_snapshot(base, update, tmp_path, 
     update(base)
     with pytest.raises(KeyboardInterrupt):
         update(paint_folder(base, 20, 1), embedder=Embedder(fail_after=40))
-    with pytest.warns(InputWarning, match="last whole state"):
+    with pytest.warns(InputWarning, match="last snapshot"):
         assert len(Index.open(tmp_path / "index").vectors) == 60
 
 
 def test_a_second_writer_is_turned_away(base, update, tmp_path):
-    with writing(tmp_path / "index"), pytest.raises(InputError, match="Another process"):
+    with open_writer(tmp_path / "index"), pytest.raises(InputError, match="Another process"):
         update(base)
 
 

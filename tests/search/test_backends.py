@@ -123,7 +123,7 @@ def test_a_server_that_goes_down_or_says_nothing(tmp_path, monkeypatch):
     for gone in (index, World().index(50)):
         with pytest.raises(InputError, match=r"does not answer.*chroma run"):
             gone.search(index.vectors, 1, search=address)
-    monkeypatch.setattr(chroma, "_SECONDS_TO_ANSWER", 0.2)
+    monkeypatch.setattr(chroma, "_CONNECT_TIMEOUT_SECONDS", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(InputError, match="timed out"):
         unwrap(index).searcher(f"http://127.0.0.1:{silent.getsockname()[1]}")
 

@@ -6,7 +6,7 @@ import sys
 from contextlib import AbstractContextManager, nullcontext
 
 from .. import process
-from ..errors import InputError, UnavailableError, reporting_exhaustion
+from ..errors import InputError, UnavailableError, translate_memory_errors
 from . import console
 from .commands import app
 
@@ -38,7 +38,7 @@ def main(arguments: list[str] | None = None) -> None:
     """
     with _tune_process() if arguments is None else nullcontext():
         try:
-            with console.printing_warnings(), reporting_exhaustion():
+            with console.printing_warnings(), translate_memory_errors():
                 app(_with_ray_address(sys.argv[1:] if arguments is None else arguments), prog_name="embedding-density")
         except InputError as error:
             console.echo(f"error: {console.with_flags(str(error))}", sys.stderr)

@@ -11,7 +11,7 @@ from .console import echo, echo_table, with_flags
 
 if TYPE_CHECKING:
     from ..data.items import Items
-    from ..data.tables.results import Rows
+    from ..data.tables.results import ResultTable
     from ..gate.drift.result import Drift
     from ..gate.evaluation.evaluate import Evaluation
     from ..gate.gate import Gate
@@ -69,7 +69,7 @@ def read_items(index: Index, source: str) -> Items:
     return items
 
 
-def warn_of_unreadable(rows: Rows, index: Index) -> None:
+def warn_of_unreadable(rows: ResultTable, index: Index) -> None:
     """Warn of the rows of a result whose items could not be read."""
     if unreadable := [name for name, problem in zip(rows.id, rows.problem, strict=True) if problem]:
         warn(

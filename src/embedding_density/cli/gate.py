@@ -114,10 +114,11 @@ def predict(
     device: Device = None,
 ) -> None:
     """Accept or abstain on each item, with the reason."""
+    from ..data.tables.results import check_table_output
     from ..gate.predict import Decisions
     from ..report import text
 
-    Decisions.check_output(output)
+    check_table_output(Decisions, output)
     common.check_distinct(output, source, predictions, report)
     loaded = common.load_gate(gate, index, classifier, device, report)
     with common.ray_if_asked(ray, device):

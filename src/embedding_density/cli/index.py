@@ -88,9 +88,10 @@ def score(
     device: Device = None,
 ) -> None:
     """Measure how far items lie from the base set."""
+    from ..data.tables.results import check_table_output
     from ..index.index import Index, Scores
 
-    Scores.check_output(output)
+    check_table_output(Scores, output)
     common.check_distinct(output, source)
     base = Index.open(index, device=device)
     scores = base.score(common.read_items(base, source), neighbors=neighbors)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Option
 
-from ..errors import needing_extra
+from ..errors import require_extra
 from . import common
 from .console import echo
 from .options import Alpha, AuditRate, Device, GatePath, MovedClassifier, MovedIndex
@@ -35,7 +35,7 @@ def serve(
     settings = Settings(
         host, port, token, state, alpha, audit_rate, max_megabytes, max_items, max_characters, max_queue
     )
-    with needing_extra("serve", "The server"):
+    with require_extra("serve", "The server"):
         from ..serve.server import serve
 
     loaded = common.load_gate(gate, index, classifier, device)

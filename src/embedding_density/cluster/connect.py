@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
-from ..errors import InputError, UnavailableError, first_line, needing_extra
+from ..errors import InputError, UnavailableError, first_line, require_extra
 
 LOCAL = "local"
-_SECONDS_TO_ANSWER = 8
+_CONNECT_TIMEOUT_SECONDS = 8
 _HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
 _QUIET_ENVIRONMENT = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 _INIT_OPTIONS: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
@@ -23,7 +23,7 @@ _INIT_OPTIONS: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver"
 def connected(address: str) -> Iterator[None]:
     """Connect to Ray for the length of the block. A connection that the caller has made is used, and left open."""
     with mock.patch.dict(os.environ, _QUIET_ENVIRONMENT):
-        with needing_extra("ray", "Running on Ray"):
+        with require_extra("ray", "Running on Ray"):
             import ray
             import ray.data
 
@@ -84,7 +84,7 @@ def check_reachable(address: str | None) -> None:
             "running nodes. Ray Data does not work through ray://."
         )
     try:
-        with socket.create_connection((host.strip("[]"), int(port)), _SECONDS_TO_ANSWER) as connection:
+        with socket.create_connection((host.strip("[]"), int(port)), _CONNECT_TIMEOUT_SECONDS) as connection:
             connection.sendall(_HTTP2_PREFACE)
             if connection.recv(9)[3:4] != b"\x04":
                 raise OSError("something else listens there")

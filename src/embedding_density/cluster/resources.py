@@ -18,7 +18,7 @@ class Plan(NamedTuple):
     device: str
 
 
-def plan(resources: Iterable[dict[str, float]], device: str | None) -> Plan:
+def plan_workers(resources: Iterable[dict[str, float]], device: str | None) -> Plan:
     """Size the pool from each node's resources, as Ray reports them.
 
     There is one worker for each GPU, unless `device` is "cpu". Without GPUs, a worker gets the most cores, up to four,

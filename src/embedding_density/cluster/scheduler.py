@@ -13,10 +13,10 @@ import pyarrow as pa
 import ray
 import ray.data
 
-from ..data.storage.s3 import where_stores_are
+from ..data.storage.s3 import s3_environment
 from ..errors import InputError, UnavailableError, first_line
 from .connect import check_reachable
-from .resources import plan
+from .resources import plan_workers
 from .worker import Worker, from_block, to_block
 
 # The driver prepares at most this much ahead. Workers load their models again for each such round.
@@ -33,7 +33,7 @@ class RayScheduler:
     def __init__(self, device: str | None) -> None:
         self._device = device
         self._round: _Round | None = None
-        first = plan(_live_nodes().values(), device)
+        first = plan_workers(_live_nodes().values(), device)
         self.workers, self.image_batch_size = first.workers, 8192 if first.gpus else 64 * first.cores
 
     def map(
@@ -79,7 +79,7 @@ class _Round:
 
     def __init__(self, job: Callable[..., Any], blocks: list[pa.Table], set_up: Any, device: str | None) -> None:
         self._nodes, self._remaining = _live_nodes(), len(blocks)
-        workers, cores, gpus, kind = plan(self._nodes.values(), device)
+        workers, cores, gpus, kind = plan_workers(self._nodes.values(), device)
         _wait_for_resources({"CPU": cores, "GPU": gpus})
         size = min(workers, len(blocks))
         self._dataset = _configure(ray.data.from_arrow(blocks)).map_batches(
@@ -87,7 +87,7 @@ class _Round:
             batch_format="pyarrow",
             batch_size=1,
             compute=ray.data.ActorPoolStrategy(min_size=1, initial_size=size, max_size=size),
-            fn_constructor_args=(job, set_up, kind, cores, where_stores_are()),
+            fn_constructor_args=(job, set_up, kind, cores, s3_environment()),
             num_cpus=cores,
             num_gpus=gpus,
         )

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import Bools, Floats, Ints, Objects, as_floats
 from ..errors import InputError, pluralize, preview
-from .labels import one_each, read_labels
+from .labels import one_per_item, read_labels
 
 type Kind = Literal["logits", "probabilities", "confidence", "predictions"]
 _ARRAY_FIELDS = ("scores", "predictions", "confidence", "problems")
@@ -45,7 +45,7 @@ class Outputs:
         return self.kind, columns, are_numbers, tuple(self.class_names or ()), self.problems is None
 
     @staticmethod
-    def joined(parts: Sequence[Outputs | None]) -> Outputs | None:
+    def concat(parts: Sequence[Outputs | None]) -> Outputs | None:
         """Concatenate outputs that have the same `form`. Parts without outputs give None."""
         first = parts[0]
         present = [name for name in _ARRAY_FIELDS if getattr(first, name, None) is not None]
@@ -130,7 +130,7 @@ def from_predictions(predictions: Any, confidence: Any, ids: list[str]) -> Outpu
     outputs = Outputs("predictions")
     if confidence is not None:
         # Through float32, so that a rounded 0.95 ties with itself whichever type it came in.
-        confidence = as_floats(one_each(confidence, ids, "confidence"), "confidence").astype(np.float32)
+        confidence = as_floats(one_per_item(confidence, ids, "confidence"), "confidence").astype(np.float32)
         broken = ~np.isfinite(confidence)
         outputs = Outputs("confidence", confidence=np.nan_to_num(_fill_broken_rows(confidence, broken)).astype(float))
         outputs = outputs.with_problem(broken, "the classifier's confidence is missing, NaN or infinite")

@@ -14,16 +14,16 @@ from .images.decode import (
     Unreadable,
     check_size,
     decode,
+    describe_error,
     digest_of,
     image_digest,
     image_range,
     load_pixels,
-    problem_of,
 )
 from .images.pillow_settings import strict_decoding
 from .storage.blob_ref import BlobRef, split_address
 from .storage.paths import is_url, locate, stamp_of
-from .storage.s3 import StoreOutageError, Url
+from .storage.s3 import S3Path, StoreOutageError
 
 type Modality = Literal["image", "text"]
 MAX_CHARACTERS = 1_000_000
@@ -43,9 +43,6 @@ class Text:
     """
 
     value: str
-
-    def storable(self) -> str:
-        return storable_text(self)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +65,7 @@ def file_at(path: str) -> str | BlobRef:
     return BlobRef(locate(path)) if is_url(path) else os.path.abspath(path)
 
 
-def take(contents: Any, position: int) -> Content:
+def get_content(contents: Any, position: int) -> Content:
     """Get the content at a position, or `Broken` if there is none. A lazily opened PIL image is loaded now."""
     with strict_decoding():  # a Dataset may decode it now
         content: Content | None = contents[position]
@@ -87,7 +84,7 @@ def fetch(content: Content) -> ImageLike | Text:
     return content.read() if isinstance(content, BlobRef) else content
 
 
-def unpack(
+def to_model_input(
     content: ImageLike | Text, shortest_side: int | None = None, ranges: PixelRanges | None = None
 ) -> Image.Image | str:
     """Turn fetched content into a model's input: a decoded image or a checked string. Raises `Unreadable`."""
@@ -115,7 +112,7 @@ def content_digest(content: Content | None) -> bytes:
         return b""
 
 
-def verified(content: Content | None, digest: bytes | None) -> Content | None:
+def read_verified(content: Content | None, digest: bytes | None) -> Content | None:
     """Read a file's bytes and check them against its stored digest. A changed or missing file gives `Broken`.
 
     Content that is no file, or that has no digest, is returned as it is.
@@ -129,7 +126,7 @@ def verified(content: Content | None, digest: bytes | None) -> Content | None:
     except StoreOutageError:
         raise
     except (OSError, Unreadable, InputError) as error:
-        return Broken(problem_of(error))
+        return Broken(describe_error(error))
     return found if digest_of(found) == digest else Broken(CHANGED)
 
 
@@ -152,7 +149,7 @@ def content_stamp(content: Content | None) -> str | None:
 def readable_file(content: Content | None) -> str | None:
     """Name the file or S3 object that holds an item, or give None if this machine cannot read it."""
     file = content.file if isinstance(content, BlobRef) else content
-    if isinstance(file, Url):
+    if isinstance(file, S3Path):
         return str(file) if file.exists() else None
     return str(file) if isinstance(file, str | Path) and os.access(file, os.R_OK) else None
 

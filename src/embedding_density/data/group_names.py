@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..errors import InputError, pluralize, preview
-from .labels import Label, as_text, one_each, without_missing
+from .labels import Label, as_text, one_per_item, without_missing
 
 
 def read_groups(values: Any, ids: Sequence[str]) -> list[Label] | None:
@@ -15,7 +15,7 @@ def read_groups(values: Any, ids: Sequence[str]) -> list[Label] | None:
     """
     if isinstance(values, str | re.Pattern):
         return _from_ids(values, ids)
-    names = without_missing([name and name.strip() for name in as_text(one_each(values, ids, "groups"))])
+    names = without_missing([name and name.strip() for name in as_text(one_per_item(values, ids, "groups"))])
     return names if any(names) else None
 
 

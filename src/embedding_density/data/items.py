@@ -13,7 +13,7 @@ from ..errors import InputError, preview
 from .contents import Content, Modality, content_digest
 from .group_names import read_groups
 from .images.decode import digest_of
-from .labels import Label, as_text, one_each, read_labels
+from .labels import Label, as_text, one_per_item, read_labels
 from .storage.paths import PathOrS3
 
 _BATCHES_HINT = "If they are batches, concatenate them."
@@ -92,7 +92,7 @@ class Items:
     def given(self, labels: Any, ids: Any = None, groups: Any = None) -> Self:
         """Set the labels, ids and groups that a caller passed beside the source, in place. None changes nothing."""
         if ids is not None:
-            self.ids = [name or "" for name in as_text(one_each(ids, self.ids, "ids"))]
+            self.ids = [name or "" for name in as_text(one_per_item(ids, self.ids, "ids"))]
             check_unique(self.ids, self.name)
         if labels is not None:
             self.labels, self.integer_labels = read_labels(labels, self.ids)

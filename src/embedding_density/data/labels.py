@@ -35,13 +35,13 @@ class Labels(NamedTuple):
 
 def read_labels(values: Any, ids: Sequence[str], name: str = "labels") -> Labels:
     """Read one class for each of the items `ids`. `name` is what messages call the values."""
-    cells = one_each(values, ids, name)
+    cells = one_per_item(values, ids, name)
     texts = without_missing(as_text(cells))
     are_numbers = cells.dtype.kind in "iubf" or not any(isinstance(cell, str | bytes) for cell in cells)
     return Labels(texts, are_numbers and all(text is None or text.lstrip("-").isdigit() for text in set(texts)))
 
 
-def one_each(values: Any, ids: Sequence[str], name: str) -> Objects:
+def one_per_item(values: Any, ids: Sequence[str], name: str) -> Objects:
     """Turn a sequence, a column, a one-hot matrix or a mapping from ids into an array with one value per item."""
     if isinstance(values, str | bytes | Set) or not isinstance(values, Iterable):
         raise InputError(f"{name} must have one value for each item, in their order, but is a {type(values).__name__}.")

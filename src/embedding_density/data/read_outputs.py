@@ -14,7 +14,7 @@ import pyarrow as pa
 from ..arrays import Bools, Ints, as_floats
 from ..errors import InputError, pluralize, preview, warn
 from .classifier_outputs import Kind, Outputs, from_predictions, from_scores, with_predictions
-from .contents import fetch, unpack
+from .contents import fetch, to_model_input
 from .images.decode import Unreadable
 from .items import Items, check_unique
 from .storage.paths import is_path, locate
@@ -177,7 +177,7 @@ def _is_readable(items: Items, position: int) -> bool:
     if items.embeddings is not None or items.contents is None or (content := items.contents[position]) is None:
         return True
     try:
-        unpack(fetch(content))
+        to_model_input(fetch(content))
     except Unreadable, OSError:
         return False
     return True

@@ -6,7 +6,7 @@ from ..arrays import Bools
 from ..data.classes import Classes
 from ..index.base_set import BaseSet
 from ..scores import linear_probe
-from ..scores.base_copies import copies_of_base, largest_groups
+from ..scores.base_copies import copies_of_base, max_copy_counts
 from ..scores.distance import squared
 from ..scores.evidence import Evidence
 from ..scores.mahalanobis import Gaussians, fit_gaussians
@@ -72,7 +72,7 @@ def in_base_set(base_set: BaseSet, features: Features) -> Bools:
     """Mark the items that are base items, by their content or as re-saved copies."""
     # Every use of a gate searches at least this deep, so all of them leave out the same items.
     distances = squared(features.distances[:, :VOTE_NEIGHBORS], base_set.metric)
-    max_copies = largest_groups(base_set.class_sizes(features.rows[:, 0]), len(base_set))
+    max_copies = max_copy_counts(base_set.class_sizes(features.rows[:, 0]), len(base_set))
     found = copies_of_base(distances, features.vectors, max_copies)
     # Directions in a plane lie too densely for rounding to tell a copy from a neighbor.
     found |= features.distances[:, 0] <= (ROUNDING[base_set.metric] if base_set.dimensions > 2 else 0)

@@ -7,12 +7,12 @@ from itertools import pairwise
 import numpy as np
 from PIL import Image
 
-from ..data.contents import Content, fetch, take, unpack
+from ..data.contents import Content, fetch, get_content, to_model_input
 from ..data.images.decode import Unreadable
 from ..data.items import Items
 from ..errors import InputError, warn
 from ..index.base_set import BaseSet
-from ..models.canary import comparable, is_telling, more_probes, outputs_differ
+from ..models.canary import extra_canary_inputs, flatten_output, is_distinctive, outputs_differ
 from ..models.fingerprint import ExtraCanaries, ModelRecord
 from ..models.model import Model
 
@@ -22,9 +22,11 @@ _BASE_CANARIES = 4
 
 def with_extra_canaries(record: ModelRecord, model: Model, base_set: BaseSet, items: Items) -> ModelRecord:
     """Add the outputs for extra canaries to the record, if the classifier fails or saturates on the usual one."""
-    if is_telling(record.probe):
+    if is_distinctive(record.probe):
         return record
-    images = (_try_read(take(items.contents, at)) for at in range(len(items) if items.modality == "image" else 0))
+    images = (
+        _try_read(get_content(items.contents, at)) for at in range(len(items) if items.modality == "image" else 0)
+    )
     size = next((image.size for image in images if isinstance(image, Image.Image)), (224, 224))
     outputs = {
         name: output for name, item in _extra_canaries(model, base_set, size) if (output := _try_run(model, item))
@@ -45,7 +47,7 @@ def check_extra_canaries(record: ModelRecord, model: Model, base_set: BaseSet) -
                     "Use the original classifier, or calibrate again."
                 )
             compared.append(recorded.outputs[name])
-    if not any(map(is_telling, compared)) and len(set(map(tuple, filter(None, compared)))) < 2:
+    if not any(map(is_distinctive, compared)) and len(set(map(tuple, filter(None, compared)))) < 2:
         warn(
             "The classifier fails on the test inputs, or gives them all one answer, so the gate cannot check that "
             "it is the one that it was calibrated with."
@@ -57,7 +59,7 @@ def _extra_canaries(model: Model, base_set: BaseSet, size: tuple[int, int]) -> I
 
     A blend lies near a class boundary, where even a confident classifier does not saturate.
     """
-    yield from more_probes(model.modality, size).items()
+    yield from extra_canary_inputs(model.modality, size).items()
     rows = np.unique(np.linspace(0, len(base_set) - 1, _BASE_CANARIES).astype(int))
     found = dict(zip(rows.tolist(), map(_try_read, base_set.verified_contents(rows)), strict=True))
     yield from ((f"base {row}", item) for row, item in found.items() if item)
@@ -70,13 +72,13 @@ def _extra_canaries(model: Model, base_set: BaseSet, size: tuple[int, int]) -> I
 def _try_read(content: Content | None) -> Image.Image | str | None:
     """Read an image or a text, or give None if that fails."""
     with suppress(Unreadable, OSError):
-        return None if content is None else unpack(fetch(content))
+        return None if content is None else to_model_input(fetch(content))
     return None
 
 
 def _try_run(model: Model, item: Image.Image | str) -> list[float]:
     """Run the model on one item. The result is empty if it fails or gives NaN."""
     with suppress(Exception):  # the caller's own code
-        output = comparable(model.run([model.prepare(item)]))
+        output = flatten_output(model.run([model.prepare(item)]))
         return output.tolist() if not np.isnan(output).any() else []
     return []

@@ -13,7 +13,7 @@ from ..data.images.decode import digest_of
 from ..data.items import Items
 from ..errors import InputError
 from ..index.base_set import BaseSet
-from ..index.embed import Chunk, View, in_chunks
+from ..index.embed import Chunk, View, embed_in_chunks
 from ..models.model import Model
 
 _ARRAYS = ("positions", "vectors", "rows", "distances", "ids", "group_names")
@@ -74,7 +74,7 @@ class Features:
         present = [name for name in _ARRAYS if getattr(parts[0], name) is not None]
         arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in present}
         digests = parts[0].digests and [digest for part in parts for digest in part.digests or []]
-        outputs = Outputs.joined([part.outputs for part in parts])
+        outputs = Outputs.concat([part.outputs for part in parts])
         others = tuple(map(Features.concat, zip(*(part.others for part in parts), strict=True)))
         return Features(digests=digests, outputs=outputs, others=others, **arrays)
 
@@ -140,7 +140,7 @@ class FeatureExtractor:
             each = ((part.embeddings, *part.more_embeddings) for part in parts)
             items.embeddings, *more = map(np.concatenate, zip(*each, strict=True))
             items.more_embeddings = tuple(more)
-        return replace(extractors[0], items=items, given=Outputs.joined([extractor.given for extractor in extractors]))
+        return replace(extractors[0], items=items, given=Outputs.concat([extractor.given for extractor in extractors]))
 
     def take(self, positions: Sequence[int]) -> FeatureExtractor:
         """Make an extractor for the items at these ascending positions."""
@@ -172,7 +172,7 @@ class FeatureExtractor:
 
     def chunks(self, neighbors: int) -> Iterator[Features]:
         """Yield the features of each chunk's readable items, with up to `neighbors` neighbors each."""
-        for chunk in in_chunks(self.items, self._views(), self.classifier, self.batch_size):
+        for chunk in embed_in_chunks(self.items, self._views(), self.classifier, self.batch_size):
             outputs = self._usable_outputs(chunk) if len(chunk.positions) else None
             self.problems |= chunk.problems
             if not len(chunk.positions):
@@ -205,7 +205,7 @@ class FeatureExtractor:
             position, problem = next(iter(self.problems.items()))
             raise self.items.none_readable(self.items.ids[position], problem)
 
-    def whole(self, neighbors: int) -> Features:
+    def extract_all(self, neighbors: int) -> Features:
         """Extract the features of all readable items at once. There must be at least one."""
         parts = list(self.chunks(neighbors))
         self.check_any_read()

@@ -20,7 +20,7 @@ from ..index.index import Index, SearchBackend, Source, unwrap
 from ..models.fingerprint import ModelRecord, ModelSource, check_modality, load_recorded
 from ..models.model import Model
 from ..scores.knn_distance import DEFAULT_MAX_NEIGHBORS
-from . import io
+from . import index_pins
 from .calibration.calibrate import calibrate
 from .calibration.label_matching import is_labeled, require_known_label, require_labels, settle_classes
 from .calibration.target import Target
@@ -131,7 +131,7 @@ class Gate:
         target = Target.checked(method, max_error, coverage, confidence_level, mistake_cost)
         index = index if isinstance(index, Index) else Index.open(index, device=device)
         device = device or unwrap(index).device
-        others = io.as_list(also_index)
+        others = index_pins.as_list(also_index)
         indexes = [index, *(each if isinstance(each, Index) else Index.open(each, device=device) for each in others)]
         base_sets = [unwrap(each) for each in indexes]
         smallest = min(base_sets, key=len)
@@ -181,7 +181,7 @@ class Gate:
             True
         """
         spec, folder = read_spec(Path(path)), Path(path).resolve().parent
-        indexes = io.open_pinned(spec.indexes, folder, io.as_list(index), device)
+        indexes = index_pins.open_pinned(spec.indexes, folder, index_pins.as_list(index), device)
         record = spec.classifier and spec.classifier.resolved_from(folder)
         return cls(spec.model_copy(update={"classifier": record}), indexes, classifier)
 
@@ -196,7 +196,9 @@ class Gate:
         """
         path = Path(path)
         check_gate_output(path)
-        pins = [io.link_index(path, pin, index) for pin, index in zip(self.spec.indexes, self.indexes, strict=True)]
+        pins = [
+            index_pins.link_index(path, pin, index) for pin, index in zip(self.spec.indexes, self.indexes, strict=True)
+        ]
         record = self.spec.classifier and self.spec.classifier.relative_to_folder(path.resolve().parent)
         write_spec(self.spec.model_copy(update={"indexes": pins, "classifier": record}), path)
 
@@ -432,7 +434,7 @@ def _sample_outputs(model: Model, record: ModelRecord, base_set: BaseSet, items:
     sample = np.array([record.probe])
     if not record.probe:
         extractor = FeatureExtractor([base_set], items.take(range(min(16, len(items)))), None, model)
-        if first := extractor.whole(1).outputs:
+        if first := extractor.extract_all(1).outputs:
             sample = np.asarray(first.scores)[:1]
     outputs = from_scores(sample, "logits", ["the probe"])
     names = model.class_names if len(model.class_names or []) == outputs.logits().shape[1] else None

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Bools, Floats, Objects
-from ..data.tables.results import Rows
+from ..data.tables.results import ResultTable
 from ..errors import preview, warn
 from ..scores.evidence import Evidence
 from ..scores.familiarity import familiarity, support
@@ -25,7 +25,7 @@ _MIN_VOTE_TO_SUGGEST = 2 / 3
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Decisions(Rows):
+class Decisions(ResultTable):
     """A table of a gate's decisions, with one row for each item, in input order.
 
     Each column is a NumPy attribute, in which a missing number is NaN and a missing text is None. Index it by a number
@@ -98,7 +98,7 @@ def neighbors_needed(spec: GateSpec) -> int:
     return int(max(VOTE_NEIGHBORS, *spec.rule.parameters.get("neighbors", [1])))
 
 
-def judge(rule: Rule, evidence: Evidence, supports: Floats | None = None) -> tuple[Floats, Objects]:
+def apply_rule(rule: Rule, evidence: Evidence, supports: Floats | None = None) -> tuple[Floats, Objects]:
     """Apply the rule, and give each item's confidence and reason. Pass `supports` if they are computed already.
 
     The code -1, a class that the gate does not know, is never accepted.
@@ -168,7 +168,7 @@ def _decide_chunk(
     """Compute one chunk's columns. `reference` is the calibration set's support, sorted."""
     evidence = evidence_builder.evidence(features)
     supports = support(evidence, spec.rule.support_scales)
-    confidence, reasons = judge(spec.rule, evidence, supports)
+    confidence, reasons = apply_rule(spec.rule, evidence, supports)
     columns = {
         "prediction": evidence_builder.predicted_names(features, evidence),
         "reason": reasons,
@@ -180,7 +180,7 @@ def _decide_chunk(
     if evidence.top_probability is not None:
         columns["top_probability"] = evidence.top_probability
     if evidence.vote is not None:
-        favorite, fraction = evidence.vote.favorite()
+        favorite, fraction = evidence.vote.top_class()
         disagrees = (favorite != evidence.predicted) & (fraction >= _MIN_VOTE_TO_SUGGEST)
         columns["vote"] = evidence.vote.fraction(evidence.predicted)
         columns["suggested_label"] = np.where(disagrees, evidence_builder.class_names[favorite], np.array(None))

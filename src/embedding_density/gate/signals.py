@@ -24,7 +24,7 @@ _OOD_WEIGHTS_WITH_LOGITS = {"support": 0.5, "energy": 0.5, "joint_energy": 1.0}
 _ENERGY_TEMPERATURE = 2.0
 
 
-def signals_of(
+def compute_signals(
     evidence: Evidence,
     scales: Floats,
     kind: Kind | None,
@@ -53,7 +53,7 @@ def signals_of(
     return {name: values for name, values in signals.items() if values is not None}
 
 
-def in_distribution_score(signals: Signals, scale_by: Signals, *, with_logits: bool) -> Floats:
+def negative_ood_score(signals: Signals, scale_by: Signals, *, with_logits: bool) -> Floats:
     """Compute minus the OOD score: a weighted sum of the signals that fall for unseen classes.
 
     Each is standardized by its values in `scale_by`. The logits' signals count only if both sets have them.
@@ -67,7 +67,7 @@ def in_distribution_score(signals: Signals, scale_by: Signals, *, with_logits: b
     return np.asarray(sum(terms))
 
 
-def rows_of(signals: Signals, rows: Any) -> Signals:
+def take_signals(signals: Signals, rows: Any) -> Signals:
     return {name: values[rows] for name, values in signals.items()}
 
 

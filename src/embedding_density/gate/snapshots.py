@@ -10,8 +10,8 @@ from ..data.storage.atomic import PathLike
 from ..data.storage.paths import PathOrS3, locate
 from ..errors import InputError, preview
 from ..index import store
-from ..index.writer import writing
-from .io import noted_gates
+from ..index.writer import open_writer
+from .index_pins import noted_gates
 from .spec import is_gate_file, read_spec
 
 
@@ -75,7 +75,7 @@ def drop_snapshots(index: PathLike, keep: Iterable[PathLike] = (), *, force: boo
     """
     location, kept = locate(index).absolute(), {fingerprint for fingerprint, _ in _pinned_snapshots(map(Path, keep))}
     store.open_snapshot(location)
-    with writing(location) as writer:
+    with open_writer(location) as writer:
         if not (writer.before and writer.before.manifest.complete):
             raise InputError(f"An update of {location} was interrupted. Run that index command again first.")
         before = list_snapshots(index)

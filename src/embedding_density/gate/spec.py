@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, PlainSerializer, PlainValidator
 
 from ..data.classes import Classes
 from ..data.classifier_outputs import Kind
-from ..data.storage.atomic import begins_with, check_output, replacing
+from ..data.storage.atomic import atomic_write, begins_with, check_output
 from ..errors import InputError
 from ..metrics.groups import Groups
 from ..models.fingerprint import ModelRecord
@@ -252,7 +252,7 @@ def check_gate_output(path: Path) -> None:
 
 def write_spec(spec: GateSpec, path: Path) -> None:
     """Write the gate's file atomically."""
-    with replacing(path) as scratch:
+    with atomic_write(path) as scratch:
         scratch.write_text(spec.model_dump_json(indent=1), encoding="utf-8")
 
 

@@ -22,7 +22,7 @@ from . import build, store
 from .embed import View
 from .manifest import Manifest
 from .stored_items import MemoryRows, StoredItems
-from .writer import writing
+from .writer import open_writer
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -98,7 +98,7 @@ class BaseSet(StoredItems):
 
     def store_at(self, path: Path) -> None:
         """Write an in-memory index, bit for bit, unless `path` holds it already."""
-        with writing(path) as writer:
+        with open_writer(path) as writer:
             if writer.before is None:
                 rows = store.with_vectors(self._rows.items(store.ITEM_FIELDS.names), self.vectors)
                 writer.commit([writer.stage.put(rows)], self.manifest, [])

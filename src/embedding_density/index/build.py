@@ -14,8 +14,17 @@ import pyarrow.compute as pc
 from .. import executor, progress
 from ..arrays import Bools, Floats
 from ..cancellation import check_cancelled
-from ..data.contents import Content, Text, content_digest, content_range, content_stamp, take, to_address
-from ..data.images.bit_depth import Range, shared_ranges
+from ..data.contents import (
+    Content,
+    Text,
+    content_digest,
+    content_range,
+    content_stamp,
+    get_content,
+    storable_text,
+    to_address,
+)
+from ..data.images.bit_depth import Range, fit_camera_ranges
 from ..data.items import Items, check_unique
 from ..data.storage.paths import PathOrS3
 from ..errors import InputError, pluralize, preview, warn
@@ -35,7 +44,7 @@ from .embed import check_batch_size
 from .manifest import FORMAT, Manifest
 from .sources import evenly_spaced, match_source
 from .staging import RowBuffer, StagedItems, embed_and_stage
-from .writer import Writer, writing
+from .writer import Writer, open_writer
 
 _COMPARE_BATCH_SIZE = 8192
 # The pixel ranges of a stored index, and so its vectors, come from this many images.
@@ -95,7 +104,7 @@ def update(path: PathOrS3, items: Items, options: Options) -> tuple[Changes, Loa
     check_batch_size(options.batch_size)
     check_unique(items.ids, items.name)
     items.check_matrices(1)
-    with writing(path) as writer:
+    with open_writer(path) as writer:
         work = _Update(path, writer, items, options)
         changes = work.run()
     if not items.labels and items.other_columns:
@@ -325,12 +334,12 @@ class _Update:
         """Find the camera and the pixel range of an item, if it is an image of more than 8 bits."""
         if self._items.modality != "image" or self._items.ids[position].lower().endswith(_8_BIT_SUFFIXES):
             return None
-        return content_range(take(self._items.contents, position))
+        return content_range(get_content(self._items.contents, position))
 
     def _fix_pixel_ranges(self, positions: list[int]) -> None:
         """Record a pixel range for each new camera of more than 8 bits, from a sample. It never changes later."""
         sample = evenly_spaced(len(positions), _RANGE_SAMPLE_SIZE)
-        found = shared_ranges(filter(None, (self._range_at(positions[at]) for at in sample)))
+        found = fit_camera_ranges(filter(None, (self._range_at(positions[at]) for at in sample)))
         self._manifest = self._manifest.model_copy(update={"pixel_ranges": found | self._manifest.pixel_ranges})
 
     def _store(self, positions: list[int], vectors: Floats, digests: list[bytes] | None) -> None:
@@ -345,7 +354,9 @@ class _Update:
         taken = [contents[at] for at in positions] if isinstance(contents, list) else None
         texts = None
         if embedder and embedder.modality == "text":
-            texts = [each.storable() if isinstance(each, Text) else None for each in taken or [None] * len(positions)]
+            texts = [
+                storable_text(each) if isinstance(each, Text) else None for each in taken or [None] * len(positions)
+            ]
         return store.item_table(
             len(positions),
             id=self._ids.take(np.asarray(positions)),

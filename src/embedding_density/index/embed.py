@@ -59,7 +59,7 @@ def check_batch_size(batch_size: int | None) -> None:
         check_positive("The batch size", batch_size)
 
 
-def in_chunks(
+def embed_in_chunks(
     items: Items, views: Sequence[View], classifier: Model | None = None, batch_size: int | None = None
 ) -> Iterator[Chunk]:
     """Yield the items' vectors for each view, in chunks. Each item is decoded once for all models.

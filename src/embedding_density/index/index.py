@@ -15,7 +15,7 @@ from ..data.sources.read import read_source
 from ..data.storage.atomic import PathLike
 from ..data.storage.paths import PathOrS3, is_path, locate
 from ..data.tables.read import TABLE_SUFFIXES
-from ..data.tables.results import LISTED_NEIGHBORS, Rows
+from ..data.tables.results import LISTED_NEIGHBORS, ResultTable
 from ..errors import InputError
 from ..models.fingerprint import ModelSource, modality_of
 from ..scores.density import DEFAULT_NEIGHBORS, density
@@ -25,7 +25,7 @@ from ..search.vectors import check_metric, prepare
 from . import build, store
 from .base_set import BaseSet, Neighbors, as_base_set
 from .build import Changes
-from .embed import in_chunks
+from .embed import embed_in_chunks
 from .leave_one_out import reference_densities
 
 type Source = ItemSource | Index
@@ -34,7 +34,7 @@ type SearchBackend = Literal["exact", "chroma"] | str
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Scores(Rows):
+class Scores(ResultTable):
     """How far each item lies from the base set: a table with one NumPy array for each column.
 
     Attributes:
@@ -282,7 +282,7 @@ class Index:
         items, base_set = self._read(source), self._base_set
         vectors = np.full((len(items), self.dimensions), np.nan, np.float32)
         problems: dict[str, str] = {}
-        for chunk in in_chunks(items, [base_set.view(items.embeddings)], batch_size=batch_size):
+        for chunk in embed_in_chunks(items, [base_set.view(items.embeddings)], batch_size=batch_size):
             problems |= {items.ids[position]: problem for position, problem in chunk.problems.items()}
             if len(chunk.positions):
                 vectors[chunk.positions] = chunk.vectors[0]
@@ -348,7 +348,7 @@ class Index:
         listed = min(LISTED_NEIGHBORS, len(self))
         distance, densities = np.full(len(items), np.nan, np.float32), np.full(len(items), np.nan)
         nearest, problems = base_set.blank_nearest(len(items)), np.full(len(items), None, object)
-        for chunk in in_chunks(items, [base_set.view(items.embeddings)], batch_size=batch_size):
+        for chunk in embed_in_chunks(items, [base_set.view(items.embeddings)], batch_size=batch_size):
             problems[list(chunk.problems)] = list(chunk.problems.values())
             if not len(chunk.positions):
                 continue

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from ..arrays import Floats
-from ..data.storage.atomic import replacing
+from ..data.storage.atomic import atomic_write
 from ..errors import InputError
-from ..scores.base_copies import LARGEST_GROUP, closeness_ratio, largest_groups, own_group_sizes
+from ..scores.base_copies import MAX_COPIES, closeness_ratio, count_copies, max_copy_counts
 from ..scores.density import density
 from ..scores.distance import squared
 from ..search.vectors import ROUNDING, prepare
@@ -29,7 +29,7 @@ def reference_densities(base_set: BaseSet, neighbors: int) -> Floats:
     with suppress(OSError, ValueError, EOFError):
         return np.asarray(np.load(file, allow_pickle=False))
     densities = _measure(base_set, neighbors)
-    with suppress(InputError, OSError), replacing(file) as scratch, scratch.open("wb") as opened:
+    with suppress(InputError, OSError), atomic_write(file) as scratch, scratch.open("wb") as opened:
         np.save(opened, densities)
     return densities
 
@@ -41,10 +41,10 @@ def _measure(base_set: BaseSet, neighbors: int) -> Floats:
         return np.empty(0)
     rows = np.sort(np.random.default_rng(0).choice(size, min(size, _SAMPLE_SIZE), replace=False))
     vectors = prepare(base_set.vectors_at(rows), base_set.metric, [])
-    distances = base_set.search_prepared(vectors, min(size, neighbors + LARGEST_GROUP)).distances
-    largest = np.minimum(largest_groups(base_set.class_sizes(rows), len(base_set)), size - neighbors)
+    distances = base_set.search_prepared(vectors, min(size, neighbors + MAX_COPIES)).distances
+    largest = np.minimum(max_copy_counts(base_set.class_sizes(rows), len(base_set)), size - neighbors)
     ratio = closeness_ratio(base_set.dimensions)
-    skipped = own_group_sizes(squared(distances, base_set.metric), ratio, largest).clip(1)
+    skipped = count_copies(squared(distances, base_set.metric), ratio, largest).clip(1)
     columns = np.minimum(skipped[:, None] + np.arange(neighbors), distances.shape[1] - 1)
     nearest = np.take_along_axis(distances, columns, axis=1)
     # Clipped, or in a base set of only copies, rounding would decide whether one more copy is unusual.

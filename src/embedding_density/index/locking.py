@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from ..data.storage.paths import PathOrS3
-from ..data.storage.s3 import StoreError, Url
+from ..data.storage.s3 import S3Path, StoreError
 from ..errors import InputError
 
 LOCK = "writer.lock"
@@ -24,7 +24,7 @@ def locked(path: PathOrS3) -> AbstractContextManager[Callable[[], None]]:
 
     The context gives a function to call before each commit, which raises if the lock was lost.
     """
-    return _lease(path) if isinstance(path, Url) else _file_lock(path)
+    return _lease(path) if isinstance(path, S3Path) else _file_lock(path)
 
 
 def _busy_error(path: PathOrS3) -> InputError:
@@ -49,7 +49,7 @@ def _file_lock(path: Path) -> Iterator[Callable[[], None]]:
 
 
 @contextmanager
-def _lease(index: Url) -> Iterator[Callable[[], None]]:
+def _lease(index: S3Path) -> Iterator[Callable[[], None]]:
     """Lock an index in an object store, by a lease file that a thread keeps renewing.
 
     Each writer first writes its own lease, and then looks for others. So of two, at least one sees the other.
@@ -82,7 +82,7 @@ def _lease(index: Url) -> Iterator[Callable[[], None]]:
         renewing.join(LEASE_SECONDS / 5)  # a short wait, since the store may be gone
 
 
-def _wait_for_other_leases(index: Url, own: Url) -> None:
+def _wait_for_other_leases(index: S3Path, own: S3Path) -> None:
     """Wait for other writers' leases to expire and delete them, or raise if one is renewed.
 
     Times are the store's own, so the writers' clocks need not agree.
@@ -96,6 +96,6 @@ def _wait_for_other_leases(index: Url, own: Url) -> None:
         if all(now - renewed > LEASE_SECONDS * 1e9 for renewed in leases.values()):
             for path in leases:
                 with suppress(FileNotFoundError):
-                    Url(path).unlink()
+                    S3Path(path).unlink()
             return
         time.sleep(LEASE_SECONDS / 15)

@@ -20,7 +20,7 @@ import pyarrow as pa
 
 from ..arrays import Floats, Ints
 from ..data.storage.paths import PathOrS3
-from ..data.storage.s3 import Url
+from ..data.storage.s3 import S3Path
 from ..errors import InputError, first_line, warn
 from ..search.vectors import STORED_TYPES
 from .locking import LOCK
@@ -83,7 +83,7 @@ def fingerprint(manifest: Manifest, items: pa.Table, vector_blocks: Iterable[Flo
 
 def is_index(path: PathOrS3) -> bool:
     """Tell whether `path` holds an index, even one that has no commit yet."""
-    if isinstance(path, Url):
+    if isinstance(path, S3Path):
         return (path / LOCK).exists() or (path / "_versions").is_dir()
     return os.path.isdir(path / "_versions") or os.path.exists(path / LOCK)
 
@@ -95,12 +95,12 @@ def lance_uri(path: PathOrS3) -> str:
 
 def lance_options(path: PathOrS3, *, uploading: bool = False) -> dict[str, Any]:
     """Give the keyword arguments that Lance needs to reach an object store, or none for a disk."""
-    return {"storage_options": path.lance_options(uploading=uploading)} if isinstance(path, Url) else {}
+    return {"storage_options": path.lance_options(uploading=uploading)} if isinstance(path, S3Path) else {}
 
 
 def run_transfer[Result](path: PathOrS3, work: Callable[[], Result]) -> Result:
     """Run one of Lance's transfers, however slow the link, unless the store stops answering."""
-    return path.while_answering(work) if isinstance(path, Url) else work()
+    return path.run_while_reachable(work) if isinstance(path, S3Path) else work()
 
 
 class Snapshot:
@@ -194,7 +194,7 @@ def _translate_read_errors(path: PathOrS3) -> Iterator[None]:
     except InputError:
         raise
     except (OSError, ValueError, KeyError) as error:
-        if isinstance(path, Url) and not isinstance(error, KeyError):
+        if isinstance(path, S3Path) and not isinstance(error, KeyError):
             raise path.failure(error) from None
         raise _damaged_error(path, first_line(error)) from error
 
@@ -223,7 +223,7 @@ def open_snapshot(path: PathOrS3, wanted: str | None = None) -> Snapshot:
     if latest.manifest.complete and wanted in (None, latest.manifest.fingerprint):
         return latest
     if wanted is None:
-        warn(f"An update of {path} is running or was interrupted, so its last whole state is used.")
+        warn(f"An update of {path} is running or was interrupted, so its last snapshot is used.")
     wanted = wanted or latest.manifest.fingerprint
     # Twice, since a writer may move a snapshot to a newer version between the listing and the reading.
     for snapshot in chain(all_snapshots(path), all_snapshots(path)):

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..arrays import Bools, Floats, Ints, Objects
-from ..data.contents import Content, Modality, Text, from_address, verified
+from ..data.contents import Content, Modality, Text, from_address, read_verified
 from ..data.items import Items
 from ..data.storage.paths import PathOrS3
 from ..data.tables.results import LISTED_NEIGHBORS, NearestItems
@@ -130,7 +130,7 @@ class StoredItems:
     def verified_contents(self, rows: Ints) -> list[Content | None]:
         """Get these items' texts or image bytes. A file that has changed since it was indexed comes as `Broken`."""
         digests = self._rows.items_at(rows, ["digest"])["digest"].to_pylist()
-        return list(map(verified, self.contents(rows), digests, strict=True))
+        return list(map(read_verified, self.contents(rows), digests, strict=True))
 
     def blank_nearest(self, items: int) -> NearestItems:
         """Allocate the lists of nearest base items for `items` queries, to be filled in by the caller."""

@@ -18,8 +18,8 @@ from lance.optimize import Compaction
 
 from .. import executor
 from ..data.storage.paths import PathOrS3
-from ..data.storage.s3 import Url
-from ..errors import InputError, first_line, kind_of_write_error
+from ..data.storage.s3 import S3Path
+from ..errors import InputError, first_line, write_error_type
 from .locking import LOCK, locked
 from .manifest import FORMAT, Manifest, Prefix
 from .store import (
@@ -55,7 +55,7 @@ class Stage:
 
     def check(self) -> None:
         """Raise if this machine cannot see the index's folder."""
-        if not isinstance(self.path, Url) and not (self.path / LOCK).exists():
+        if not isinstance(self.path, S3Path) and not (self.path / LOCK).exists():
             raise _not_shared_error(self.path)
 
     def put(self, rows: pa.Table) -> Staged:
@@ -91,7 +91,7 @@ class Writer:
         self.stage = Stage(path.absolute(), file_format)
 
     def commit(self, parts: list[Staged], manifest: Manifest, replacing: list[str]) -> None:
-        """Append staged rows to the index, after deleting the stored rows with the ids in `replacing`."""
+        """Append staged rows to the index, after deleting the stored rows with the ids in `atomic_write`."""
         fragments = [part.fragment for part in parts]
         files = (self._path / "data" / file.path for fragment in fragments for file in fragment.files)
         if executor.current() and not all(file.exists() for file in files):
@@ -238,18 +238,18 @@ def _translate_write_errors(path: PathOrS3) -> Iterator[None]:
         raise
     except (OSError, ValueError, RuntimeError) as error:
         # Lance reports a store's failure in any of the three.
-        if isinstance(path, Url) and (isinstance(error, OSError) or "LanceError" in str(error)):
+        if isinstance(path, S3Path) and (isinstance(error, OSError) or "LanceError" in str(error)):
             raise path.failure(error) from None
         if not isinstance(error, OSError):
             raise
-        raise kind_of_write_error(error)(
+        raise write_error_type(error)(
             f"Cannot write the index {path}: {first_line(error)}. What was committed is kept, "
             "and the same command will finish it."
         ) from error
 
 
 @contextmanager
-def writing(path: PathOrS3) -> Iterator[Writer]:
+def open_writer(path: PathOrS3) -> Iterator[Writer]:
     """Lock the index at `path`, which may be new, and give its writer. Anything else at that path is refused."""
     if path.exists() and not is_index(path) and (not path.is_dir() or any(path.iterdir())):
         raise InputError(f"{path} exists and is not an index, so it will not be replaced. Choose another path.")

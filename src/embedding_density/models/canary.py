@@ -35,7 +35,7 @@ def differs(recorded: Floats | list[float], current: Floats | list[float], toler
     return first.shape != second.shape or not np.linalg.norm(first - second) <= tolerance * np.linalg.norm(first)
 
 
-def more_probes(modality: Modality, size: tuple[int, int]) -> dict[str, Image.Image | str]:
+def extra_canary_inputs(modality: Modality, size: tuple[int, int]) -> dict[str, Image.Image | str]:
     """Make extra canaries, by name, for a model that fails or saturates on the usual one.
 
     The images have the given `size`, and some are faint. Stored gates depend on these exact inputs and names.
@@ -47,12 +47,12 @@ def more_probes(modality: Modality, size: tuple[int, int]) -> dict[str, Image.Im
     return {**faded, "black": Image.new("RGB", size), "white": Image.new("RGB", size, "white")}
 
 
-def comparable(output: Floats) -> Floats:
+def flatten_output(output: Floats) -> Floats:
     """Flatten an output into one row, in which a class that is masked by an infinite logit counts as 0."""
     return np.where(np.isinf(output), 0, output).reshape(-1)
 
 
-def is_telling(output: list[float]) -> bool:
+def is_distinctive(output: list[float]) -> bool:
     """Tell whether an output identifies its model. Values that are all near 0 or 1 do not: many models give those."""
     values = np.abs(output)
     return bool((np.minimum(values, np.abs(1 - values)) > 0.01).any())
@@ -66,7 +66,7 @@ def outputs_differ(recorded: list[float], current: list[float]) -> bool:
     first, second = np.array(recorded), np.array(current)
     if differs(first, second):
         return True
-    if is_telling(recorded) or not ((first >= 0) & (first <= 1)).all():
+    if is_distinctive(recorded) or not ((first >= 0) & (first <= 1)).all():
         return False
     # One that has rounded to zero says nothing.
     both = (first > _MIN_PROBABILITY) & (second > _MIN_PROBABILITY)

@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import executor
 from ..cancellation import check_cancelled
-from ..data.contents import Content, readable_file, take
+from ..data.contents import Content, get_content, readable_file
 from ..data.images.bit_depth import PixelRanges
 from ..errors import InputError
 from .local_inference import run_locally
@@ -56,7 +56,7 @@ def split_for_workers(cluster: executor.Cluster, models: dict[str, Model], whole
     max_size = min(_MAX_PARTITION_SIZE, cluster.image_batch_size * (_TEXTS_PER_IMAGE if is_text else 1))
     size = max(1, min(max_size, -(-len(whole.positions) // (cluster.workers * _TASKS_PER_WORKER))))
     for part in partition(whole.positions, size):
-        yield whole._replace(contents={at: take(whole.contents, at) for at in part}, positions=part)
+        yield whole._replace(contents={at: get_content(whole.contents, at) for at in part}, positions=part)
 
 
 def model_loader(models: dict[str, Model]) -> Callable[[str], dict[str, Model]]:

@@ -10,10 +10,10 @@ import torch
 from PIL import Image
 
 from ..arrays import Floats
-from ..data.contents import content_digest, fetch, take, unpack
-from ..data.images.decode import Unreadable, exact_reduction, problem_of
+from ..data.contents import content_digest, fetch, get_content, to_model_input
+from ..data.images.decode import Unreadable, describe_error, exact_reduction
 from ..data.storage.blob_ref import BlobRef
-from ..data.storage.s3 import StoreError, Url
+from ..data.storage.s3 import S3Path, StoreError
 from ..errors import InputError
 from .model import Batch, Model, Task
 from .thread_pool import on_every_core
@@ -78,7 +78,7 @@ class _Reader:
         """Start downloading those of the items that are in an object store, to hide its latency."""
         for position in positions if isinstance(self._contents, list | dict) else ():
             content = self._contents[position]
-            if isinstance(content, BlobRef) and isinstance(content.file, Url):
+            if isinstance(content, BlobRef) and isinstance(content.file, S3Path):
                 self._prefetched[position] = self.downloads.submit(self._download, content)
         return positions
 
@@ -98,7 +98,7 @@ class _Reader:
             try:
                 inputs, digest = self._prepare(position)
             except (Unreadable, OSError) as error:
-                batch.problems[position] = problem_of(error)
+                batch.problems[position] = describe_error(error)
                 continue
             batch.digests.append(digest)
             for name, prepared in inputs.items():
@@ -110,10 +110,10 @@ class _Reader:
     def _prepare(self, position: int) -> tuple[dict[str, Any], bytes]:
         """Decode one item, and return each model's input for it and its digest. Raises if it cannot be read."""
         with self._source_lock:
-            content = take(self._contents, position)
+            content = get_content(self._contents, position)
         download = self._prefetched.pop(position, None)
         content = download.result() if download else fetch(content)
-        item = unpack(content, self._shortest_side, self._ranges)
+        item = to_model_input(content, self._shortest_side, self._ranges)
         # Resizing the short side of a sliver would take gigabytes.
         if isinstance(item, Image.Image) and max(item.size) > 1000 * min(item.size):
             raise Unreadable(f"{item.width:,} x {item.height:,} pixels; the limit is a ratio of 1,000")

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..arrays import Bools, Floats, Ints
-from ..data.contents import Content, Text, fetch
+from ..data.contents import Content, Text, fetch, storable_text
 from ..data.images.decode import Unreadable, thumbnail
 from ..data.labels import Label
 from ..data.tables.results import NearestItems
 from ..errors import InputError
-from ..gate.drift.result import Unfamiliar
+from ..gate.drift.result import UnfamiliarItems
 from ..gate.predict import Decisions
 from ..index.base_set import BaseSet
 from .text import percent
@@ -47,7 +47,7 @@ def make_tile(name: str, caption: str, content: Content | None) -> Tile:
     try:
         fetched = None if content is None else fetch(content)
         if isinstance(fetched, Text):
-            return Tile(name, caption, None, name, _shorten(fetched.storable()))
+            return Tile(name, caption, None, name, _shorten(storable_text(fetched)))
         return Tile(name, caption, None if fetched is None else thumbnail(fetched, _THUMBNAIL_PIXELS), name)
     except (Unreadable, OSError, InputError) as error:
         return Tile(name, caption, None, f"{name}: {error}")
@@ -112,7 +112,7 @@ def pick_from_decisions(
     return {title: [card(int(row)) for row in rows] for title, rows in picks.items() if len(rows)}
 
 
-def make_unfamiliar_cards(base_set: BaseSet, worst: Unfamiliar) -> list[Card]:
+def make_unfamiliar_cards(base_set: BaseSet, worst: UnfamiliarItems) -> list[Card]:
     """Make a card for each of a drift test's most unfamiliar items."""
     return [
         Card(

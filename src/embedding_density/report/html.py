@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ..data.storage.atomic import begins_with, check_output, replacing
+from ..data.storage.atomic import atomic_write, begins_with, check_output
 from . import galleries, text
 
 
@@ -49,7 +49,7 @@ def templates() -> Environment:
 def write_page(path: Path, title: str, subtitle: str, sections: list[Section]) -> None:
     """Render the sections and write the page, atomically."""
     check_report_output(path)
-    with replacing(path) as scratch:
+    with atomic_write(path) as scratch:
         scratch.write_text(
             templates().get_template("page.html").render(title=title, subtitle=subtitle, sections=sections), "utf-8"
         )

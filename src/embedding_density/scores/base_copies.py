@@ -9,7 +9,7 @@ import numpy as np
 from ..arrays import Bools, Floats, Ints
 
 # The most copies that one base item can have, as a number and as a fraction of the base set.
-LARGEST_GROUP = 256
+MAX_COPIES = 256
 _MAX_COPY_FRACTION = 0.04
 # How often two unrelated items may pass for copies.
 _FALSE_MATCH_RATE = 1e-5
@@ -25,12 +25,12 @@ def closeness_ratio(dimensions: int) -> float:
     return float(_FALSE_MATCH_RATE ** (2 / degrees_of_freedom))
 
 
-def largest_groups(class_sizes: Ints, base_size: int) -> Ints:
+def max_copy_counts(class_sizes: Ints, base_size: int) -> Ints:
     """Bound the number of copies that each base item can have, from its class's size (0 for no class).
 
     A larger cluster would be a tight class.
     """
-    limit = max(1, min(LARGEST_GROUP, int(base_size * _MAX_COPY_FRACTION)))
+    limit = max(1, min(MAX_COPIES, int(base_size * _MAX_COPY_FRACTION)))
     return np.where(class_sizes > 0, np.clip(class_sizes // 2, 1, limit), limit)
 
 
@@ -39,12 +39,12 @@ def copies_of_base(distances: Floats, vectors: Floats, largest: Ints) -> Bools:
 
     Such an item lies far nearer to one base item, or one group of at most `largest`, than to the rest.
     """
-    stands_apart = own_group_sizes(distances, closeness_ratio(vectors.shape[1]) / 3, largest) > 0
+    stands_apart = count_copies(distances, closeness_ratio(vectors.shape[1]) / 3, largest) > 0
     # Lossy re-saving leaves a cosine of about 0.97 or more.
     return stands_apart & (distances[:, 0] < 0.08 * np.einsum("ij,ij->i", vectors, vectors))
 
 
-def own_group_sizes(distances: Floats, ratio: float, largest: Ints) -> Ints:
+def count_copies(distances: Floats, ratio: float, largest: Ints) -> Ints:
     """Count each item's copies among its nearest base items: the neighbors before the last jump in distance."""
     sizes = np.arange(1, distances.shape[1])
     jumps = distances[:, :-1] < ratio * distances[:, 1:]

@@ -99,7 +99,7 @@ def _agreement_kappa(vote: Vote | None, evidence: Evidence) -> float:
     if vote is None or evidence.top_probability is None:
         return float(vote is not None)
     sure = evidence.top_probability >= np.median(evidence.top_probability)
-    favorite, predicted = vote.favorite()[0][sure] + 1, evidence.predicted[sure] + 1
+    favorite, predicted = vote.top_class()[0][sure] + 1, evidence.predicted[sure] + 1
     size = max(favorite.max(), predicted.max()) + 1
     chance = np.bincount(favorite, minlength=size) @ np.bincount(predicted, minlength=size) / len(favorite) ** 2
     return float(np.clip(((favorite == predicted).mean() - chance + 0.01) / (1 - chance + 0.01), 0, 1))

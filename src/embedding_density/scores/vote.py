@@ -37,7 +37,7 @@ class Vote:
         in_favor, against = (np.where(side, self.weights, 0).sum(axis=1) for side in (theirs, ~theirs))
         return np.log((in_favor + smoothing) / (against + smoothing))
 
-    def favorite(self) -> tuple[Ints, Floats]:
+    def top_class(self) -> tuple[Ints, Floats]:
         """Find the class with the largest fraction of the vote, and that fraction."""
         order = np.argsort(self.classes, axis=1)
         classes, weights = (np.take_along_axis(array, order, axis=1) for array in (self.classes, self.weights))

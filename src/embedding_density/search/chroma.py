@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import progress
 from ..arrays import Floats, Ints
-from ..errors import InputError, UnavailableError, first_line, needing_extra, needs_older_python
+from ..errors import InputError, UnavailableError, first_line, needs_older_python, require_extra
 from . import dispatch
 from .backends import Searchable
 from .vectors import prepare
@@ -20,7 +20,7 @@ _FILL_BATCH_SIZE = 2000
 # Chroma looks its results up in one SQL statement, which takes a limited number of them.
 _MAX_RESULTS_PER_REQUEST = 16_000
 _CHECKED_ROWS = 64
-_SECONDS_TO_ANSWER = 10
+_CONNECT_TIMEOUT_SECONDS = 10
 _HNSW_SETTINGS = {"ef_construction": 200, "ef_search": 200, "max_neighbors": 32}
 
 
@@ -115,7 +115,7 @@ class ChromaSearch:
 
 def _connect(search: str, base: Searchable) -> Any:
     """Make a client for the embedded store, which lies in a local index's folder or in memory, or for a server."""
-    with needing_extra("chroma", "Searching with Chroma"):
+    with require_extra("chroma", "Searching with Chroma"):
         import chromadb
     settings = chromadb.Settings(anonymized_telemetry=False)
     if search == "chroma":
@@ -128,6 +128,6 @@ def _connect(search: str, base: Searchable) -> Any:
     if not address.hostname or address.username or address.query or address.path.strip("/"):
         raise InputError("A Chroma server's address must be like http://127.0.0.1:8000, with no path or credentials.")
     # Chroma's own client would wait forever for a server that accepts the connection and says nothing.
-    urllib.request.urlopen(f"{search.rstrip('/')}/api/v2/heartbeat", timeout=_SECONDS_TO_ANSWER).close()
+    urllib.request.urlopen(f"{search.rstrip('/')}/api/v2/heartbeat", timeout=_CONNECT_TIMEOUT_SECONDS).close()
     secure = address.scheme == "https"
     return chromadb.HttpClient(address.hostname, address.port or (443 if secure else 80), secure, settings=settings)

@@ -42,7 +42,7 @@ class ExactSearch:
         """
         result = Nearest(np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64))
         precisions = self._base.precisions(len(queries), k if earlier is None else 1)
-        streams, size = self._division(len(queries), k)
+        threads, size = self._division(len(queries), k)
 
         def answer(start: int) -> None:
             part = slice(start, start + size)
@@ -60,7 +60,7 @@ class ExactSearch:
             if earlier:
                 result.rows[part][rows < 0] = earlier.rows[part][np.nonzero(rows < 0)[0], rows[rows < 0]]
 
-        list((on_every_core if streams > 1 else map)(answer, range(0, len(queries), size)))
+        list((on_every_core if threads > 1 else map)(answer, range(0, len(queries), size)))
         return result
 
     def _division(self, queries: int, k: int) -> tuple[int, int]:
@@ -69,9 +69,9 @@ class ExactSearch:
             return 1, 1024
         # Picking candidates uses only one core, so each core gets queries of its own if there are enough.
         cores = torch.get_num_threads()
-        streams = cores if queries >= cores * _MIN_QUERIES_PER_THREAD else 1
-        turns = math.ceil(queries / (streams * (512 if k <= 128 else 256)))
-        return streams, math.ceil(queries / (streams * turns))
+        threads = cores if queries >= cores * _MIN_QUERIES_PER_THREAD else 1
+        turns = math.ceil(queries / (threads * (512 if k <= 128 else 256)))
+        return threads, math.ceil(queries / (threads * turns))
 
     def _scan(
         self, queries: Floats, k: int, known: Floats | None, dtype: torch.dtype, *, may_give_up: bool

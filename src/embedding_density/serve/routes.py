@@ -18,7 +18,7 @@ from pydantic_core import to_json
 
 from .. import __version__
 from ..data.storage.s3 import StoreError
-from ..errors import InputError, UnavailableError, reporting_exhaustion
+from ..errors import InputError, UnavailableError, translate_memory_errors
 from ..gate.features import FeatureExtractor
 from ..report.galleries import make_tile
 from ..report.html import templates
@@ -163,7 +163,7 @@ class Routes:
 def _unavailable_as_503() -> Iterator[None]:
     """Answer 503 if memory runs out or a store fails. A caller names no store, so that is never the caller's fault."""
     try:
-        with reporting_exhaustion():
+        with translate_memory_errors():
             yield
     except (UnavailableError, StoreError) as error:
         raise overloaded(str(error)) from error

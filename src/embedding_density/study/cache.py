@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from PIL import ImageOps
 
 from ..arrays import Floats, Ints
-from ..data.storage.atomic import replacing
+from ..data.storage.atomic import atomic_write
 from ..errors import InputError
 from ..gate.features import FeatureExtractor, Features
 from ..index import store
@@ -74,8 +74,8 @@ class Cache:
         file = self._folder / f"neighbors-{digest[:24]}.npz"
         if not file.exists():
             items = replace(data.items, embeddings=embeddings)
-            found = FeatureExtractor([unwrap(base)], items, None, None).whole(neighbors)
-            with replacing(file) as scratch, scratch.open("wb") as archive:
+            found = FeatureExtractor([unwrap(base)], items, None, None).extract_all(neighbors)
+            with atomic_write(file) as scratch, scratch.open("wb") as archive:
                 np.savez(archive, rows=found.rows.astype(np.int32), distances=found.distances)
         with np.load(file) as kept:
             vectors = prepare(embeddings, base.metric, data.items.ids)

@@ -11,7 +11,7 @@ from .. import metrics
 from ..arrays import Floats, Ints
 from ..gate.base_set_model import BaseSetModel
 from ..gate.evidence import EvidenceBuilder
-from ..gate.signals import in_distribution_score, rows_of, signals_of
+from ..gate.signals import compute_signals, negative_ood_score, take_signals
 from ..index.index import unwrap
 from ..models.fingerprint import Loaded
 from ..scores.density import density
@@ -124,9 +124,9 @@ def _neighbor_detectors(
             outputs = study.outputs(classifier, part)
             evidence = evidence_builder.evidence(replace(features[part], outputs=outputs))
             scales = support_scales(evidence.take(tuning_rows(study, part))) if scales is None else scales
-            signals[part] = signals_of(evidence, scales, outputs.kind, None, None)
-        reference = rows_of(signals["validation"], tuning_rows(study, "validation"))
-        scores = {part: -in_distribution_score(signals[part], reference, with_logits=True) for part in SETS}
+            signals[part] = compute_signals(evidence, scales, outputs.kind, None, None)
+        reference = take_signals(signals["validation"], tuning_rows(study, "validation"))
+        scores = {part: -negative_ood_score(signals[part], reference, with_logits=True) for part in SETS}
         yield _precomputed_detector(f"{embedder} + {name}", DEFAULT_GATE, {"": scores.__getitem__})
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 import torch
 
-from ..data.storage.atomic import replacing
+from ..data.storage.atomic import atomic_write
 from ..data.tables.write import write_table
 from ..models.device import pick_device
 from ..report import plots, text
@@ -88,7 +88,7 @@ def write_results(study: Study, results: list[Result], notes: list[str]) -> Path
     for result in results:
         result.rows = [{key: _nan_to_none(value) for key, value in row.items()} for row in result.rows]
         write_table(pa.Table.from_pylist(result.rows), study.folder / f"{result.name}.csv")
-    with replacing(study.folder / "results.json") as scratch:
+    with atomic_write(study.folder / "results.json") as scratch:
         scratch.write_text(json.dumps(about | {result.name: result.rows for result in results}, indent=1))
     facts = [
         f"Items: {', '.join(f'{len(data.items):,} {name}' for name, data in study.sets.items())}.",

@@ -32,7 +32,7 @@ def camera_of(values: Objects) -> str:
     return f"{values.dtype.name} {'x'.join(map(str, values.shape))}"
 
 
-def shared_ranges(frames: Iterable[tuple[str, Range]]) -> dict[str, Range]:
+def fit_camera_ranges(frames: Iterable[tuple[str, Range]]) -> dict[str, Range]:
     """Compute one pixel range for each camera that has enough frames, from the frames' own ranges.
 
     At either end, it covers at least three quarters of them.

@@ -39,7 +39,7 @@ class Unreadable(Exception):
     """One item cannot be read. The message goes into its `problem` column, and the work goes on."""
 
 
-def problem_of(error: Exception) -> str:
+def describe_error(error: Exception) -> str:
     """Describe an error in a few words, for an item's `problem` column."""
     return getattr(error, "strerror", None) or first_line(error)
 
@@ -160,7 +160,7 @@ def _translate_errors() -> Iterator[None]:
     except Image.UnidentifiedImageError as error:
         raise Unreadable("not an image in a known format") from error
     except Exception as error:  # each format's reader fails in its own way
-        raise Unreadable(problem_of(error)) from error
+        raise Unreadable(describe_error(error)) from error
 
 
 def _as_file(original: str | bytes) -> IO[bytes]:

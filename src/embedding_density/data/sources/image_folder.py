@@ -11,7 +11,7 @@ from ..items import Items, printable
 from ..labels import Label
 from ..storage.blob_ref import BlobRef
 from ..storage.paths import PathOrS3, listed_stamp
-from ..storage.s3 import Url
+from ..storage.s3 import S3Path
 
 # Each image's relative path, with its size and modification time if those came with the listing.
 type Listing = dict[str, str | None]
@@ -22,7 +22,7 @@ _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
 
 def list_folder(folder: PathOrS3) -> tuple[Listing, list[str]]:
     """List the images below `folder`, and the names of all other files, each sorted by path."""
-    images, others = _walk_store(folder) if isinstance(folder, Url) else _walk(folder)
+    images, others = _walk_store(folder) if isinstance(folder, S3Path) else _walk(folder)
     return dict(sorted(images.items())), sorted(others)
 
 
@@ -41,7 +41,7 @@ def from_listing(folder: PathOrS3, images: Listing, skipped: int) -> Items:
             f"Name one of them, such as {folder / splits[0]}."
         )
     contents: list[Content]
-    if isinstance(folder, Url):
+    if isinstance(folder, S3Path):
         contents = [BlobRef(folder / name, (), stamp) for name, stamp in images.items()]
     else:
         contents = list(map(partial(os.path.join, os.path.abspath(folder)), images))
@@ -59,7 +59,7 @@ def is_hidden(path: str) -> bool:
     return any(name.startswith(".") or name in _SYSTEM_FOLDERS for name in path.split("/"))
 
 
-def _walk_store(folder: Url) -> tuple[Listing, list[str]]:
+def _walk_store(folder: S3Path) -> tuple[Listing, list[str]]:
     """List the images and other objects below an S3 prefix.
 
     An object with no extension counts as an image, since looking inside would cost a request.

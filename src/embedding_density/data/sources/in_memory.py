@@ -10,7 +10,7 @@ from PIL import Image
 
 from ...errors import InputError, preview
 from ..contents import Broken, Content, Modality, Text, file_at
-from ..images.decode import problem_of
+from ..images.decode import describe_error
 from ..items import Items, LazyContents, printable
 from ..labels import label_column, read_labels, without_minus_one
 from ..storage.atomic import relative_path
@@ -45,7 +45,7 @@ def _image_at(dataset: Any, position: int) -> Content:
     try:
         return _as_image(_content_and_label(dataset[position])[0])
     except _BROKEN_FILE_ERRORS as error:
-        return Broken(problem_of(error))
+        return Broken(describe_error(error))
 
 
 def _content_and_label(sample: Any) -> tuple[Any, Any]:

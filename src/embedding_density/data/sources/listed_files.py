@@ -4,7 +4,7 @@ import os
 
 from ..contents import Content, content_stamp, file_at
 from ..storage.paths import PathOrS3, is_url
-from ..storage.s3 import Url
+from ..storage.s3 import S3Path
 
 
 def locate_listed(names: list[str], table_folder: PathOrS3) -> list[Content]:
@@ -18,7 +18,7 @@ def locate_listed(names: list[str], table_folder: PathOrS3) -> list[Content]:
         path = os.path.join(root, name.strip().replace("\\", "/").removeprefix("./"))
         return file_at(path) if is_url(root) else path
 
-    if isinstance(table_folder, Url):
+    if isinstance(table_folder, S3Path):
         # A table in a store names objects, never this machine's files.
         return [find(str(table_folder), name.lstrip("/")) for name in names]
     beside_table = [find(os.path.abspath(table_folder), name) for name in names]

@@ -17,7 +17,7 @@ from ..contents import Modality, Text, content_stamp, file_at
 from ..images.decode import IMAGE_SUFFIXES, has_image_suffix, is_image_file
 from ..items import Items, check_unique, from_embeddings, from_several_embeddings, printable
 from ..storage.paths import PathOrS3, is_path, locate
-from ..storage.s3 import Url
+from ..storage.s3 import S3Path
 from ..tables.data_frames import column_names
 from ..tables.read import TABLE_SUFFIXES, read_table
 from .hugging_face import from_hugging_face, is_hugging_face
@@ -73,7 +73,7 @@ def _is_list_or_array(source: Any) -> bool:
 def _read_path(path: PathOrS3, expected: Modality | None) -> Items:
     """Read a folder, a pattern of shards, or a file of the kind that its suffix says."""
     suffix = path.suffix.lower()
-    if not (path.exists() if isinstance(path, Url) else os.path.exists(path)):
+    if not (path.exists() if isinstance(path, S3Path) else os.path.exists(path)):
         if names := expand_shard_pattern(path):
             return read_shards(path.parent, names, path)
         remedy = "Give a table with a text column or, in Python, a list" if expected == "text" else f"Give {_KINDS}"
@@ -86,7 +86,7 @@ def _read_path(path: PathOrS3, expected: Modality | None) -> Items:
         return read_shards(path.parent, [path.name], path)
     if suffix in TABLE_SUFFIXES:
         return _read_table_source(path, expected)
-    if suffix in IMAGE_SUFFIXES if isinstance(path, Url) else is_image_file(str(path)):
+    if suffix in IMAGE_SUFFIXES if isinstance(path, S3Path) else is_image_file(str(path)):
         return Items(ids=[printable(path.name)], contents=[file_at(str(path))], origin=path)
     raise InputError(f"Cannot read {path}. Give {_KINDS}.")
 

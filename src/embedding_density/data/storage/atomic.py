@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ...errors import InputError, kind_of_write_error
+from ...errors import InputError, write_error_type
 from .paths import is_url
 
 type PathLike = str | os.PathLike[str]
@@ -37,7 +37,7 @@ def begins_with(path: Path, mark: bytes, within: int = 1024) -> bool:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a temporary file to write, and rename it to `path` only if the `with` block succeeds."""
     path = Path(os.path.realpath(path))
     scratch = path.with_name(f".{uuid.uuid4().hex}.tmp")
@@ -51,7 +51,7 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     except OSError as error:
         message = f"Cannot write {path}: {error.strerror or error}. It was left as it was."
-        raise kind_of_write_error(error)(message) from error
+        raise write_error_type(error)(message) from error
     finally:
         scratch.unlink(missing_ok=True)
 

@@ -15,7 +15,7 @@ import pyarrow.parquet as parquet
 from ...errors import InputError, first_line
 from ..images.decode import check_size
 from .paths import PathOrS3
-from .s3 import Url
+from .s3 import S3Path
 
 _row_group_lock = threading.Lock()
 
@@ -51,7 +51,7 @@ class BlobRef:
             return file.read()
 
     def _read_range(self, offset: int, size: int) -> bytes:
-        if isinstance(self.file, Url):
+        if isinstance(self.file, S3Path):
             with self.file.translate_errors():
                 return bytes(_open_object(self.file, self.stamp).read_at(size, offset))
         with self.file.open("rb") as file:
@@ -86,7 +86,7 @@ def split_address(address: str) -> tuple[str, tuple[Any, ...] | None]:
 
 
 @functools.lru_cache(maxsize=8)
-def _open_object(file: Url, stamp: str | None) -> Any:
+def _open_object(file: S3Path, stamp: str | None) -> Any:
     """Keep an S3 object open for range reads. `stamp` only makes the cache miss once the object changes."""
     return file.store.open_input_file(file.path)
 

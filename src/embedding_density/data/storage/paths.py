@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import InputError
-from .s3 import Url
+from .s3 import S3Path
 
-type PathOrS3 = Path | Url
+type PathOrS3 = Path | S3Path
 # One slash, too: that is what pathlib leaves of a URL.
 _S3 = re.compile(r"s3://?(.*?)/*", re.IGNORECASE | re.DOTALL)
 
 
 def is_path(value: Any) -> bool:
-    return isinstance(value, str | os.PathLike | Url)
+    return isinstance(value, str | os.PathLike | S3Path)
 
 
 def is_url(value: Any) -> bool:
@@ -23,7 +23,7 @@ def is_url(value: Any) -> bool:
 
 def locate(value: Any) -> PathOrS3:
     """Parse a path or an s3:// address, without touching the disk or the network."""
-    if isinstance(value, Url):
+    if isinstance(value, S3Path):
         return value
     found = _S3.fullmatch(os.fspath(value))
     if not found:
@@ -31,11 +31,11 @@ def locate(value: Any) -> PathOrS3:
     # The message leaves the URL out, since it may hold a secret.
     if not re.fullmatch(r"[\w.-]+", found[1].partition("/")[0]) or "//" in found[1]:
         raise InputError("An S3 address must be like s3://BUCKET/KEY. Credentials go into the environment.")
-    return Url(found[1])
+    return S3Path(found[1])
 
 
 def size_of(file: PathOrS3) -> int:
-    return int(file.info().size or 0) if isinstance(file, Url) else file.stat().st_size
+    return int(file.info().size or 0) if isinstance(file, S3Path) else file.stat().st_size
 
 
 def stamp_of(file: PathOrS3 | str) -> str | None:
@@ -43,7 +43,7 @@ def stamp_of(file: PathOrS3 | str) -> str | None:
 
     The result is None if there is no such file.
     """
-    if isinstance(file, Url):
+    if isinstance(file, S3Path):
         return listed_stamp(file.info())
     try:
         status = os.stat(file)

@@ -34,7 +34,7 @@ class StoreOutageError(StoreError, UnavailableError):
 
 
 @dataclass(frozen=True, slots=True)
-class Url:
+class S3Path:
     """An S3 object or prefix, `BUCKET/KEY`, with as much of `pathlib.Path` as sources and indexes need."""
 
     path: str
@@ -42,8 +42,8 @@ class Url:
     def __str__(self) -> str:
         return f"s3://{self.path}"
 
-    def __truediv__(self, name: str) -> Url:
-        return Url(f"{self.path}/{name}".rstrip("/"))
+    def __truediv__(self, name: str) -> S3Path:
+        return S3Path(f"{self.path}/{name}".rstrip("/"))
 
     @property
     def name(self) -> str:
@@ -54,8 +54,8 @@ class Url:
         return posixpath.splitext(self.path)[1]
 
     @property
-    def parent(self) -> Url:
-        return Url(posixpath.dirname(self.path) or self.path)
+    def parent(self) -> S3Path:
+        return S3Path(posixpath.dirname(self.path) or self.path)
 
     def resolve(self) -> Self:
         return self
@@ -88,8 +88,8 @@ class Url:
         with self.translate_errors():
             return list(self.store.get_file_info(FileSelector(self.path, allow_not_found=True, recursive=recursive)))
 
-    def iterdir(self) -> Iterator[Url]:
-        return (Url(entry.path) for entry in self.listing())
+    def iterdir(self) -> Iterator[S3Path]:
+        return (S3Path(entry.path) for entry in self.listing())
 
     @contextmanager
     def open(self, mode: str = "rb") -> Iterator[IO[bytes]]:
@@ -136,7 +136,7 @@ class Url:
         """Build the storage options that point Lance, which has its own client, at the same store.
 
         Its `timeout` covers a whole request, however healthy. Its `read_timeout` is for silence, but counts an upload
-        as that too, so only `while_answering` limits those.
+        as that too, so only `run_while_reachable` limits those.
         """
         with self.translate_errors():
             options = {"aws_region": self.store.region}
@@ -151,7 +151,7 @@ class Url:
             "download_retry_count": "1",
         }
 
-    def while_answering[Result](self, work: Callable[[], Result]) -> Result:
+    def run_while_reachable[Result](self, work: Callable[[], Result]) -> Result:
         """Run `work` in a thread, and wait for its result as long as the store answers other requests."""
         outcome = Future[Result]()
 
@@ -168,7 +168,7 @@ class Url:
         return outcome.result()
 
 
-def where_stores_are() -> dict[str, str]:
+def s3_environment() -> dict[str, str]:
     """Collect the S3 endpoint and region variables that a cluster's workers need. None is a secret."""
     _endpoint()
     names = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION")

@@ -52,7 +52,7 @@ class NearestItems:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Rows:
+class ResultTable:
     """A result table whose columns are NumPy attributes. A missing number is NaN, and a missing text is None."""
 
     COLUMNS: ClassVar[tuple[str, ...]]
@@ -145,12 +145,8 @@ class Rows:
         check_table_output(type(self), path)
         write_table(self.to_arrow(), path)
 
-    @classmethod
-    def check_output(cls, path: Path) -> None:
-        check_table_output(cls, path)
 
-
-def check_table_output(kind: type[Rows], path: Path) -> None:
+def check_table_output(kind: type[ResultTable], path: Path) -> None:
     """Refuse a path that a table of this `kind` cannot be saved to, or that holds any other file."""
     if path.suffix.lower() not in TABLE_SUFFIXES:
         raise InputError(f"Cannot tell what kind of table {path} is. End it in {', '.join(TABLE_SUFFIXES)}.")

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as parquet
 
-from ..storage.atomic import replacing
+from ..storage.atomic import atomic_write
 from .csv_dialects import FORMULA
 
 _FORMULA = re.compile(FORMULA)
@@ -21,7 +21,7 @@ _to_json = json.JSONEncoder(ensure_ascii=False).encode
 def write_table(table: pa.Table, path: Path) -> None:
     """Write a table atomically, as the CSV, TSV, JSON Lines or Parquet that the suffix says."""
     suffix = path.suffix.lower()
-    with replacing(path) as scratch:
+    with atomic_write(path) as scratch:
         if suffix == ".parquet":
             parquet.write_table(table, scratch)
             return

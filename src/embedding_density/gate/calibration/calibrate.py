@@ -21,7 +21,7 @@ from ..base_set_model import BaseSetModel, in_base_set
 from ..evidence import EvidenceBuilder
 from ..features import FeatureExtractor, Features
 from ..groups import MAX_GROUPED, GroupingInput
-from ..signals import signals_of
+from ..signals import compute_signals
 from ..spec import Certificate, GateSpec, IndexPin, Inputs, Reference, Rule
 from .class_order import check_base_order, check_class_order
 from .label_matching import is_labeled, matches_by_name, warn_of_unknown_labels
@@ -53,7 +53,7 @@ def calibrate(
     notes: list[str] = []
     extractor = _limit_size(_drop_unlabeled(extractor, classes, notes), target, notes)
     base_set, items = extractor.base_set, extractor.items
-    features = extractor.whole(max(max_neighbors, VOTE_NEIGHBORS))
+    features = extractor.extract_all(max(max_neighbors, VOTE_NEIGHBORS))
     is_new = _is_held_out(extractor, features, notes)
     grouping = GroupingInput.from_features(base_set, features)
     usual_distance = grouping.take(is_new).usual_distance(base_set)
@@ -67,7 +67,7 @@ def calibrate(
     true, kind = classes.codes(labels), (features.outputs or sample).kind
     check_class_order(classes, evidence.predicted, true, by_name=by_name)
     if evidence.vote is not None:
-        check_base_order(bases[0].class_names, evidence.vote.favorite()[0], true)
+        check_base_order(bases[0].class_names, evidence.vote.top_class()[0], true)
     warn_of_unknown_labels(classes, labels)
     _warn_of_unpredicted_labels(classes, base_set, evidence.predicted, true)
     correct = (evidence.predicted == true) & (true >= 0)
@@ -117,7 +117,7 @@ def calibrate(
         bases=[base.summary for base in bases],
         ncg_by_neighbors=_ncg_curve(selection, evidence.distances[:, :max_neighbors], correct),
         reference=Reference(
-            signals=signals_of(evidence, scales, kind, selection.confidence, accepted),
+            signals=compute_signals(evidence, scales, kind, selection.confidence, accepted),
             correct=correct,
             usual_distance=usual_distance,
             true_codes=true.astype(np.int32),

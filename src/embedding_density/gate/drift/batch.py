@@ -12,11 +12,11 @@ from ...scores.ranks import ranks
 from ..features import FeatureExtractor
 from ..groups import MAX_GROUPED, describe_size
 from ..pipeline import Pipeline
-from ..signals import Signals, concat_signals, rows_of
+from ..signals import Signals, concat_signals, take_signals
 from .input_faults import UnreadableTest, detect_stuck_input
 from .permutation import Statistic, adjusted_p_values, smallest_p_value
 from .result import Drift, describe_finding
-from .samples import DriftSample, build_result, extract_for_drift, to_drift_samples
+from .samples import DriftSample, build_result, extract_readable, to_drift_samples
 from .signal_table import DRIFT_SIGNALS, by_finding, drift_values
 
 MIN_ALPHA = 1e-4
@@ -39,7 +39,7 @@ def detect_batch_drift(pipeline: Pipeline, extractor: FeatureExtractor, alpha: f
     A batch that cannot be compared is refused, unless an input fault already explains it.
     """
     spec, given, extractor = pipeline.spec, len(extractor.items), extractor.subsample(MAX_GROUPED)
-    parts = to_drift_samples(pipeline, extract_for_drift(spec, extractor))
+    parts = to_drift_samples(pipeline, extract_readable(spec, extractor))
     findings = [UnreadableTest().update(spec, len(extractor.problems), len(extractor.items), alpha, is_last=True)]
     if not findings[0].moved:
         extractor.check_any_read()
@@ -48,7 +48,7 @@ def detect_batch_drift(pipeline: Pipeline, extractor: FeatureExtractor, alpha: f
         parts = [batch := DriftSample.concat(parts)]
         groups = batch.grouping.groups(extractor.base_set, reference.usual_distance)
         findings.append(detect_stuck_input(spec, groups.codes, batch.ids, len(batch)))
-        signals, groups = rows_of(batch.signals, batch.is_new), groups.take(batch.is_new)
+        signals, groups = take_signals(batch.signals, batch.is_new), groups.take(batch.is_new)
         counted = [batch.take(np.flatnonzero(batch.is_new)[groups.first_rows])]
         if not (refusal := _refusal(extractor.items.name, groups, reference.groups.count, alpha)):
             p_values = compare((reference.signals, signals), (reference.groups, groups), alpha)
@@ -99,7 +99,7 @@ def compare(signals: tuple[Signals, Signals], groups: tuple[Groups, Groups], alp
     drawn = [side.sample(per_group, random) for side in groups]
     max_groups = _MAX_SAMPLE_ROWS // per_group
     drawn = [random.choice(rows, max_groups, replace=False) if len(rows) > max_groups else rows for rows in drawn]
-    pooled = concat_signals(*(rows_of(side, rows.ravel()) for side, rows in zip(signals, drawn, strict=True)))
+    pooled = concat_signals(*(take_signals(side, rows.ravel()) for side, rows in zip(signals, drawn, strict=True)))
     boundary, total = len(drawn[0]), sum(map(len, drawn))
     batch_is_smaller = 2 * boundary >= total
     sample = np.arange(boundary, total) if batch_is_smaller else np.arange(boundary)

@@ -19,12 +19,12 @@ from ...index.index import Source
 from ..features import Features
 from ..groups import GroupingInput, in_blocks
 from ..pipeline import Pipeline
-from ..signals import Signals, concat_signals, rows_of
+from ..signals import Signals, concat_signals, take_signals
 from .input_faults import detect_stuck_input, largest_ordinary_group
 from .martingale import Martingale, Ranker
 from .monitor_state import Alarm, MonitorState, locked, read_state, write_state
 from .result import DESCRIBED_ITEMS, Drift, Finding, describe_finding
-from .samples import DriftSample, build_result, extract_for_drift, to_drift_samples
+from .samples import DriftSample, build_result, extract_readable, to_drift_samples
 from .signal_table import DRIFT_SIGNALS, by_finding, drift_values
 
 # How long a group is remembered by its name or exact content, in distinct keys; and by its embeddings, in rows.
@@ -55,7 +55,7 @@ class Monitor:
         self._pipeline, self._spec, self.alpha = pipeline, pipeline.spec, alpha
         self._path = None if state is None else Path(state)
         reference = pipeline.spec.reference
-        one_each = rows_of(reference.signals, reference.groups.sample(1, np.random.default_rng(0))[:, 0])
+        one_each = take_signals(reference.signals, reference.groups.sample(1, np.random.default_rng(0))[:, 0])
         self._rankers = {name: Ranker(values) for name, values in self._tested_values(one_each).items()}
         self._state = MonitorState(gate=pipeline.spec.id)
         self._reload()
@@ -112,7 +112,7 @@ class Monitor:
         """
         outputs = given_outputs(logits, probabilities, predictions, confidence)
         extractor = self._pipeline.extractor(source, outputs, groups=groups, batch_size=batch_size, optional=True)
-        parts = to_drift_samples(self._pipeline, extract_for_drift(self._spec, extractor))
+        parts = to_drift_samples(self._pipeline, extract_readable(self._spec, extractor))
         if reset:
             extractor.check_any_read()
         with self._transaction(reset=reset) as state:
@@ -240,14 +240,16 @@ class Monitor:
         """Update each signal's martingale with these rows, and keep the latest rows to describe findings from."""
         size, random = len(signals["support"]), _random(state)
         # A folder comes sorted by class or by name, and that order is not drift.
-        signals = rows_of(signals, random.permutation(size))
+        signals = take_signals(signals, random.permutation(size))
         for name, values in self._tested_values(signals).items():
             if name not in state.bettors:
                 state.bettors[name] = Martingale.fresh(self._spec.reference.groups.count)
             state.bettors[name].update(self._rankers[name].bins(values, random.random(size)))
         state.counted += size
-        earlier = state.recent_signals if state.recent_signals.keys() == signals.keys() else rows_of(signals, slice(0))
-        state.recent_signals = rows_of(concat_signals(earlier, signals), slice(-DESCRIBED_ITEMS, None))
+        earlier = (
+            state.recent_signals if state.recent_signals.keys() == signals.keys() else take_signals(signals, slice(0))
+        )
+        state.recent_signals = take_signals(concat_signals(earlier, signals), slice(-DESCRIBED_ITEMS, None))
 
     def _check_alarm(self, state: MonitorState, unreadable: int, items: int) -> None:
         """Update the test of unreadable items, and raise the drift alarm if any p-value has reached alpha."""

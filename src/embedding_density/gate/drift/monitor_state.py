@@ -11,7 +11,7 @@ from filelock import FileLock
 from pydantic import BaseModel
 
 from ...arrays import Floats
-from ...data.storage.atomic import begins_with, check_output, replacing
+from ...data.storage.atomic import atomic_write, begins_with, check_output
 from ...errors import InputError
 from ..groups import GroupingInput
 from ..spec import Array
@@ -61,7 +61,7 @@ def write_state(state: MonitorState, path: Path) -> None:
     check_output(path, "a monitor's state", lambda existing: begins_with(existing, _KIND.encode(), 100))
     body = state.model_dump_json().encode()
     header = {"kind": _KIND, "format": FORMAT, "sha256": hashlib.sha256(body).hexdigest()}
-    with replacing(path) as scratch:
+    with atomic_write(path) as scratch:
         scratch.write_bytes(json.dumps(header).encode() + b"\n" + body)
 
 

@@ -114,7 +114,7 @@ def _describe_class_mix(reference: Ints, batch: Ints, classes: list[str]) -> tup
 
 
 @dataclass(frozen=True)
-class Unfamiliar:
+class UnfamiliarItems:
     """The most unfamiliar of the counted items, for the report."""
 
     ids: list[str]
@@ -166,7 +166,7 @@ class Drift:
     stream_items: int | None = None
     alarm_at: int | None = None
     signals: Signals = field(default_factory=dict)
-    most_unfamiliar: Unfamiliar | None = None
+    most_unfamiliar: UnfamiliarItems | None = None
 
     def __repr__(self) -> str:
         moved = [found.signal for found in self.findings if found.moved]

@@ -15,10 +15,10 @@ from ..evidence import EvidenceBuilder
 from ..features import FeatureExtractor, Features
 from ..groups import GroupingInput
 from ..pipeline import Pipeline
-from ..predict import judge, neighbors_needed
-from ..signals import Signals, concat_signals, rows_of, signals_of
+from ..predict import apply_rule, neighbors_needed
+from ..signals import Signals, compute_signals, concat_signals, take_signals
 from ..spec import GateSpec
-from .result import Drift, Unfamiliar
+from .result import Drift, UnfamiliarItems
 
 _MAX_UNFAMILIAR_SHOWN = 12
 _ARRAYS = ("positions", "ids", "is_new", "rows", "distances")
@@ -45,7 +45,7 @@ class DriftSample:
 
     def take(self, kept: Ints | Bools) -> DriftSample:
         arrays = {name: getattr(self, name)[kept] for name in _ARRAYS}
-        return DriftSample(signals=rows_of(self.signals, kept), grouping=self.grouping.take(kept), **arrays)
+        return DriftSample(signals=take_signals(self.signals, kept), grouping=self.grouping.take(kept), **arrays)
 
     @staticmethod
     def concat(parts: Sequence[DriftSample]) -> DriftSample:
@@ -56,7 +56,7 @@ class DriftSample:
         )
 
 
-def extract_for_drift(spec: GateSpec, extractor: FeatureExtractor) -> Iterator[Features]:
+def extract_readable(spec: GateSpec, extractor: FeatureExtractor) -> Iterator[Features]:
     """Yield the features of each chunk, and then warn if some of the items, but not all, were unreadable."""
     yield from extractor.chunks(neighbors_needed(spec))
     problems, items = extractor.problems, extractor.items
@@ -80,9 +80,9 @@ def to_drift_samples(pipeline: Pipeline, parts: Iterable[Features]) -> list[Drif
 def read_signals(spec: GateSpec, evidence_builder: EvidenceBuilder, features: Features) -> Signals:
     """Compute the items' signals. With classifier outputs, they include the gate's confidence and decision."""
     evidence, outputs = evidence_builder.evidence(features), features.outputs
-    signals = signals_of(evidence, spec.rule.support_scales, outputs.kind if outputs else None)
+    signals = compute_signals(evidence, spec.rule.support_scales, outputs.kind if outputs else None)
     if outputs:
-        confidence, reasons = judge(spec.rule, evidence, signals["support"])
+        confidence, reasons = apply_rule(spec.rule, evidence, signals["support"])
         signals |= {"confidence": confidence, "accepted": reasons == "accepted"}
     return signals
 
@@ -109,7 +109,7 @@ def build_result(
     )
 
 
-def _most_unfamiliar(spec: GateSpec, extractor: FeatureExtractor, parts: Sequence[DriftSample]) -> Unfamiliar:
+def _most_unfamiliar(spec: GateSpec, extractor: FeatureExtractor, parts: Sequence[DriftSample]) -> UnfamiliarItems:
     """Collect the items with the least support, for the report."""
 
     def worst_of(part: DriftSample) -> DriftSample:
@@ -119,4 +119,4 @@ def _most_unfamiliar(spec: GateSpec, extractor: FeatureExtractor, parts: Sequenc
     nearest = replace(extractor.base_set.blank_nearest(0), rows=worst.rows, distances=worst.distances)
     contents = [items.contents[position] if items.contents is not None else None for position in worst.positions]
     p_values = familiarity(worst.signals["support"], np.sort(spec.reference.signals["support"]))
-    return Unfamiliar(worst.ids.tolist(), contents, p_values, nearest)
+    return UnfamiliarItems(worst.ids.tolist(), contents, p_values, nearest)

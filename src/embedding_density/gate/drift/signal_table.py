@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from ..signals import Signals, in_distribution_score
+from ..signals import Signals, negative_ood_score
 
 # Stored monitors know the OOD score by these keys.
 _OOD_SCORE, _OOD_SCORE_WITH_LOGITS = "familiarity", "familiarity_with_logits"
@@ -39,9 +39,9 @@ DRIFT_SIGNALS = {
 
 def drift_values(signals: Signals, scale_by: Signals) -> Signals:
     """Compute the values of each tested signal that both sets allow. The OOD score is negated: low is unusual."""
-    values = {_OOD_SCORE: in_distribution_score(signals, scale_by, with_logits=False)}
+    values = {_OOD_SCORE: negative_ood_score(signals, scale_by, with_logits=False)}
     if "energy" in signals and "energy" in scale_by:
-        values[_OOD_SCORE_WITH_LOGITS] = in_distribution_score(signals, scale_by, with_logits=True)
+        values[_OOD_SCORE_WITH_LOGITS] = negative_ood_score(signals, scale_by, with_logits=True)
     return values | {name: signals[name] for name in DRIFT_SIGNALS if name in signals and name in scale_by}
 
 

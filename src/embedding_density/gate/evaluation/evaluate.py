@@ -12,7 +12,7 @@ from ...data.labels import Label
 from ...errors import InputError, pluralize, preview, warn
 from ...metrics.intervals import interval
 from ..calibration.label_matching import grade_predictions
-from ..drift.samples import extract_for_drift, read_signals
+from ..drift.samples import extract_readable, read_signals
 from ..features import FeatureExtractor, Features
 from ..pipeline import Pipeline
 from ..predict import Decisions, decide
@@ -190,7 +190,7 @@ def evaluate(
     result = _evaluate_decisions(spec, decisions, tracker, extractor.items.labels or [], unlabeled)
     if not ood_extractor:
         return result
-    ood_signals = [read_signals(spec, builder, part) for part in extract_for_drift(spec, ood_extractor)]
+    ood_signals = [read_signals(spec, builder, part) for part in extract_readable(spec, ood_extractor)]
     ood_extractor.check_any_read()
     ood = evaluate_ood(spec.reference.signals, concat_signals(*signals), concat_signals(*ood_signals))
     return replace(result, ood=ood)

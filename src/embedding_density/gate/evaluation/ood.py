@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 
 from ...arrays import Floats
 from ...metrics.detection import Detection, ood
-from ..signals import Signals, concat_signals, in_distribution_score
+from ..signals import Signals, concat_signals, negative_ood_score
 
 # Each baseline's name, and the signal whose negative is its score.
 _BASELINES = {"familiarity": "support", "mahalanobis": "gaussian_fit", "energy": "energy", "softmax": "top_probability"}
@@ -32,7 +32,7 @@ def evaluate_ood(reference: Signals, ordinary: Signals, outside: Signals) -> Ood
         return ood(-higher_if_ordinary[:size], -higher_if_ordinary[size:])
 
     return OodResult(
-        **asdict(detection(in_distribution_score(both, reference, with_logits=True))),
+        **asdict(detection(negative_ood_score(both, reference, with_logits=True))),
         rejected=1 - float(outside["accepted"].mean()) if "accepted" in outside else None,
         baselines={name: detection(both[signal]) for name, signal in _BASELINES.items() if signal in both},
     )

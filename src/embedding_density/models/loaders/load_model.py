@@ -13,10 +13,10 @@ import torch
 from ...arrays import Floats, as_floats
 from ...data.contents import Modality
 from ...data.tables.data_frames import named_columns
-from ...errors import InputError, first_line, reporting_exhaustion
+from ...errors import InputError, first_line, translate_memory_errors
 from .. import optimize
 from ..batching import scale_batch_size, to_device
-from ..canary import canary_for, comparable, differs
+from ..canary import canary_for, differs, flatten_output
 from ..device import device_lock, fastest_dtype, pick_device
 from ..model import OUTPUTS_OF, Model, Network, Role
 from . import hub
@@ -34,7 +34,7 @@ def load_model(model: Any, role: Role, device: str | None, modality: Modality = 
     passed in Python and fails on the canary.
     """
     where = pick_device(device)
-    with _translate_errors(model, role), reporting_exhaustion():
+    with _translate_errors(model, role), translate_memory_errors():
         if isinstance(model, str) and not model.lower().endswith(".onnx"):
             network = _load_network(model, role)
             loaded = to_device(network, where)
@@ -74,7 +74,7 @@ def _run_canary(model: Model) -> Floats:
     output = model.run([model.prepare(canary_for(model.modality))])
     if len(output) != 1:
         raise InputError(f"it must give one row for each {model.modality}, but gave shape {output.shape} for one")
-    return comparable(output)
+    return flatten_output(output)
 
 
 def _load_network(name: str, role: Role) -> Network:

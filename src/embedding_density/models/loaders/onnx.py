@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...arrays import Floats
-from ...errors import InputError, needing_extra
+from ...errors import InputError, require_extra
 from ..model import Model
 from .hub import names_in_config, other_task_in_config, read_json
 from .transformers import load_processor
@@ -17,7 +17,7 @@ _INPUT_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "ten
 
 def load(file: Path, on_cuda: bool) -> Model:
     """Open the file in ONNX Runtime. It may take channels first or last, and a fixed batch size is padded to."""
-    with needing_extra("onnx", "An .onnx classifier"):
+    with require_extra("onnx", "An .onnx classifier"):
         import onnxruntime
     if not file.is_file():
         raise InputError("the file does not exist")

@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from ...arrays import Floats
-from ...errors import InputError, needing_extra
+from ...errors import InputError, require_extra
 from ..batching import to_device
 from ..canary import CANARY_TEXT, differs
 from ..model import Network, Role
@@ -27,7 +27,7 @@ def load(folder: Path, role: Role) -> Network:
 
 def _load_embedder(folder: Path) -> Network:
     """Load a sentence-transformers model. A text past its limit gets the mean embedding of short windows."""
-    with needing_extra("text", "Embedding text"):
+    with require_extra("text", "Embedding text"):
         from sentence_transformers import SentenceTransformer
 
     with quiet():
