@@ -46,7 +46,7 @@ def using(cluster: Cluster) -> Iterator[None]:
         _cluster.reset(token)
 
 
-def spread(job: Callable[[Any], Any], tasks: Iterable[Any]) -> Iterator[Any]:
+def map_tasks(job: Callable[[Any], Any], tasks: Iterable[Any]) -> Iterator[Any]:
     """Yield `job(task)` for each task, in order, using the current cluster if there is one."""
     cluster = current()
     return cluster.map(job, tasks) if cluster else map(job, tasks)

@@ -167,7 +167,7 @@ def test_a_datasets_broken_file_has_the_same_problem_as_in_a_local_run(cluster, 
 
 def test_a_piece_that_kills_every_worker_ends_the_run(cluster):
     with on_ray(cluster.address), pytest.raises(InputError, match="3 died in turn"):
-        list(executor.spread(os._exit, [1]))
+        list(executor.map_tasks(os._exit, [1]))
 
 
 def after_each_commit(monkeypatch, *actions):

@@ -52,7 +52,7 @@ def calibrate(
         Path | None, Option(metavar="FILE", help="The names of the classifier's outputs, in their order.")
     ] = None,
     max_neighbors: Annotated[
-        int | None, Option(metavar="K", help="The largest N to try for density.  [default: 100]")
+        int | None, Option(metavar="N", help="The largest N to try for density.  [default: 100]")
     ] = None,
     also_index: Annotated[
         list[str] | None, Option(metavar="INDEX", help="The base set by another embedder. May be repeated.")
@@ -113,7 +113,7 @@ def predict(
     classifier: MovedClassifier = None,
     device: Device = None,
 ) -> None:
-    """Accept or abstain on each item, with the reason."""
+    """Accept or reject each prediction, and give the reason."""
     from ..data.tables.results import check_table_output
     from ..gate.predict import Decisions
     from ..report import text

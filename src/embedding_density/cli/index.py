@@ -60,7 +60,7 @@ def info(
     classifier: MovedClassifier = None,
     as_json: Json = False,
 ) -> None:
-    """Describe an index or a gate, as its own file has it."""
+    """Print a summary of an index or a gate."""
     if Path(path).is_file():
         from ..gate.spec import read_spec
         from ..report import text
@@ -126,7 +126,7 @@ def refill(
     search: Annotated[str | None, Option(metavar="chroma|URL", help="[default: the gate's own, or chroma]")] = None,
     index: MovedIndex = None,
 ) -> None:
-    """Fill Chroma anew from the index."""
+    """Rebuild the Chroma collection from the index's vectors."""
     from ..index.index import Index, unwrap
 
     gate = common.load_gate(Path(path), index, None, None) if Path(path).is_file() else None

@@ -142,7 +142,7 @@ def _text(value: Any) -> Label:
 
 
 def without_missing(labels: list[Label]) -> list[Label]:
-    """Replace the spellings of a missing value by None. Among numbers, a placeholder in letters is one too."""
+    """Replace the spellings of a missing value by None. If the other labels are numbers, so are words such as NA."""
     distinct = set(filter(None, labels))
     missing = {label for label in distinct if label.strip() in _MISSING}
     words = {label for label in distinct - missing if not _NUMBER.fullmatch(label)}

@@ -13,7 +13,7 @@ from ..data.images.decode import digest_of
 from ..data.items import Items
 from ..errors import InputError
 from ..index.base_set import BaseSet
-from ..index.embed import Chunk, View, embed_in_chunks
+from ..index.embed import Chunk, VectorSource, embed_in_chunks
 from ..models.model import Model
 
 _ARRAYS = ("positions", "vectors", "rows", "distances", "ids", "group_names")
@@ -153,7 +153,7 @@ class FeatureExtractor:
             return self
         return self.take(np.sort(np.random.default_rng(0).choice(len(self.items), size, replace=False)).tolist())
 
-    def _views(self) -> list[View]:
+    def _views(self) -> list[VectorSource]:
         """Settle for each index whether its embeddings are given or computed, and check them."""
         items, views = self.items, []
         items.check_matrices(len(self.base_sets))

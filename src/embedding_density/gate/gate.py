@@ -22,7 +22,7 @@ from ..models.model import Model
 from ..scores.knn_distance import DEFAULT_MAX_NEIGHBORS
 from . import index_pins
 from .calibration.calibrate import calibrate
-from .calibration.label_matching import is_labeled, require_known_label, require_labels, settle_classes
+from .calibration.label_matching import is_labeled, require_known_label, require_labels, resolve_classes
 from .calibration.target import Target
 from .classifier_check import with_extra_canaries
 from .drift.batch import check_alpha, detect_batch_drift
@@ -150,7 +150,7 @@ class Gate:
         else:
             raise InputError(f"Calibration needs the classifier's predictions. {HOW_TO_GIVE_OUTPUTS}")
         extractor = FeatureExtractor(base_sets, items, given, model, search=search, batch_size=batch_size)
-        classes = settle_classes(index.classes, items, sample, class_names, only_base_classes=only_base_classes)
+        classes = resolve_classes(index.classes, items, sample, class_names, only_base_classes=only_base_classes)
         gate = cls(calibrate(extractor, sample, classes, record, target, max_neighbors, always_review), indexes)
         if model:
             gate._pipeline.classifier = model
@@ -207,7 +207,7 @@ class Gate:
 
     @property
     def id(self) -> str:
-        """A hash of all that decides. Every decision carries it."""
+        """A hash of the fitted gate and its indexes' contents. Every decision carries it."""
         return self.spec.id
 
     @property

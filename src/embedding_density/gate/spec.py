@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, PlainSerializer, PlainValidator
 
 from ..data.classes import Classes
 from ..data.classifier_outputs import Kind
-from ..data.storage.atomic import atomic_write, begins_with, check_output
+from ..data.storage.atomic import atomic_write, check_output, header_contains
 from ..errors import InputError
 from ..metrics.groups import Groups
 from ..models.fingerprint import ModelRecord
@@ -163,7 +163,7 @@ class Inputs(Record, frozen=True):
         hashes: Of each calibration item's content, so that `evaluate` recognizes it.
         groups_named: Whether the user named the groups.
         unreadable: The number of items that could not be read.
-        largest_group: The most dependent rows in one group, before copies of base items were left out.
+        largest_group: The size of the largest group, before copies of base items were left out.
         largest_share: The largest fraction of those rows in one group.
     """
 
@@ -204,7 +204,7 @@ class GateSpec(Record, frozen=True):
 
     @cached_property
     def id(self) -> str:
-        """A hash of all that decides, wherever the gate is kept. A leading letter keeps it text in spreadsheets."""
+        """A hash of the fitted gate and its indexes' fingerprints. A leading letter keeps it text in spreadsheets."""
         content = self.model_dump_json(include={"certificate", "rule", "classes", "bases", "reference"})
         fingerprints = "".join(pin.fingerprint for pin in self.indexes)
         return "g" + hashlib.sha256((fingerprints + content).encode()).hexdigest()[:12]
@@ -242,7 +242,7 @@ class GateSpec(Record, frozen=True):
 
 
 def is_gate_file(path: Path) -> bool:
-    return begins_with(path, KIND.encode(), 100)
+    return header_contains(path, KIND.encode(), 100)
 
 
 def check_gate_output(path: Path) -> None:

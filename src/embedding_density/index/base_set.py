@@ -19,7 +19,7 @@ from ..scores.distance import Metric
 from ..search.backends import Search, open_search
 from ..search.vectors import check_metric, prepare, to_stored
 from . import build, store
-from .embed import View
+from .embed import VectorSource
 from .manifest import Manifest
 from .stored_items import MemoryRows, StoredItems
 from .writer import open_writer
@@ -181,9 +181,11 @@ class BaseSet(StoredItems):
                 f"{self.dimensions}. Use embeddings of the model that made the index."
             )
 
-    def view(self, embeddings: Floats | None) -> View:
+    def view(self, embeddings: Floats | None) -> VectorSource:
         """Say how to get this index's vectors for some items: from `embeddings` or, with none, by its embedder."""
-        return View(self.metric, self._embedder if embeddings is None else embeddings, self.manifest.pixel_ranges)
+        return VectorSource(
+            self.metric, self._embedder if embeddings is None else embeddings, self.manifest.pixel_ranges
+        )
 
     @cached_property
     def _embedder(self) -> Model:

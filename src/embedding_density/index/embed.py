@@ -22,7 +22,7 @@ CHUNK = 8192
 
 
 @dataclass(frozen=True)
-class View:
+class VectorSource:
     """Where the vectors for one index come from: a matrix of embeddings that is at hand, or its embedder."""
 
     metric: Metric
@@ -60,7 +60,7 @@ def check_batch_size(batch_size: int | None) -> None:
 
 
 def embed_in_chunks(
-    items: Items, views: Sequence[View], classifier: Model | None = None, batch_size: int | None = None
+    items: Items, views: Sequence[VectorSource], classifier: Model | None = None, batch_size: int | None = None
 ) -> Iterator[Chunk]:
     """Yield the items' vectors for each view, in chunks. Each item is decoded once for all models.
 

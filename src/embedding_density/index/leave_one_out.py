@@ -35,7 +35,7 @@ def reference_densities(base_set: BaseSet, neighbors: int) -> Floats:
 
 
 def _measure(base_set: BaseSet, neighbors: int) -> Floats:
-    """Search for a fixed sample of base items, and compute each one's density past its own group of copies."""
+    """Compute the sorted densities of a fixed sample of base items, skipping each item and its near-duplicates."""
     size = len(base_set)
     if size < 2:
         return np.empty(0)

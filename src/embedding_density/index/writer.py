@@ -91,7 +91,7 @@ class Writer:
         self.stage = Stage(path.absolute(), file_format)
 
     def commit(self, parts: list[Staged], manifest: Manifest, replacing: list[str]) -> None:
-        """Append staged rows to the index, after deleting the stored rows with the ids in `atomic_write`."""
+        """Append staged rows to the index, after deleting the stored rows with the ids in `replacing`."""
         fragments = [part.fragment for part in parts]
         files = (self._path / "data" / file.path for fragment in fragments for file in fragment.files)
         if executor.current() and not all(file.exists() for file in files):
@@ -202,7 +202,7 @@ class Writer:
             set_tag(self._stored.fingerprint, self._dataset.version)
 
     def _merge_small_fragments(self) -> None:
-        """Merge the last fragments, back to one that outweighs them all. A row is then rewritten only a few times."""
+        """Compact the small trailing fragments once there are many, by size tiers, so that few rows are rewritten."""
         dataset = self._dataset
         fragments = dataset.get_fragments()
         sizes = np.array([fragment.metadata.num_rows for fragment in fragments])
@@ -212,7 +212,7 @@ class Writer:
             kept = [fragment.fragment_id for fragment in fragments[:first]]
             options = {"batch_size": SCAN_ROWS, "excluded_fragment_ids": kept}
             tasks = [(self.stage.path, dataset.version, task) for task in Compaction.plan(dataset, options).tasks]
-            rewrites = list(executor.spread(_rewrite, tasks))
+            rewrites = list(executor.map_tasks(_rewrite, tasks))
             self._check_lock()
             Compaction.commit(dataset, rewrites)
 

@@ -46,36 +46,38 @@ class Groups:
         """Select some rows, and renumber their groups."""
         return replace(Groups.from_keys(self.codes[rows], self.weights[rows]), correlation=self.correlation)
 
-    def with_correlation_of(self, hits: Bools) -> Groups:
-        """Lower the assumed correlation to the one that these hits, one for each row, show."""
-        measured, assumed = (len(hits) / self.effective_counts(each)[1] - 1 for each in (hits, np.zeros_like(hits)))
+    def with_correlation_of(self, events: Bools) -> Groups:
+        """Copy the groups, with the intra-group correlation estimated from a binary outcome for each row."""
+        measured, assumed = (
+            len(events) / self.effective_counts(each)[1] - 1 for each in (events, np.zeros_like(events))
+        )
         return replace(self, correlation=self.correlation * measured / assumed) if assumed else self
 
     def effective_size(self, rows: Ints | Bools | slice = slice(None)) -> float:
         """Compute Kish's effective sample size of some rows, at the assumed correlation."""
         return self.effective_counts(np.zeros(len(self.codes), bool), rows)[1]
 
-    def effective_counts(self, hits: Bools, rows: Ints | Bools | slice = slice(None)) -> tuple[float, float]:
-        """Count the hits among some rows, and those rows, both divided by the design effect (Korn and Graubard)."""
-        found, sizes = self.running_effective_counts(hits, rows)
+    def effective_counts(self, events: Bools, rows: Ints | Bools | slice = slice(None)) -> tuple[float, float]:
+        """Count the events among some rows, and those rows, both divided by the design effect (Korn and Graubard)."""
+        found, sizes = self.running_effective_counts(events, rows)
         return (float(found[-1]), float(sizes[-1])) if len(sizes) else (0.0, 0.0)
 
-    def running_effective_counts(self, hits: Bools, order: Ints | Bools | slice) -> tuple[Floats, Floats]:
-        """Compute `effective_counts` for the first 1, 2, 3... rows of `order`.
+    def running_effective_counts(self, events: Bools, order: Ints | Bools | slice) -> tuple[Floats, Floats]:
+        """Compute the effective number of events and the effective sample size for each prefix of `order`.
 
-        The design effect is the number of hits in a hit's group, at most the size of a row's group. It is averaged
-        with one more group, whose hits are as correlated as assumed, since a sample may just have missed such a group.
+        The design effect is the mean number of events in an event's group, smoothed by one pseudo-group, since a sample
+        may just have missed a bad group. It lies between 1 and the size-weighted mean group size.
         """
         group_size = np.bincount(self.codes, self.weights)[self.codes]
-        codes, weights, hit = self.codes[order], self.weights[order], hits[order].astype(float)
-        # A hit in a small group says little about the large ones.
-        evidence = hit * np.minimum(group_size[order] / group_size.sum() * len(group_size), 1)
+        codes, weights, event = self.codes[order], self.weights[order], events[order].astype(float)
+        # An event in a small group says little about the large ones.
+        evidence = event * np.minimum(group_size[order] / group_size.sum() * len(group_size), 1)
         rows = np.arange(1.0, len(codes) + 1)
         size = _running_products(codes, np.ones(len(codes)), weights) / rows
         missed = 1 + (size - 1) * self.correlation
-        effect = (_running_products(codes, evidence, hit * weights) + missed**2) / (np.cumsum(evidence) + missed)
+        effect = (_running_products(codes, evidence, event * weights) + missed**2) / (np.cumsum(evidence) + missed)
         effect = np.clip(effect, 1, size)
-        return np.cumsum(hit) / effect, rows / effect
+        return np.cumsum(event) / effect, rows / effect
 
     def sample(self, rows_per_group: int, random: np.random.Generator) -> Ints:
         """Draw rows of every group, in the shape (groups, rows_per_group). A smaller group repeats its rows."""

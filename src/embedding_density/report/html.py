@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ..data.storage.atomic import atomic_write, begins_with, check_output
+from ..data.storage.atomic import atomic_write, check_output, header_contains
 from . import galleries, text
 
 
@@ -29,7 +29,7 @@ class Section:
 
 def check_report_output(path: Path) -> None:
     """Refuse a path that cannot be written, or that holds something other than a report."""
-    check_output(path, "a report", lambda existing: begins_with(existing, b'content="embedding-density"'))
+    check_output(path, "a report", lambda existing: header_contains(existing, b'content="embedding-density"'))
 
 
 @functools.cache

@@ -17,7 +17,7 @@ _INTRINSIC_DIMENSIONS = 20
 
 
 def closeness_ratio(dimensions: int) -> float:
-    """Compute the fraction of the usual squared distance that two unrelated items almost never come within.
+    """Compute the near-duplicate cutoff, as a fraction of the typical squared distance.
 
     It is about 0.3 for real embeddings, and shrinks in few dimensions, where close pairs are common.
     """

@@ -33,7 +33,7 @@ def training_rows(codes: Ints) -> Ints:
 def fit_probe(vectors: Floats, labels: Ints, gaussians: Gaussians) -> Floats:
     """Fit a multinomial logistic regression. The weights have shape (dimensions + 1, classes), the biases last.
 
-    It starts from the Gaussians' linear discriminant, which a very large problem only rescales.
+    It starts from the LDA weights. On a very large problem it only rescales those, and skips L-BFGS.
     """
     whitening, means = gaussians.whitening.astype(np.float32), gaussians.means.astype(np.float64)
     start = np.vstack([means.T, -np.square(means).sum(axis=1) / 2])

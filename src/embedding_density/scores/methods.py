@@ -45,9 +45,9 @@ class Method:
         return self._to_confidence(self._scores(evidence, parameters), parameters)
 
     def lowest_confidence(self, confidence: Floats, correct: Bools, chance: float) -> float:
-        """Find the lowest confidence at which a prediction is right with this `chance`.
+        """Find the lowest confidence whose estimated probability of being right reaches `chance`.
 
-        Unless the confidence is that chance itself, it is estimated from the labels.
+        A score that is no probability is Platt-scaled, by its rank.
         """
         if self.is_log_odds:
             return chance

@@ -42,7 +42,7 @@ class ExactSearch:
         """
         result = Nearest(np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64))
         precisions = self._base.precisions(len(queries), k if earlier is None else 1)
-        threads, size = self._division(len(queries), k)
+        threads, size = self._plan_threads(len(queries), k)
 
         def answer(start: int) -> None:
             part = slice(start, start + size)
@@ -63,7 +63,7 @@ class ExactSearch:
         list((on_every_core if threads > 1 else map)(answer, range(0, len(queries), size)))
         return result
 
-    def _division(self, queries: int, k: int) -> tuple[int, int]:
+    def _plan_threads(self, queries: int, k: int) -> tuple[int, int]:
         """Choose how many worker threads search side by side, and how many queries each takes at a time."""
         if self._device.type != "cpu":
             return 1, 1024
@@ -109,7 +109,7 @@ class ExactSearch:
         groups = scores.view(GROUP, stride, scores.shape[1])
         maxima = groups.amax(dim=0)
         if is_first:
-            candidates.raise_floors(_reached_by(candidates.k, maxima if stride >= candidates.k else scores))
+            candidates.raise_floors(_kth_highest(candidates.k, maxima if stride >= candidates.k else scores))
         floors = torch.from_numpy(candidates.floors_as(np.float64 if scores.itemsize == 8 else np.float32))
         floors = floors.to(self._device)
         group, query = (maxima >= floors).nonzero(as_tuple=True)
@@ -131,7 +131,7 @@ class ExactSearch:
         return squared
 
 
-def _reached_by(k: int, scores: Tensor) -> Floats:
+def _kth_highest(k: int, scores: Tensor) -> Floats:
     """Find the k-th highest score in each column. On a CPU, NumPy finds it several times as fast as torch."""
     if not scores.is_cpu:
         return scores.topk(k, dim=0, sorted=False).values.amin(dim=0).cpu().double().numpy()

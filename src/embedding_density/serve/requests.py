@@ -32,7 +32,7 @@ _REPEATABLE_FIELDS = ("ids", "groups", "predictions", "confidence")
 
 
 class Fields(BaseModel, extra="forbid"):
-    """Each list has one entry for each item. Outputs take the place of running the gate's classifier."""
+    """The fields of a /predict request, with one entry for each item. Given outputs replace the classifier's run."""
 
     texts: list[StrictStr | None] | None = None
     embeddings: Matrix | Annotated[list[Matrix], Field(fail_fast=True)] | None = Field(

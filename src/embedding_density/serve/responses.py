@@ -36,7 +36,7 @@ class Decision(BaseModel):
 
 
 class Health(BaseModel):
-    """The gate and its models have loaded."""
+    """The response of /health, once the models have loaded."""
 
     status: Literal["ready"]
 

@@ -10,7 +10,7 @@ from ..data.classes import Classes
 from ..data.classifier_outputs import Outputs, from_scores
 from ..data.storage.atomic import check_folder
 from ..errors import InputError, pluralize
-from ..gate.calibration.label_matching import settle_classes
+from ..gate.calibration.label_matching import resolve_classes
 from ..index.index import Index
 from ..models.fingerprint import Loaded, load_recorded
 from ..models.model import Role
@@ -140,7 +140,7 @@ def _make_classifier(
     """Match a classifier's outputs with the labels, and make its job, which gives features too if it is `featured`."""
     sample = replace(from_scores([loaded.record.probe], "logits", ["the probe"]), class_names=loaded.model.class_names)
     base_labels = sorted(set(sets["base"].labels))
-    classes = settle_classes(
+    classes = resolve_classes(
         base_labels, sets["internal"].items, sample, names, only_base_classes=settings.only_base_classes
     )
     external = sets["external"]

@@ -35,7 +35,7 @@ def camera_of(values: Objects) -> str:
 def fit_camera_ranges(frames: Iterable[tuple[str, Range]]) -> dict[str, Range]:
     """Compute one pixel range for each camera that has enough frames, from the frames' own ranges.
 
-    At either end, it covers at least three quarters of them.
+    It runs from the 25th percentile of their black points to the 75th of their white points.
     """
     by_camera = defaultdict(list)
     for camera, own in frames:

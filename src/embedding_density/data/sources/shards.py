@@ -49,7 +49,7 @@ def read_shards(folder: PathOrS3, names: list[str], origin: PathOrS3) -> Items:
     tasks = [(folder.absolute() / name, printable(name)) for name in names]
     parts = []
     with progress.track("Listing shards", len(names)) as advance:
-        for part in executor.spread(_read_shard, tasks) if len(names) > 1 else map(_read_shard, tasks):
+        for part in executor.map_tasks(_read_shard, tasks) if len(names) > 1 else map(_read_shard, tasks):
             parts.append(part)
             advance(1)
     if len({part.modality for part in parts}) > 1:

@@ -30,7 +30,7 @@ def _check_local(path: Path) -> None:
         raise InputError("Only an index can be written to an s3:// address. Choose a local output path.")
 
 
-def begins_with(path: Path, mark: bytes, within: int = 1024) -> bool:
+def header_contains(path: Path, mark: bytes, within: int = 1024) -> bool:
     """Tell whether `mark` occurs in the first `within` bytes of a file."""
     with path.open("rb") as file:
         return mark in file.read(within)

@@ -46,7 +46,7 @@ def calibrate(
     """Calibrate a gate on the extractor's items.
 
     It leaves out unlabeled items and copies of base items, finds the groups, fits the base set models, checks the
-    labels, and then selects the method and its threshold. `sample` is the classifier's outputs as `settle_classes` saw
+    labels, and then selects the method and its threshold. `sample` is the classifier's outputs as `resolve_classes` saw
     them. What the user should know is both warned of and kept in the gate's `notes`.
     """
     reviewed, by_name = _reviewed_codes(classes, always_review), matches_by_name(extractor.items, sample)
@@ -218,7 +218,7 @@ def _is_held_out(extractor: FeatureExtractor, features: Features, notes: list[st
 
 
 def _lowest_support(supports: Floats, notes: list[str]) -> float:
-    """Find the support below which the familiarity is under 0.01 or, with few items, as low as it can be."""
+    """Find the support cutoff for "unfamiliar": where the p-value falls under 0.01, or else the lowest support."""
     beyond = math.ceil(round(MIN_FAMILIARITY * (len(supports) + 1), 9)) - 1
     if beyond < 1:
         _note(

@@ -21,7 +21,7 @@ def fit_size(items: int) -> int:
 def fit_indices(groups: Groups) -> Ints:
     """Draw the rows to fit on, keeping each group together.
 
-    A large or popular group is split, or the certificate could miss much of the traffic.
+    Large groups and heavily repeated items are split by row, so that the certifying rows still represent them.
     """
     rows = len(groups.codes)
     drawn = np.zeros(rows, bool)

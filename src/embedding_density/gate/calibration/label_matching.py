@@ -15,7 +15,7 @@ from ...errors import InputError, pluralize, preview, warn
 _REMEDY = "Name the classifier's outputs in order with `class_names`."
 
 
-def settle_classes(
+def resolve_classes(
     base_labels: list[str], items: Items, outputs: Outputs, class_names: Any, *, only_base_classes: bool
 ) -> Classes:
     """Work out a gate's classes from the classifier's outputs and the labels, before any long work.

@@ -62,7 +62,7 @@ def select_method(
     parameters, scores = {}, {}
     for name in names:
         parameters[name], scores[name] = METHODS[name].prepare(evidence, correct, fit_rows, max_neighbors)
-    lowest = {name: METHODS[name].lowest_confidence(scores[name], correct, target.lowest_chance) for name in names}
+    lowest = {name: METHODS[name].lowest_confidence(scores[name], correct, target.min_probability) for name in names}
     held_out = {name: values[certify_rows] for name, values in scores.items()}
     selector = _MethodSelector(
         target, held_out, lowest, correct[certify_rows], allowed[certify_rows], groups.take(certify_rows)
@@ -93,11 +93,11 @@ class _MethodSelector:
     groups: Groups
 
     def _by_preference(self) -> list[str]:
-        """List the methods in the order to try them: those clearly better than the first, then it, then the rest."""
+        """Order the methods: those with a significantly lower AURC than the default, then it, then the rest."""
         if self.target.method != "auto":
             return [self.target.method]
         first, *others = self.scores
-        costs = {name: _cost_of_mistakes(values, self.correct) for name, values in self.scores.items()}
+        costs = {name: _aurc_contributions(values, self.correct) for name, values in self.scores.items()}
         others.sort(key=lambda name: costs[name].sum())
         better = [name for name in others if _is_clearly_positive(costs[first] - costs[name])]
         return [*better, first, *(name for name in others if name not in better)]
@@ -155,7 +155,7 @@ class _MethodSelector:
             cause += f", of which {self.allowed.sum():,} may be accepted: that takes {needed:,}"
         elif replace(self, lowest=dict.fromkeys(self.lowest, -math.inf))._first_certified(max_error):
             raise NotCertified(
-                f"{cause}: too few predictions are right with the chance of {percent(self.target.lowest_chance)} that "
+                f"{cause}: too few predictions are right with the {percent(self.target.min_probability)} chance that "
                 f"a mistake cost of {self.target.mistake_cost:g} asks for. Lower `mistake_cost`, or add items."
             )
         else:
@@ -179,7 +179,7 @@ class _MethodSelector:
         return results
 
 
-def _cost_of_mistakes(scores: Floats, correct: Bools) -> Floats:
+def _aurc_contributions(scores: Floats, correct: Bools) -> Floats:
     """Compute each mistake's part of the AURC, up to a factor: minus the log of the coverage at which it enters."""
     return np.asarray(-np.log(1 - items_below(scores[~correct], np.sort(scores)) / len(scores)))
 

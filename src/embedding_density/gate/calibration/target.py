@@ -69,15 +69,14 @@ class Target:
         return 1 - self.confidence_level
 
     @property
-    def lowest_chance(self) -> float:
+    def min_probability(self) -> float:
         """The chance of being right at which accepting costs as much as reviewing."""
         return 1 - 1 / self.mistake_cost
 
     def check_enough(self, groups: Groups, *, are_found: bool = False) -> None:
         """Raise `NotCertified` if the groups are too few to certify `max_error` even with no mistake.
 
-        So few could miss the groups that are wholly wrong. Groups that `are_found` by clustering are a guess, and may
-        risk twice as much.
+        With `are_found`, the groups come from clustering, which may join too much, so this check allows twice the risk.
         """
         rows, effective_size = len(groups.codes), round(groups.effective_size())
         risk = min(self.risk * (1 + are_found), 0.99)

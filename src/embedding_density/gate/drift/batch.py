@@ -89,9 +89,9 @@ def _refusal(source: str, groups: Groups, reference: int, alpha: float) -> str |
 
 
 def compare(signals: tuple[Signals, Signals], groups: tuple[Groups, Groups], alpha: float) -> dict[str, float]:
-    """Test a reference and a batch, in that order, by permuting whole groups.
+    """Run a permutation test of (reference, batch) that moves whole groups.
 
-    It gives each finding's p-value, adjusted so that all of them together keep to any alpha.
+    It returns each finding's p-value, adjusted for the family-wise error rate.
     """
     random = np.random.default_rng(0)
     # As many rows of every group on both sides, or a mean would vary more on one side without any drift.
@@ -114,7 +114,7 @@ def compare(signals: tuple[Signals, Signals], groups: tuple[Groups, Groups], alp
 def _statistic(test: str, values: Floats, per_group: int, sign: int) -> Statistic:
     """Make the test statistic for one signal's pooled values, which have `per_group` rows for each group.
 
-    `sign` is -1 if the draws stand for the reference, so that the batch is what they leave.
+    `sign` is -1 if the permutations draw the reference's side, and 1 if they draw the batch's.
     """
     if test == "frequencies":
         return _chi_square(values[::per_group].astype(int))

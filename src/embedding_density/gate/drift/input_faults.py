@@ -58,7 +58,10 @@ class UnreadableTest(BaseModel):
     recent_share: float = 0.0
 
     def update(self, spec: GateSpec, unreadable: int, items: int, alpha: float, *, is_last: bool = False) -> Finding:
-        """Count `items` more, of which some were `unreadable`. A single batch `is_last`, so it stakes everything."""
+        """Count `items` more, of which `unreadable` failed, and return the finding.
+
+        `is_last` spends the whole error budget now, for a test of one batch.
+        """
         known = spec.inputs.unreadable
         given = known + len(spec.reference.correct)
         usual = max(_TOLERATED_FRACTION, upper_bound(known, given, 0.001))

@@ -37,7 +37,7 @@ _BETTING_FUNCTIONS = _betting_functions()
 
 
 def log_payouts(times: Floats) -> Floats:
-    """Compute the log of the starting wealth that is put to work between each time and the next."""
+    """Compute the log prior mass of a change point between each two consecutive `times`."""
     unspent = _log_unspent(times)
     return np.asarray(unspent[:-1] + np.log(-np.expm1(np.diff(unspent))))
 

@@ -11,7 +11,7 @@ from filelock import FileLock
 from pydantic import BaseModel
 
 from ...arrays import Floats
-from ...data.storage.atomic import atomic_write, begins_with, check_output
+from ...data.storage.atomic import atomic_write, check_output, header_contains
 from ...errors import InputError
 from ..groups import GroupingInput
 from ..spec import Array
@@ -58,7 +58,7 @@ class MonitorState(BaseModel):
 
 def write_state(state: MonitorState, path: Path) -> None:
     """Write the state atomically, as two lines of JSON: a header with the checksum of the second, then the state."""
-    check_output(path, "a monitor's state", lambda existing: begins_with(existing, _KIND.encode(), 100))
+    check_output(path, "a monitor's state", lambda existing: header_contains(existing, _KIND.encode(), 100))
     body = state.model_dump_json().encode()
     header = {"kind": _KIND, "format": FORMAT, "sha256": hashlib.sha256(body).hexdigest()}
     with atomic_write(path) as scratch:

@@ -38,7 +38,10 @@ DRIFT_SIGNALS = {
 
 
 def drift_values(signals: Signals, scale_by: Signals) -> Signals:
-    """Compute the values of each tested signal that both sets allow. The OOD score is negated: low is unusual."""
+    """Get the values to test, for each signal that both `signals` and `scale_by` have.
+
+    The OOD score is standardized by `scale_by` and negated, so that low is unusual.
+    """
     values = {_OOD_SCORE: negative_ood_score(signals, scale_by, with_logits=False)}
     if "energy" in signals and "energy" in scale_by:
         values[_OOD_SCORE_WITH_LOGITS] = negative_ood_score(signals, scale_by, with_logits=True)

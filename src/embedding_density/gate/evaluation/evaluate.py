@@ -239,10 +239,7 @@ def _evaluate_decisions(
 
 
 def _verdict(outcomes: Outcomes, in_base: Bools, in_calibration: Bools, max_error: float) -> Verdict:
-    """Judge the certificate without the base set's items.
-
-    Calibration items, which may be popular ones, count only against the gate.
-    """
+    """Judge the certificate. Base items are ignored, and calibration items count toward "violated" only."""
     covered = outcomes.accepted & ~in_base
     if verdict_of(_error_interval(outcomes, covered), max_error) == "violated":
         return "violated"
