@@ -7,7 +7,6 @@ from PIL import Image
 from worlds import COLORS, World, paint_folder, pixels_as_embeddings
 
 from embedding_density import Gate, Index, InputWarning
-from embedding_density.gate.gate import pipeline_of
 from embedding_density.search.exact import ExactSearch
 from embedding_density.serve.drift import DriftFeeder
 
@@ -94,12 +93,12 @@ def test_running_out_of_memory_has_its_own_exit_code(cli, monkeypatch, error):
 def test_the_servers_monitor_outlives_any_error(monkeypatch):
     world = World()
     gate, new = world.gate(), world.draw(50)
-    monitor, features = gate.monitor(), pipeline_of(gate).extractor(new.x, {"logits": new.z}).extract_all(30)
+    monitor, decisions = gate.monitor(), gate.predict(new.x, logits=new.z)
     drift_feeder = DriftFeeder(monitor)
     with monkeypatch.context() as broken:
-        broken.setattr(monitor, "add", lambda *given: 1 / 0)
-        drift_feeder.hold([features])
+        broken.setattr(monitor, "update", lambda *given: 1 / 0)
+        drift_feeder.hold(decisions)
         with pytest.warns(InputWarning, match="missing items"):
             assert "ZeroDivisionError" in drift_feeder.status()["problem"]
-    drift_feeder.hold([features])
+    drift_feeder.hold(decisions)
     assert [drift_feeder.status()[name] for name in ("problem", "stream_items")] == [None, 50]

@@ -1,17 +1,21 @@
-"""Process-wide tuning: smaller allocator reserves under `ulimit`, and a fast start and exit for commands."""
+"""Process-wide tuning: allocator reserves under `ulimit`, loading from several threads, and a fast start and exit."""
 
 import atexit
 import ctypes
 import gc
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import Any
 
 _M_ARENA_MAX = -8  # from glibc's malloc.h
 
 # Whether this process runs one command and then exits.
 is_brief = False
+_loading_lock = threading.RLock()
 
 
 def limit_allocator_reserves() -> None:
@@ -54,16 +58,25 @@ def _exit_at_once(status: int) -> None:
 
 @contextmanager
 def loading() -> Iterator[None]:
-    """Pause garbage collection around large imports, if the process runs only one command.
+    """Take turns with other threads at loading a model or a large library, since those change global settings.
 
-    Imports leave no garbage, and looking for some takes a sixth of their time.
+    If the process runs only one command, it also pauses garbage collection, which takes a sixth of an import's time.
     """
-    if not is_brief:
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
+    with _loading_lock:
+        if not is_brief:
+            yield
+            return
+        gc.disable()
+        try:
+            yield
+        finally:
+            gc.freeze()
+            gc.enable()
+
+
+class loaded_once[Value](cached_property[Value]):
+    """A cached property that is costly to load, and so is loaded by one thread while the others wait."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        with _loading_lock:
+            return super().__get__(instance, owner)

@@ -19,7 +19,7 @@ from scipy.special import softmax
 from worlds import COLORS, paint_folder, pixels_as_embeddings
 
 from embedding_density import Gate, Index, InputError, InputWarning
-from embedding_density.models.fingerprint import DEFAULT_EMBEDDERS, ModelRecord, load_recorded
+from embedding_density.models.fingerprint import DEFAULT_EMBEDDERS, load_recorded
 from embedding_density.models.loaders.hub import model_folder
 
 MINILM = DEFAULT_EMBEDDERS["text"]
@@ -56,22 +56,6 @@ def test_vit_mae_sees_the_whole_image(tmp_path):
     whole = transformers.ViTMAEModel.from_pretrained(tmp_path, mask_ratio=0.0)
     expected = whole(**transformers.ViTImageProcessor()(IMAGES, return_tensors="pt")).last_hidden_state[:, 0]
     assert torch.cosine_similarity(torch.tensor(outputs(tmp_path, "embedder")), expected).min() > 0.998
-
-
-def test_googlenet_rescales_its_input_only_if_it_was_fine_tuned(tmp_path):
-    pixels = torch.stack(list(map(torchvision.models.GoogLeNet_Weights.DEFAULT.transforms(), IMAGES)))
-    for variant, options in (("", {}), (".IMAGENET1K_V1", {"transform_input": True, "aux_logits": False})):
-        model = torchvision.models.googlenet(num_classes=4, init_weights=False, **options)
-        for layer in model.modules():
-            layer.momentum = 1.0
-        model(pixels)  # sets the batch norms, without which the input hardly matters
-        torch.save(model.state_dict(), tmp_path / "own.pth")
-        found = outputs(f"torchvision/googlenet{variant}:{tmp_path / 'own.pth'}", "classifier")
-        np.testing.assert_allclose(found, model.eval()(pixels).detach(), atol=5e-3)
-    with pytest.raises(InputError, match=r"googlenet\.IMAGENET1K_V1:.*googlenet\.NONE:"):
-        outputs(f"torchvision/googlenet:{tmp_path / 'own.pth'}", "classifier")
-    stored = ModelRecord(name="torchvision/inception_v3:own.pth", preprocessing="ImageClassification()", probe=[])
-    assert stored.name == "torchvision/inception_v3.IMAGENET1K_V1:own.pth"
 
 
 @pytest.fixture(scope="module")

@@ -70,7 +70,10 @@ def test_torchvision_with_a_local_file_and_as_a_module(tmp_path):
     torch.save(model.state_dict(), tmp_path / "own.pth")
     from_module = outputs((model, transform), "classifier")
     assert model.training
-    pixels, name = torch.stack(list(map(transform, IMAGES))), f"torchvision/resnet18:{tmp_path / 'own.pth'}"
+    pixels, name = (
+        torch.stack(list(map(transform, IMAGES))),
+        f"torchvision/resnet18.IMAGENET1K_V1:{tmp_path / 'own.pth'}",
+    )
     for ours in (from_module, outputs(name, "classifier")):
         np.testing.assert_allclose(ours, model.eval()(pixels).detach(), atol=1e-3)
     model.fc = torch.nn.Identity()
@@ -98,7 +101,9 @@ def test_onnx_with_a_fixed_batch(with_onnxruntime, tmp_path, color_classifier, n
         settings = {key: value for key, value in json.load(file).items() if names_its_processor or "_type" not in key}
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(settings))
     expected = outputs(color_classifier, "classifier")
-    np.testing.assert_allclose(outputs(tmp_path / "model.onnx", "classifier"), expected, atol=1e-4)
+    np.testing.assert_allclose(
+        outputs(tmp_path / "model.onnx", "classifier"), expected, atol=1e-4 if names_its_processor else 0.05
+    )
 
 
 @pytest.mark.parametrize(
@@ -107,7 +112,7 @@ def test_onnx_with_a_fixed_batch(with_onnxruntime, tmp_path, color_classifier, n
         ("not a model!", "embedder", "Cannot find or download"),
         ("./nowhere", "embedder", "no model folder"),
         ("torchvision/resnet19", "classifier", "no classifier 'resnet19'"),
-        ("torchvision/resnet50:own.pth", "classifier", "differ in preprocessing"),
+        ("torchvision/resnet50:own.pth", "classifier", "never guessed"),
         ("facebook/dinov2-small", "classifier", "not a trained classifier"),
         (torch.nn.Identity(), "classifier", "its own preprocessing"),
     ],

@@ -7,7 +7,7 @@ import typer
 from .console import echo
 from .demo import demo
 from .drift import audit, drift
-from .gate import calibrate, evaluate, predict
+from .gate import calibrate, evaluate, export, predict
 from .index import index, info, refill, score, snapshots
 from .serve import serve
 from .study import study
@@ -19,7 +19,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, index, info, score, calibrate, predict, evaluate, drift, audit, study, serve, snapshots, refill):
+for command in (
+    *(demo, index, info, score, calibrate, predict, evaluate, drift, audit),
+    *(export, study, serve, snapshots, refill),
+):
     app.command()(command)
 
 

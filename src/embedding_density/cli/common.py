@@ -22,7 +22,12 @@ _MAX_LISTED_CLASSES = 12
 
 
 def load_gate(
-    gate: Path, index: list[str] | None, classifier: str | None, device: str | None, report: Path | None = None
+    gate: Path,
+    index: list[str] | None,
+    classifier: str | None = None,
+    embedder: list[str] | None = None,
+    device: str | None = None,
+    report: Path | None = None,
 ) -> Gate:
     """Load a gate, after checking that the `report` can be written, so that no long run is wasted."""
     from ..gate.gate import Gate
@@ -31,7 +36,7 @@ def load_gate(
         from ..report.html import check_report_output
 
         check_report_output(report)
-    return Gate.load(gate, index=index, classifier=classifier, device=device)
+    return Gate.load(gate, index=index, classifier=classifier, embedder=[*(embedder or ())], device=device)
 
 
 @contextmanager
@@ -92,7 +97,7 @@ def echo_classes(evaluation: Evaluation, hint: str) -> None:
 
     for header, *rows in (
         text.true_classes_table(evaluation.true_classes),
-        text.predicted_classes_table(evaluation.classes),
+        text.coverage_table(evaluation.classes, "predicted class"),
     ):
         echo()
         echo_table([header, *rows[:_MAX_LISTED_CLASSES]])

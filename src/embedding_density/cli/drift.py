@@ -9,7 +9,19 @@ from typer import Argument, Option
 from ..errors import InputError
 from . import common
 from .console import echo, echo_json
-from .options import Alpha, Device, GatePath, Groups, Json, MovedClassifier, MovedIndex, Predictions, Report, Source
+from .options import (
+    Alpha,
+    Device,
+    GatePath,
+    Groups,
+    Json,
+    MovedClassifier,
+    MovedEmbedder,
+    MovedIndex,
+    Predictions,
+    Report,
+    Source,
+)
 
 _ALARM_EXIT_CODE = 3
 
@@ -28,6 +40,7 @@ def drift(
     as_json: Json = False,
     index: MovedIndex = None,
     classifier: MovedClassifier = None,
+    embedder: MovedEmbedder = None,
     device: Device = None,
 ) -> None:
     """Test new items for drift; exit 3 if there is some."""
@@ -36,7 +49,7 @@ def drift(
     if reset and state is None:
         raise InputError("--reset clears a stream's state. Name its file with --state.")
     common.check_distinct(state, report)
-    loaded = common.load_gate(gate, index, classifier, device, report)
+    loaded = common.load_gate(gate, index, classifier, embedder, device, report)
     items = common.read_items(loaded.index, source).given(None, groups=groups)
     if state is None:
         result = loaded.drift(items, predictions=predictions, alpha=alpha)

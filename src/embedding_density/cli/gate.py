@@ -1,10 +1,12 @@
-"""The `calibrate`, `predict` and `evaluate` commands, which make a gate, decide with it and measure it."""
+"""The `calibrate`, `predict`, `evaluate` and `export` commands, which make, use, measure and ship a gate."""
 
+from itertools import zip_longest
 from pathlib import Path
 from typing import Annotated, cast
 
-from typer import Option
+from typer import Argument, Option
 
+from ..errors import InputError
 from . import common
 from .console import echo, echo_json, echo_table
 from .options import (
@@ -15,6 +17,7 @@ from .options import (
     IndexPath,
     Json,
     MovedClassifier,
+    MovedEmbedder,
     MovedIndex,
     Predictions,
     Ray,
@@ -26,10 +29,12 @@ from .options import (
 
 def calibrate(
     index: IndexPath,
-    source: Source,
+    sources: Annotated[list[str], Argument(metavar="SOURCE...", help="Labeled items, from one source or several.")],
     output: Annotated[Path, Option("--output", "-o", metavar="GATE", help="The JSON file to write.")],
     classifier: Annotated[str | None, Option(metavar="MODEL", help="The classifier to run.")] = None,
-    predictions: Predictions = None,
+    predictions: Annotated[
+        list[str] | None, Option(metavar="TABLE", help="The classifier's outputs; once, or once for each source.")
+    ] = None,
     groups: Groups = None,
     max_error: Annotated[
         float | None, Option(metavar="E", help="The error to certify among accepted items.  [default: 0.05]")
@@ -58,6 +63,7 @@ def calibrate(
         list[str] | None, Option(metavar="INDEX", help="The base set by another embedder. May be repeated.")
     ] = None,
     search: Annotated[str, Option(metavar="exact|chroma|URL", help="How the gate finds neighbors.")] = "exact",
+    embedder: MovedEmbedder = None,
     device: Device = None,
 ) -> None:
     """Make a gate from labeled, held-out items."""
@@ -67,12 +73,16 @@ def calibrate(
     from ..report import text
 
     check_gate_output(output)
-    base = Index.open(index, device=device)
+    paths, embedders = [index, *(also_index or ())], embedder or []
+    if len(embedders) > len(paths):
+        raise InputError("Give --embedder at most once for each index.")
+    base, *others = (Index.open(path, embedder=model, device=device) for path, model in zip_longest(paths, embedders))
+    items = [common.read_items(base, source) for source in sources]
     gate = Gate.calibrate(
         base,
-        common.read_items(base, source),
+        items[0] if len(items) == 1 and len(predictions or ()) < 2 else items,
         classifier=classifier,
-        predictions=predictions,
+        predictions=predictions[0] if predictions and len(predictions) == 1 else predictions or None,
         groups=groups,
         method=cast(MethodName, method),
         max_error=max_error,
@@ -83,7 +93,7 @@ def calibrate(
         class_names=class_names,
         only_base_classes=only_base_classes,
         max_neighbors=max_neighbors,
-        also_index=also_index,
+        also_index=others,
         search=search,
     )
     gate.save(output)
@@ -95,6 +105,7 @@ def calibrate(
         text.describe_outcome(result, "calibration items"),
         text.describe_groups(result),
         *text.describe_rule(gate.spec),
+        *text.describe_classifier(gate.spec),
     ):
         echo(sentence)
     echo(f"Wrote {output} (gate {gate.id}).")
@@ -111,19 +122,23 @@ def predict(
     report: Report = None,
     index: MovedIndex = None,
     classifier: MovedClassifier = None,
+    embedder: MovedEmbedder = None,
     device: Device = None,
 ) -> None:
     """Accept or reject each prediction, and give the reason."""
     from ..data.tables.results import check_table_output
+    from ..gate.gate import pipeline_of
     from ..gate.predict import Decisions
     from ..report import text
 
-    check_table_output(Decisions, output)
     common.check_distinct(output, source, predictions, report)
-    loaded = common.load_gate(gate, index, classifier, device, report)
+    loaded = common.load_gate(gate, index, classifier, embedder, device, report)
     with common.ray_if_asked(ray, device):
         items = common.read_items(loaded.index, source)
-        decisions = loaded.predict(items, predictions=predictions, groups=groups, audit_rate=audit_rate)
+        check_table_output(Decisions, output, items.ids, items.carried)
+        pipeline = pipeline_of(loaded)
+        extractor = pipeline.extractor(items, {"predictions": predictions}, groups=groups)
+        decisions = pipeline.decide(extractor, audit_rate, keep_features=False)
     decisions.save(output)
     common.warn_of_unreadable(decisions, loaded.index)
     echo(text.describe_decisions(decisions))
@@ -136,6 +151,9 @@ def evaluate(
     source: Source,
     predictions: Predictions = None,
     groups: Groups = None,
+    by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Also give coverage and error for each value of this column.")
+    ] = None,
     ood: Annotated[str | None, Option(metavar="SOURCE", help="Out-of-distribution items to tell from these.")] = None,
     ood_predictions: Annotated[
         str | None, Option(metavar="TABLE", help="The classifier's outputs for the --ood items.")
@@ -144,15 +162,16 @@ def evaluate(
     as_json: Json = False,
     index: MovedIndex = None,
     classifier: MovedClassifier = None,
+    embedder: MovedEmbedder = None,
     device: Device = None,
 ) -> None:
     """Measure a gate on labeled items."""
     from ..report import text
 
-    loaded = common.load_gate(gate, index, classifier, device, report)
+    loaded = common.load_gate(gate, index, classifier, embedder, device, report)
     items = common.read_items(loaded.index, source)
     evaluation = loaded.evaluate(
-        items, predictions=predictions, groups=groups, ood=ood, ood_predictions=ood_predictions
+        items, predictions=predictions, groups=groups, by=by, ood=ood, ood_predictions=ood_predictions
     )
     common.report_if_asked(loaded, evaluation, report)
     if as_json:
@@ -160,6 +179,9 @@ def evaluate(
     common.echo_warnings(loaded, evaluation)
     echo_table(text.baselines_table(loaded.spec, evaluation))
     common.echo_classes(evaluation, "--json and --report list them all")
+    if by:
+        echo_table(text.coverage_table(evaluation.by, by))
+        echo()
     if evaluation.ood:
         echo_table(text.ood_table(evaluation.ood))
         echo(f"\n{text.describe_ood(evaluation.ood)}")
@@ -169,3 +191,24 @@ def evaluate(
         text.describe_verdict(evaluation),
     ):
         echo(sentence)
+
+
+def export(
+    gate: GatePath,
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write.")],
+    no_pictures: Annotated[
+        bool, Option("--no-pictures", help="Leave out the base items' thumbnails and texts, which are training data.")
+    ] = False,
+    index: MovedIndex = None,
+    classifier: MovedClassifier = None,
+    embedder: MovedEmbedder = None,
+) -> None:
+    """Write a gate, its index and its models into one folder."""
+    from ..gate.export import GATE_FILE
+
+    loaded = common.load_gate(gate, index, classifier, embedder, "cpu")
+    loaded.export(output, pictures=not no_pictures)
+    echo(f"Wrote {output / GATE_FILE} (gate {loaded.id}), with its index and its models beside it.")
+    if loaded.index.modality and not no_pictures:
+        shown = "texts" if loaded.index.modality == "text" else "images as thumbnails"
+        echo(f"It holds the base set's {shown}. To leave those out, pass --no-pictures.")

@@ -26,6 +26,9 @@ def index(
             "for texts sentence-transformers/all-MiniLM-L6-v2]",
         ),
     ] = None,
+    embedder_prompt: Annotated[
+        str | None, Option(metavar="TEXT", help="What a text embedder puts before every text, such as 'query: '.")
+    ] = None,
     metric: Annotated[str | None, Option(metavar="cosine|euclidean", help="[default: cosine]")] = None,
     add: Annotated[bool, Option("--add", help="Add a source that the index does not know yet.")] = False,
     prune: Annotated[bool, Option("--prune", help="Remove items that this source no longer has.")] = False,
@@ -37,7 +40,14 @@ def index(
 
     with common.ray_if_asked(ray, device):
         built = Index.build(
-            source, output, embedder=embedder, metric=cast("Metric | None", metric), add=add, prune=prune, device=device
+            source,
+            output,
+            embedder=embedder,
+            embedder_prompt=embedder_prompt,
+            metric=cast("Metric | None", metric),
+            add=add,
+            prune=prune,
+            device=device,
         )
     echo(f"{output} holds {pluralize(len(built), 'item')} in {pluralize(len(built.classes), 'class', 'classes')}.")
     if built.changes:
@@ -85,16 +95,20 @@ def score(
     source: Source,
     output: TableOutput,
     neighbors: Annotated[int | None, Option(metavar="N", help="How many to measure by.  [default: 10]")] = None,
+    embedder: Annotated[
+        str | None, Option(metavar="MODEL", help="The index's embedder, if it has moved or is FILE.py:NAME.")
+    ] = None,
     device: Device = None,
 ) -> None:
     """Measure how far items lie from the base set."""
     from ..data.tables.results import check_table_output
     from ..index.index import Index, Scores
 
-    check_table_output(Scores, output)
     common.check_distinct(output, source)
-    base = Index.open(index, device=device)
-    scores = base.score(common.read_items(base, source), neighbors=neighbors)
+    base = Index.open(index, embedder=embedder, device=device)
+    items = common.read_items(base, source)
+    check_table_output(Scores, output, items.ids, items.carried)
+    scores = base.score(items, neighbors=neighbors)
     scores.save(output)
     common.warn_of_unreadable(scores, base)
     unfamiliar = (scores.familiarity < 0.01).sum()
@@ -129,7 +143,7 @@ def refill(
     """Rebuild the Chroma collection from the index's vectors."""
     from ..index.index import Index, unwrap
 
-    gate = common.load_gate(Path(path), index, None, None) if Path(path).is_file() else None
+    gate = common.load_gate(Path(path), index) if Path(path).is_file() else None
     search = search or (gate.spec.search if gate else "chroma")
     if search == "exact":
         raise InputError(

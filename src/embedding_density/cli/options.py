@@ -20,7 +20,12 @@ MovedIndex = Annotated[
     list[str] | None, Option("--index", metavar="INDEX", help="The gate's index, if it has moved; once for each.")
 ]
 MovedClassifier = Annotated[
-    str | None, Option("--classifier", metavar="MODEL", help="The gate's classifier, if it has moved.")
+    str | None,
+    Option("--classifier", metavar="MODEL", help="The gate's classifier, if moved or FILE.py:NAME."),
+]
+MovedEmbedder = Annotated[
+    list[str] | None,
+    Option("--embedder", metavar="MODEL", help="The index's embedder, if it has moved or is FILE.py:NAME."),
 ]
 Report = Annotated[Path | None, Option(metavar="PAGE.html", help="Also write a page with plots and pictures.")]
 Ray = Annotated[

@@ -10,7 +10,7 @@ from typer import Option
 from ..errors import require_extra
 from . import common
 from .console import echo
-from .options import Alpha, AuditRate, Device, GatePath, MovedClassifier, MovedIndex
+from .options import Alpha, AuditRate, Device, GatePath, MovedClassifier, MovedEmbedder, MovedIndex
 
 
 def serve(
@@ -26,6 +26,7 @@ def serve(
     max_queue: Annotated[int, Option(metavar="N", help="The most requests that may wait.")] = 64,
     index: MovedIndex = None,
     classifier: MovedClassifier = None,
+    embedder: MovedEmbedder = None,
     device: Device = None,
 ) -> None:
     """Put a gate behind HTTP, with a page to try it."""
@@ -38,5 +39,5 @@ def serve(
     with require_extra("serve", "The server"):
         from ..serve.server import serve
 
-    loaded = common.load_gate(gate, index, classifier, device)
+    loaded = common.load_gate(gate, index, classifier, embedder, device)
     serve(loaded, settings, lambda line: echo(line, sys.stderr))

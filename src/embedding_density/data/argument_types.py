@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, Protocol
+from typing import Any, BinaryIO, Protocol
 
 from numpy.typing import ArrayLike
 from PIL import Image
@@ -20,9 +20,9 @@ class Dataset(Protocol):
     def __getitem__(self, key: Any, /) -> Any: ...
 
 
-type Item = PathLike | Image.Image | Text
-# A folder, a file or shards; items in memory; or a matrix of embeddings.
-type ItemSource = Item | Iterable[Item] | Dataset | ArrayLike | Items
+type Item = PathLike | Image.Image | bytes | BinaryIO | Text
+# A folder, a file or shards; items in memory, or a DataLoader; an array of pixels; or a matrix of embeddings.
+type ItemSource = Item | Iterable[Item | ArrayLike] | Dataset | ArrayLike | Items
 # One value for each item: in their order, or by id.
 type ItemValues = ArrayLike | Iterable[str | int | None] | Mapping[str, str | int]
 # One name for each item, or a regular expression that finds it in the item's id.

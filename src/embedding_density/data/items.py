@@ -1,10 +1,12 @@
 """`Items`, the one type that every source is read into, and its constructors for embeddings."""
 
 import os
+import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
+from uuid import UUID
 
 import numpy as np
 
@@ -14,7 +16,8 @@ from .contents import Content, Modality, content_digest
 from .group_names import read_groups
 from .images.decode import digest_of
 from .labels import Label, as_text, one_per_item, read_labels
-from .storage.paths import PathOrS3
+from .storage.paths import PathOrS3, is_path
+from .tables.carried import Carried, concat_carried
 
 _BATCHES_HINT = "If they are batches, concatenate them."
 
@@ -38,6 +41,8 @@ class Items:
         class_names: The source's own names for the class numbers 0, 1, 2 and so on.
         other_columns: The columns that were not read, for a message about missing labels.
         groups: The name of each item's group.
+        carried: The source table's other columns, by name.
+        is_shuffled: Whether the source gives its items in another order each time, as a DataLoader may.
     """
 
     ids: list[str]
@@ -54,6 +59,8 @@ class Items:
     class_names: list[str] | None = None
     other_columns: Sequence[str] = ()
     groups: list[Label] | None = None
+    carried: Carried = field(default_factory=dict)
+    is_shuffled: bool = False
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -89,8 +96,20 @@ class Items:
         if self.origin is None and len(self.more_embeddings) >= indexes:
             raise InputError(f"The input is a list of {1 + len(self.more_embeddings)} matrices. {_BATCHES_HINT}")
 
+    def check_order_known(self, *values: Any) -> None:
+        """Refuse `values` that would be matched to the items by position, if the source shuffles them."""
+        is_keyed = (each is None or is_path(each) or isinstance(each, Mapping | re.Pattern) for each in values)
+        if self.is_shuffled and not all(is_keyed):
+            raise InputError(
+                "The DataLoader shuffles, so values that you pass beside it cannot be matched to its items. "
+                "Use one with shuffle=False."
+            )
+
     def given(self, labels: Any, ids: Any = None, groups: Any = None) -> Self:
         """Set the labels, ids and groups that a caller passed beside the source, in place. None changes nothing."""
+        self.check_order_known(labels, ids, groups)
+        if isinstance(ids, str | int | UUID) and len(self) == 1:
+            ids = [ids]
         if ids is not None:
             self.ids = [name or "" for name in as_text(one_per_item(ids, self.ids, "ids"))]
             check_unique(self.ids, self.name)
@@ -120,6 +139,7 @@ class Items:
             contents=subset,
             more_embeddings=tuple(map(taken, self.more_embeddings)),
             logits=None,
+            carried={name: column.take(np.array(positions, np.int64)) for name, column in self.carried.items()},
             **{name: taken(getattr(self, name)) for name in ("ids", "labels", "groups", "embeddings", "digests")},
         )
 
@@ -147,6 +167,39 @@ def check_unique(ids: Sequence[str], where: str) -> None:
     if len(set(ids)) < len(ids):
         repeated = [name for name, times in Counter(ids).items() if times > 1]
         raise InputError(f"{where} lists {preview(repeated)} more than once. Keep one row for each item.")
+
+
+def concat_items(parts: Sequence[Items], origin: PathOrS3 | None = None) -> Items:
+    """Concatenate several sources. The result has contents, embeddings and digests only if every one has them."""
+    labels = [label for part in parts for label in part.labels or [None] * len(part)]
+    groups = [name for part in parts for name in part.groups or [None] * len(part)]
+    contents: Sequence[Content | None] | None = None
+    if all(isinstance(part.contents, list) for part in parts):
+        contents = [content for part in parts for content in part.contents or ()]
+    elif all(part.contents is not None for part in parts):
+        places = [(part.contents or (), position) for part in parts for position in range(len(part))]
+        contents = LazyContents(len(places), lambda at: places[at][0][places[at][1]])
+    matrices = [[part.embeddings, *part.more_embeddings] for part in parts]
+    have_embeddings = all(part.embeddings is not None for part in parts) and len(set(map(len, matrices))) == 1
+    embeddings = list(map(np.concatenate, zip(*matrices, strict=True))) if have_embeddings else [None]
+    have_digests = all(part.digests for part in parts)
+    return Items(
+        ids=[name for part in parts for name in part.ids],
+        embeddings=embeddings[0],
+        more_embeddings=tuple(each for each in embeddings[1:] if each is not None),
+        digests=[digest for part in parts for digest in part.digests or ()] if have_digests else None,
+        labels=labels if any(labels) else None,
+        integer_labels=all(part.integer_labels for part in parts),
+        groups=groups if any(groups) else None,
+        contents=contents,
+        modality=parts[0].modality,
+        origin=origin,
+        class_names=parts[0].class_names,
+        other_columns=parts[0].other_columns,
+        carried=concat_carried([part.carried for part in parts], list(map(len, parts))),
+        skipped=sum(part.skipped for part in parts),
+        is_shuffled=any(part.is_shuffled for part in parts),
+    )
 
 
 def from_embeddings(embeddings: Any, origin: PathOrS3 | None = None) -> Items:

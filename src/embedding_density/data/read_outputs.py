@@ -39,6 +39,7 @@ def read_outputs(
     Rows that have ids are matched by them. A table must cover the items that are `needed`, and its group column sets
     `items.groups` unless they have some. `expected` is the kind of outputs that the gate was calibrated with.
     """
+    items.check_order_known(logits, probabilities, predictions, confidence)
     frame = named_columns(predictions) if not isinstance(predictions, list | Mapping) else None
     is_table = is_path(predictions) or any(name.lower().startswith(_OUTPUT_COLUMNS) for name in frame or ())
     if sum((logits is not None, probabilities is not None, is_table or confidence is not None)) > 1:

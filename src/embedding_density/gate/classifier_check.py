@@ -10,10 +10,10 @@ from PIL import Image
 from ..data.contents import Content, fetch, get_content, to_model_input
 from ..data.images.decode import Unreadable
 from ..data.items import Items
-from ..errors import InputError, warn
+from ..errors import warn
 from ..index.base_set import BaseSet
 from ..models.canary import extra_canary_inputs, flatten_output, is_distinctive, outputs_differ
-from ..models.fingerprint import ExtraCanaries, ModelRecord
+from ..models.fingerprint import ExtraCanaries, ModelChanged, ModelRecord
 from ..models.model import Model
 
 # A stored gate finds its canaries again by this number, and by the names in `_extra_canaries`.
@@ -22,7 +22,7 @@ _BASE_CANARIES = 4
 
 def with_extra_canaries(record: ModelRecord, model: Model, base_set: BaseSet, items: Items) -> ModelRecord:
     """Add the outputs for extra canaries to the record, if the classifier fails or saturates on the usual one."""
-    if is_distinctive(record.probe):
+    if is_distinctive(record.probe) or model.modality == "embedding":
         return record
     images = (
         _try_read(get_content(items.contents, at)) for at in range(len(items) if items.modality == "image" else 0)
@@ -37,12 +37,14 @@ def with_extra_canaries(record: ModelRecord, model: Model, base_set: BaseSet, it
 def check_extra_canaries(record: ModelRecord, model: Model, base_set: BaseSet) -> None:
     """Refuse a classifier whose outputs for the extra canaries have changed, and warn if no canary can tell."""
     recorded, compared = record.more_probes, [record.probe]
+    if model.modality == "embedding":
+        return
     if recorded:
         for name, item in _extra_canaries(model, base_set, recorded.size):
             if name not in recorded.outputs:
                 continue
             if outputs_differ(recorded.outputs[name], _try_run(model, item)):
-                raise InputError(
+                raise ModelChanged(
                     "This classifier gives other outputs than the one that the gate was calibrated with. "
                     "Use the original classifier, or calibrate again."
                 )

@@ -31,7 +31,7 @@ class EvidenceBuilder:
         if outputs is None:
             return evidence
         classes, predicted = self._classes, evidence.predicted
-        logits = None if outputs.scores is None else self._logits_in_class_order(outputs)
+        logits = None if outputs.scores is None else self.logits_in_class_order(outputs)
         if outputs.predictions is not None:
             predicted = classes.predicted_codes(outputs.predictions)
             if logits is not None and len(classes) == classes.width and (predicted < 0).any():
@@ -50,7 +50,7 @@ class EvidenceBuilder:
             return np.where(evidence.predicted < 0, features.outputs.predictions, names)
         return names
 
-    def _logits_in_class_order(self, outputs: Outputs) -> Floats:
+    def logits_in_class_order(self, outputs: Outputs) -> Floats:
         """Get the logits with one column for each of the gate's classes, in the order of their codes."""
         classes, logits = self._classes, outputs.logits()
         if outputs.class_names:

@@ -1,6 +1,6 @@
 """Feature extraction for a gate: embed items, search the base set and get the classifier's outputs, in one pass."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 from ..arrays import Bools, Floats, Ints, Objects
 from ..data.classifier_outputs import Kind, Outputs, from_scores
 from ..data.images.decode import digest_of
-from ..data.items import Items
+from ..data.items import Items, concat_items
 from ..errors import InputError
 from ..index.base_set import BaseSet
 from ..index.embed import Chunk, VectorSource, embed_in_chunks
@@ -71,6 +71,8 @@ class Features:
     @staticmethod
     def concat(parts: Sequence[Features]) -> Features:
         """Concatenate the features of several chunks."""
+        if len(parts) == 1:
+            return parts[0]
         present = [name for name in _ARRAYS if getattr(parts[0], name) is not None]
         arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in present}
         digests = parts[0].digests and [digest for part in parts for digest in part.digests or []]
@@ -97,6 +99,7 @@ class FeatureExtractor:
         search: The nearest-neighbor back end.
         output_names: The classifier's names for its outputs, if they are to be matched by those.
         batch_size: Items in each batch of the models.
+        check_given: Checks the given outputs before a pass.
         problems: After a pass, why each skipped item could not be read, by its position.
     """
 
@@ -108,10 +111,11 @@ class FeatureExtractor:
     search: str = "exact"
     output_names: list[str] | None = None
     batch_size: int | None = None
+    check_given: Callable[[FeatureExtractor], None] | None = None
 
     def __post_init__(self) -> None:
         self.problems: dict[int, str] = {}
-        if self.classifier and self.items.contents is None:
+        if self.classifier and not can_read(self.classifier, self.items):
             raise InputError(
                 f"{self.items.name} holds embeddings, so the classifier cannot run on it. "
                 "Give its logits or a table of `predictions`."
@@ -130,16 +134,7 @@ class FeatureExtractor:
     @staticmethod
     def concat(extractors: Sequence[FeatureExtractor]) -> FeatureExtractor:
         """Combine extractors into one over all their items, in order."""
-        parts = [extractor.items for extractor in extractors]
-        items = replace(parts[0], ids=[name for part in parts for name in part.ids])
-        if items.groups is not None:
-            items.groups = [name for part in parts for name in part.groups or ()]
-        if items.contents is not None:
-            items.contents = [content for part in parts for content in part.contents or ()]
-        if items.embeddings is not None:
-            each = ((part.embeddings, *part.more_embeddings) for part in parts)
-            items.embeddings, *more = map(np.concatenate, zip(*each, strict=True))
-            items.more_embeddings = tuple(more)
+        items = concat_items([extractor.items for extractor in extractors])
         return replace(extractors[0], items=items, given=Outputs.concat([extractor.given for extractor in extractors]))
 
     def take(self, positions: Sequence[int]) -> FeatureExtractor:
@@ -167,11 +162,13 @@ class FeatureExtractor:
                 )
             base_set.check_dimensions(embeddings, items.name)
             base_set.searcher(self.search)  # so that a server that is down is noticed before the long run
-            views.append(base_set.view(embeddings))
+            views.append(base_set.view(embeddings, None if number else self.classifier))
         return views
 
     def chunks(self, neighbors: int) -> Iterator[Features]:
         """Yield the features of each chunk's readable items, with up to `neighbors` neighbors each."""
+        if self.check_given:
+            self.check_given(self)
         for chunk in embed_in_chunks(self.items, self._views(), self.classifier, self.batch_size):
             outputs = self._usable_outputs(chunk) if len(chunk.positions) else None
             self.problems |= chunk.problems
@@ -210,6 +207,11 @@ class FeatureExtractor:
         parts = list(self.chunks(neighbors))
         self.check_any_read()
         return Features.concat(parts)
+
+
+def can_read(classifier: Model, items: Items) -> bool:
+    """Tell whether a classifier can run on these items, which may be only embeddings."""
+    return items.contents is not None or classifier.modality == "embedding"
 
 
 def _at(column: Sequence[str | None] | None, positions: Ints) -> Objects | None:

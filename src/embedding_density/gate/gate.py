@@ -12,17 +12,18 @@ from numpy.typing import ArrayLike
 from ..data.argument_types import GroupNames, ItemValues
 from ..data.classifier_outputs import Outputs, from_scores
 from ..data.items import Items
-from ..data.read_outputs import given_outputs, read_outputs
+from ..data.read_outputs import given_outputs
 from ..data.storage.atomic import PathLike
-from ..errors import InputError, check_fraction
+from ..errors import InputError
 from ..index.base_set import BaseSet
 from ..index.index import Index, SearchBackend, Source, unwrap
-from ..models.fingerprint import ModelRecord, ModelSource, check_modality, load_recorded
-from ..models.model import Model
+from ..models.fingerprint import Loaded, ModelRecord, ModelSource, check_modality, load_recorded
+from ..models.model import LoadOptions, Model
 from ..scores.knn_distance import DEFAULT_MAX_NEIGHBORS
 from . import index_pins
 from .calibration.calibrate import calibrate
-from .calibration.label_matching import is_labeled, require_known_label, require_labels, resolve_classes
+from .calibration.label_matching import is_labeled, require_known_label, resolve_classes
+from .calibration.sources import read_calibration_set, read_labeled
 from .calibration.target import Target
 from .classifier_check import with_extra_canaries
 from .drift.batch import check_alpha, detect_batch_drift
@@ -30,9 +31,11 @@ from .drift.monitor import Monitor
 from .drift.result import Drift
 from .evaluation.audit import Audit, audit
 from .evaluation.evaluate import Evaluation, evaluate, on_calibration_set
-from .features import FeatureExtractor
+from .evaluation.per_class import read_slices
+from .export import export
+from .features import FeatureExtractor, can_read
 from .pipeline import HOW_TO_GIVE_OUTPUTS, Pipeline
-from .predict import Decisions, decide
+from .predict import Decisions
 from .spec import Certificate, GateSpec, check_gate_output, read_spec, write_spec
 
 type MethodName = Literal["auto", "fused", "softmax", "margin", "density"]
@@ -63,7 +66,7 @@ class Gate:
     def calibrate(
         cls,
         index: Index | PathLike,
-        source: Source,
+        source: Source | Sequence[Source],
         *,
         labels: ItemValues | None = None,
         groups: GroupNames | None = None,
@@ -92,14 +95,16 @@ class Gate:
 
         Args:
             index: The base set, or its path.
-            source: The labeled items: images, texts or embeddings, in any form that `Index.build` takes.
+            source: The labeled items: images, texts or embeddings, in any form that `Index.build` takes. Or a list of
+                such sources, such as old and new labels.
             labels: The true class of each item, in place of the source's own.
             groups: A name for each item's group, such as its patient, or a regular expression that finds it in the id.
                 Without it, groups of dependent items are found from the embeddings.
-            classifier: A model's name or path, a `(module, transform)` pair, or a function, to run on the items.
+            classifier: A model's name or path, a `(module, transform)` pair, a function or a scikit-learn
+                classifier, to run on the items.
             logits: The classifier's outputs, of shape (items, classes), in place of running it.
             probabilities: The same as probabilities.
-            predictions: The predicted classes, or the path of a table of outputs.
+            predictions: The predicted classes, or a table of outputs. For several sources, it may be one table each.
             confidence: Beside `predictions`, the classifier's confidence in each.
             method: The confidence score. "auto" takes "fused" unless the labels show that another is clearly better.
             max_error: The error to certify among accepted items. The default is 0.05.
@@ -137,23 +142,24 @@ class Gate:
         smallest = min(base_sets, key=len)
         max_neighbors = min(DEFAULT_MAX_NEIGHBORS, len(smallest)) if max_neighbors is None else max_neighbors
         smallest.check_neighbors(max_neighbors)
-        items = _read_labeled(base_sets[0], source, labels, groups)
         outputs = given_outputs(logits, probabilities, predictions, confidence)
-        given, model, record = None, None, None
+        if classifier is not None and any(value is not None for value in outputs.values()):
+            raise InputError("Give either a classifier or its outputs, not both.")
+        wanted = outputs if classifier is None else None
+        items, given = read_calibration_set(base_sets[0], source, labels, groups, wanted)
+        model, record = None, None
         if classifier is not None:
-            if any(value is not None for value in outputs.values()):
-                raise InputError("Give either a classifier or its outputs, not both.")
             model, record = _load_classifier(classifier, device, base_sets[0], items)
             sample = _sample_outputs(model, record, base_sets[0], items)
-        elif given := read_outputs(items, needed=np.array(list(map(bool, items.labels or ()))), **outputs):
+        elif given:
             sample = given
         else:
             raise InputError(f"Calibration needs the classifier's predictions. {HOW_TO_GIVE_OUTPUTS}")
         extractor = FeatureExtractor(base_sets, items, given, model, search=search, batch_size=batch_size)
         classes = resolve_classes(index.classes, items, sample, class_names, only_base_classes=only_base_classes)
         gate = cls(calibrate(extractor, sample, classes, record, target, max_neighbors, always_review), indexes)
-        if model:
-            gate._pipeline.classifier = model
+        if model and record:
+            gate._pipeline.loaded_classifier = Loaded(model, record)
         return gate
 
     @classmethod
@@ -163,6 +169,7 @@ class Gate:
         *,
         index: Indexes | None = None,
         classifier: ModelSource | None = None,
+        embedder: ModelSource | list[ModelSource] | None = None,
         device: str | None = None,
     ) -> Gate:
         """Read a saved gate. It refuses an index or a classifier other than the one that it was calibrated with.
@@ -170,7 +177,8 @@ class Gate:
         Args:
             path: The gate's JSON file.
             index: The index, if it has moved. For a gate of several indexes, a list in their order.
-            classifier: The classifier, if it has moved or was passed in Python.
+            classifier: The classifier, if it has moved or is your own code.
+            embedder: The same for the index's embedder. For several indexes, a list in their order.
             device: A torch device. The default is CUDA, then Apple MPS, then the CPU.
 
         Returns:
@@ -181,7 +189,7 @@ class Gate:
             True
         """
         spec, folder = read_spec(Path(path)), Path(path).resolve().parent
-        indexes = index_pins.open_pinned(spec.indexes, folder, index_pins.as_list(index), device)
+        indexes = index_pins.open_pinned(spec.indexes, folder, index_pins.as_list(index), embedder, device)
         record = spec.classifier and spec.classifier.resolved_from(folder)
         return cls(spec.model_copy(update={"classifier": record}), indexes, classifier)
 
@@ -201,6 +209,22 @@ class Gate:
         ]
         record = self.spec.classifier and self.spec.classifier.relative_to_folder(path.resolve().parent)
         write_spec(self.spec.model_copy(update={"indexes": pins, "classifier": record}), path)
+
+    def export(self, folder: PathLike, *, pictures: bool = True) -> None:
+        """Write all that the gate needs into one folder, which then works anywhere, with no network.
+
+        It holds `gate.json`, the gate's snapshot of the index, and the models. Your own code is never copied.
+
+        Args:
+            folder: A new or empty folder, or an earlier export.
+            pictures: Include thumbnails of the base images, or the base texts, for reports and the server's page.
+
+        Example:
+            >>> gate.export("shipped")
+            >>> Gate.load("shipped/gate.json").id == gate.id
+            True
+        """
+        export(self._pipeline, Path(folder), pictures=pictures)
 
     def __repr__(self) -> str:
         return f"Gate({self.id}, method={self.method!r}, threshold={self.threshold:.4g})"
@@ -239,6 +263,7 @@ class Gate:
         self,
         source: Source,
         *,
+        ids: ItemValues | str | None = None,
         groups: GroupNames | None = None,
         logits: ArrayLike | None = None,
         probabilities: ArrayLike | None = None,
@@ -249,8 +274,11 @@ class Gate:
     ) -> Decisions:
         """Accept or reject the prediction for each item. The gate runs its classifier unless you give the outputs.
 
+        Several threads may call it at once.
+
         Args:
             source: Images, texts or embeddings, in any form that `Index.build` takes.
+            ids: One unique id for each item, such as its request's, in place of the source's own.
             groups: A name for each item's group, such as its patient, or a regular expression that finds it in the id.
             logits: The classifier's outputs, of shape (items, classes), in place of running it.
             probabilities: The same as probabilities.
@@ -267,10 +295,9 @@ class Gate:
             >>> sorted(set(decisions.reason[~decisions.accepted]))
             ['uncertain', 'unfamiliar']
         """
-        check_fraction("The audit rate", audit_rate, zero=True, one=True)
         outputs = given_outputs(logits, probabilities, predictions, confidence)
-        extractor = self._pipeline.extractor(source, outputs, groups=groups, batch_size=batch_size)
-        return decide(self.spec, self._pipeline.evidence_builder, extractor, audit_rate)
+        extractor = self._pipeline.extractor(source, outputs, ids=ids, groups=groups, batch_size=batch_size)
+        return self._pipeline.decide(extractor, audit_rate, keep_features=True)
 
     def evaluate(
         self,
@@ -282,6 +309,7 @@ class Gate:
         probabilities: ArrayLike | None = None,
         predictions: ItemValues | PathLike | None = None,
         confidence: ArrayLike | None = None,
+        by: str | ItemValues | None = None,
         ood: Source | None = None,
         ood_logits: ArrayLike | None = None,
         ood_predictions: PathLike | None = None,
@@ -297,6 +325,7 @@ class Gate:
             probabilities: The same as probabilities.
             predictions: The predicted classes, or the path of a table of outputs.
             confidence: Beside `predictions`, the classifier's confidence in each.
+            by: A column of the source, or one value for each item. The result has coverage and error for each value.
             ood: Out-of-distribution items, to measure how well they are told from those of `source`.
             ood_logits: The classifier's logits for the `ood` items.
             ood_predictions: The path of a table of outputs for the `ood` items.
@@ -311,16 +340,17 @@ class Gate:
             (True, True)
         """
         spec, pipeline = self.spec, self._pipeline
-        items = _read_labeled(pipeline.base_set, source, labels, groups)
+        items = read_labeled(pipeline.base_set, source, labels, groups)
         require_known_label(spec.classes, items.labels or [])
         if ood is None and (ood_logits is not None or ood_predictions is not None):
             raise InputError("Outputs for out-of-distribution items were given, but not the items. Pass `ood` too.")
         labeled = is_labeled(spec.classes, items.labels or [])
+        slices = None if by is None else read_slices(items, by)[labeled]
         outputs = given_outputs(logits, probabilities, predictions, confidence) | {"needed": labeled}
         extractor = pipeline.extractor(items, outputs, batch_size=batch_size).take(np.flatnonzero(labeled).tolist())
         ood_outputs = {"logits": ood_logits, "predictions": ood_predictions}
         outside = None if ood is None else pipeline.extractor(ood, ood_outputs, batch_size=batch_size, optional=True)
-        return evaluate(pipeline, extractor, outside, unlabeled=int((~labeled).sum()))
+        return evaluate(pipeline, extractor, outside, slices, unlabeled=int((~labeled).sum()))
 
     def drift(
         self,
@@ -407,19 +437,13 @@ def pipeline_of(gate: Gate) -> Pipeline:
     return gate._pipeline
 
 
-def _read_labeled(base_set: BaseSet, source: Source, labels: ItemValues | None, groups: GroupNames | None) -> Items:
-    items = base_set.read(unwrap(source)).given(labels, groups=groups)
-    require_labels(items)
-    return items
-
-
 def _load_classifier(
     classifier: ModelSource, device: str | None, base_set: BaseSet, items: Items
 ) -> tuple[Model, ModelRecord]:
     """Load a classifier for these items, with the record by which the gate will recognize it."""
-    if items.contents is None:
+    model, record = load_recorded(classifier, "classifier", device, LoadOptions(items.modality))
+    if not can_read(model, items):
         raise InputError(f"{items.name} holds embeddings, so no classifier can run on it. Give its outputs instead.")
-    model, record = load_recorded(classifier, "classifier", device, items.modality)
     check_modality(model, "classifier", items)
     if model.other_task:
         raise InputError(

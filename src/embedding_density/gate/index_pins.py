@@ -26,21 +26,23 @@ def as_list(indexes: Any) -> list[Any]:
     return list(indexes or ())
 
 
-def open_pinned(pins: list[IndexPin], folder: Path, moved: list[Any], device: str | None) -> list[Index]:
+def open_pinned(pins: list[IndexPin], folder: Path, moved: list[Any], embedder: Any, device: str | None) -> list[Index]:
     """Open each index at the snapshot that the gate was calibrated on.
 
-    Paths count from `folder`, the gate's own. The entries of `moved` replace the first of them.
+    Paths count from `folder`, the gate's own. The entries of `moved` replace the first of them, and `embedder` is
+    the first index's or a list.
     """
-    if len(moved) > len(pins):
-        raise InputError(f"The gate has {pluralize(len(pins), 'index', 'indexes')}, but {len(moved)} were given.")
+    embedders = embedder if isinstance(embedder, list) else [embedder]
+    if (given := max(len(moved), len(embedders))) > len(pins):
+        raise InputError(f"The gate has {pluralize(len(pins), 'index', 'indexes')}, but {given} were given.")
     opened = []
-    for pin, index in zip_longest(pins, moved):
+    for pin, index, model in zip_longest(pins, moved, embedders):
         if index is None:
             index = pin.path if is_url(pin.path) else os.path.normpath(folder / (pin.path or ""))
             if not locate(index).exists():
                 raise InputError(f"The gate's index is no longer at {index}. Point `index` at it.")
         if not isinstance(index, Index):
-            index = Index.open(index, device=device, fingerprint=pin.fingerprint)
+            index = Index.open(index, embedder=model, device=device, fingerprint=pin.fingerprint)
         elif index.fingerprint != pin.fingerprint:
             index = Index(unwrap(index).at_snapshot(pin.fingerprint))
         opened.append(index)

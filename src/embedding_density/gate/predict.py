@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Bools, Floats, Objects
+from ..arrays import Bools, Floats, Ints, Objects
 from ..data.tables.results import ResultTable
 from ..errors import preview, warn
 from ..scores.evidence import Evidence
@@ -22,6 +22,8 @@ from .spec import GateSpec, Rule
 REASONS = ("unreadable", "unfamiliar", "uncertain", "accepted")
 # The fraction of the vote that another class needs to become the `suggested_label`. Read when a stored gate decides.
 _MIN_VOTE_TO_SUGGEST = 2 / 3
+# Decisions keep the embeddings and outputs of up to this many items, for a monitor.
+MAX_KEPT_FEATURES = 100_000
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -51,6 +53,9 @@ class Decisions(ResultTable):
         top_probability: Not a column. The classifier's own confidence in its prediction.
         contents: Not a column. Each item's text, or where its image can be found again, for reports.
         nearest_items: Not a column. The arrays behind `nearest` and `neighbors`.
+        carried: The source table's other columns, by name. Each is also an attribute, and is saved after the others.
+        features: Not a column. What `Monitor.update` needs of the readable items; None for over 100,000 items.
+        feature_rows: Not a column. Each item's row in `features`, or -1 if it is unreadable.
 
     Example:
         >>> decisions = gate.predict(x_new, logits=z_new)
@@ -79,6 +84,8 @@ class Decisions(ResultTable):
     support: Floats
     top_probability: Floats
     contents: Any
+    features: Features | None
+    feature_rows: Ints
 
     def reasons(self) -> dict[str, int]:
         """Count the items for each reason.
@@ -119,10 +126,13 @@ def decide(
     extractor: FeatureExtractor,
     audit_rate: float,
     on_chunk: Callable[[Features], None] | None = None,
+    *,
+    keep_features: bool = False,
 ) -> Decisions:
     """Decide on all of the extractor's items, and mark about `audit_rate` of the accepted ones for an audit.
 
     `on_chunk` is called with each chunk's features, so that another use of the items needs no second pass.
+    With `keep_features`, the result holds them for a monitor.
     """
     items = extractor.items
     size = len(items)
@@ -134,7 +144,9 @@ def decide(
     nearest = extractor.base_set.blank_nearest(size)
     listed = nearest.rows.shape[1]
     reference = np.sort(spec.reference.signals["support"])
+    kept: list[Features] = []
     for features in extractor.chunks(neighbors_needed(spec)):
+        kept += [features] if keep_features and size <= MAX_KEPT_FEATURES else []
         if on_chunk:
             on_chunk(features)
         at = features.positions
@@ -151,6 +163,7 @@ def decide(
     if spec.classes.integer:
         columns["prediction"] = _as_integers(columns["prediction"])
         columns["suggested_label"] = _as_integers(columns["suggested_label"]).astype(object)
+    is_read = columns["reason"] != "unreadable"
     return Decisions(
         id=np.array(items.ids, object),
         nearest_items=nearest,
@@ -158,6 +171,9 @@ def decide(
         gate=np.full(size, spec.id, object),
         group=None if items.groups is None else np.array(items.groups, object),
         contents=items.contents,
+        carried=items.carried,
+        features=Features.concat(kept) if kept else None,
+        feature_rows=np.where(is_read, np.cumsum(is_read) - 1, -1),
         **columns,
     )
 

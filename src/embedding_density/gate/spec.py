@@ -15,7 +15,7 @@ from ..data.classifier_outputs import Kind
 from ..data.storage.atomic import atomic_write, check_output, header_contains
 from ..errors import InputError
 from ..metrics.groups import Groups
-from ..models.fingerprint import ModelRecord
+from ..models.fingerprint import ModelRecord, describe_model
 
 FORMAT = 2
 KIND = "embedding-density gate"
@@ -227,6 +227,7 @@ class GateSpec(Record, frozen=True):
             "search": self.search,
             "gate": self.id,
             "classifier": self.classifier and self.classifier.title,
+            **describe_model(self.classifier, "classifier"),
             "method": rule.method,
             "neighbors": rule.distance_neighbors,
             "threshold": rule.threshold,

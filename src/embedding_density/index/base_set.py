@@ -1,5 +1,6 @@
 """`BaseSet`, the internal side of an `Index`: its items, its search back ends and its embedder."""
 
+import threading
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,8 +14,9 @@ from ..data.sources.read import read_source
 from ..data.storage.atomic import PathLike
 from ..data.storage.paths import PathOrS3, is_path, locate
 from ..errors import InputError, check_positive, pluralize
-from ..models.fingerprint import ModelSource, check_modality, load_verified
-from ..models.model import Model
+from ..models.fingerprint import Loaded, ModelSource, check_modality, describe_model, load_verified
+from ..models.model import Model, SharedNetwork
+from ..process import loaded_once
 from ..scores.distance import Metric
 from ..search.backends import Search, open_search
 from ..search.vectors import check_metric, prepare, to_stored
@@ -63,6 +65,7 @@ class BaseSet(StoredItems):
         super().__init__(manifest, rows)
         self.device, self._given_embedder = device, embedder
         self._searchers: dict[str, Search] = {}
+        self._opening = threading.Lock()
 
     @classmethod
     def open(
@@ -113,6 +116,7 @@ class BaseSet(StoredItems):
             "dimensions": self.dimensions,
             "classes": len(self.classes),
             "embedder": self.manifest.embedder and self.manifest.embedder.title,
+            **describe_model(self.manifest.embedder, "embedder"),
             "metric": self.metric,
             "sources": [str(source.find(self.path) or source.name) for source in self.manifest.sources],
             "fingerprint": self.fingerprint,
@@ -138,14 +142,15 @@ class BaseSet(StoredItems):
 
         With `refill`, a back end that keeps its own copy of the vectors makes that copy again.
         """
-        if refill or search not in self._searchers:
-            self._searchers[search] = open_search(self, search, refill)
+        with self._opening:
+            if refill or search not in self._searchers:
+                self._searchers[search] = open_search(self, search, refill)
         return self._searchers[search]
 
-    def warm_up(self, search: str) -> None:
-        """Load the embedder and prepare the search, so that the first real query is fast."""
+    def warm_up(self, search: str, classifier: Model | None = None) -> None:
+        """Load the embedder, unless the `classifier` is that network, and prepare the search."""
         if self.manifest.embedder:
-            self.view(None)
+            self.view(None, classifier)
         for _ in range(2):  # the second search prepares for many more
             self.search_prepared(prepare(self.vectors_at(slice(0, 1)), self.metric, []), 1, search)
 
@@ -181,21 +186,32 @@ class BaseSet(StoredItems):
                 f"{self.dimensions}. Use embeddings of the model that made the index."
             )
 
-    def view(self, embeddings: Floats | None) -> VectorSource:
-        """Say how to get this index's vectors for some items: from `embeddings` or, with none, by its embedder."""
-        return VectorSource(
-            self.metric, self._embedder if embeddings is None else embeddings, self.manifest.pixel_ranges
-        )
+    def view(self, embeddings: Floats | None, classifier: Model | None = None) -> VectorSource:
+        """Say how to get this index's vectors for some items.
 
-    @cached_property
-    def _embedder(self) -> Model:
+        They are the `embeddings`, or else come from the `classifier` if it is the same network, or else the embedder.
+        """
+        source = embeddings if embeddings is not None else self._shared_with(classifier) or self.embedder.model
+        return VectorSource(self.metric, source, self.manifest.pixel_ranges)
+
+    def _shared_with(self, classifier: Model | None) -> SharedNetwork | None:
+        if classifier is None or self.manifest.embedder is None:
+            return None
+        if self.fingerprint not in classifier.shared:
+            from ..models.shared_network import find_shared
+
+            classifier.shared[self.fingerprint] = find_shared(classifier, self.manifest.embedder)
+        return classifier.shared[self.fingerprint]
+
+    @loaded_once
+    def embedder(self) -> Loaded:
         """The index's embedder, loaded on first use and checked against its canary."""
         if self.manifest.embedder is None:
             raise InputError(
                 "This index was built from bare embeddings, so it cannot embed images or texts. "
                 "Give embeddings, or build the index with `embedder`."
             )
-        return load_verified(self.manifest.embedder, self._given_embedder, "embedder", self.device)[0]
+        return load_verified(self.manifest.embedder, self._given_embedder, "embedder", self.device)
 
 
 def as_base_set(source: Any) -> BaseSet | None:

@@ -37,7 +37,7 @@ from ..models.fingerprint import (
     load_recorded,
     load_verified,
 )
-from ..models.model import Model, Task
+from ..models.model import LoadOptions, Model, Task
 from ..search.vectors import check_metric, to_stored
 from . import store
 from .embed import check_batch_size
@@ -91,6 +91,7 @@ class Options:
     add: bool = False
     prune: bool = False
     batch_size: int | None = None
+    prompt: str | None = None
     # If the source is an index: its embedder and its pixel ranges.
     made_by: ModelRecord | None = None
     pixel_ranges: dict[str, Range] = field(default_factory=dict)
@@ -160,7 +161,9 @@ class _Update:
             self.loaded = load_verified(record, options.embedder, "embedder", options.device)
         elif items.embeddings is None or options.embedder is not None:
             embedder = DEFAULT_EMBEDDERS[items.modality] if options.embedder is None else options.embedder
-            self.loaded = load_recorded(embedder, "embedder", options.device, items.modality)
+            self.loaded = load_recorded(
+                embedder, "embedder", options.device, LoadOptions(items.modality, prompt=options.prompt)
+            )
         record = self.loaded.record if self.loaded else record
         dimensions = len(record.probe) if record else np.asarray(items.embeddings).shape[1]
         manifest = Manifest(metric=metric, dimensions=dimensions, embedder=record, integer_labels=items.integer_labels)
@@ -169,8 +172,12 @@ class _Update:
     def _check_compatible(self, manifest: Manifest) -> Manifest:
         """Check that the source, metric and embedder fit an existing index, and return its manifest to go on with."""
         items, options, record = self._items, self._options, manifest.embedder
+        if manifest.is_export:
+            raise InputError(f"{self._path} is part of an export. Update the original index, and export again.")
         if options.metric not in (None, manifest.metric):
             raise InputError(f"{self._path} uses the {manifest.metric} metric. For another, build a new index.")
+        if options.prompt not in (None, record and record.prompt):
+            raise InputError(f"{self._path} was not built with that prompt. For another, build a new index.")
         if record is None:
             if items.embeddings is None or options.embedder is not None or options.made_by:
                 raise InputError(
@@ -186,7 +193,8 @@ class _Update:
             )
         if options.embedder is not None:
             self.loaded = load_verified(record, options.embedder, "embedder", options.device)
-            record = record.model_copy(update={"name": self.loaded.record.name or record.name})
+            if self.loaded.record.name:
+                record = record.model_copy(update=self.loaded.record.model_dump(include={"name", "revision"}))
         elif items.embeddings is not None and not options.made_by:
             raise InputError(
                 f"{self._path} holds vectors of {record.title}, and {items.name} does not say what made its own. "

@@ -13,7 +13,7 @@ from ..data.images.bit_depth import PixelRanges
 from ..data.items import Items
 from ..errors import check_positive
 from ..models.fingerprint import check_modality
-from ..models.model import Batch, Model
+from ..models.model import Batch, Model, SharedNetwork
 from ..scores.distance import Metric
 from ..search.vectors import prepare_each
 
@@ -23,10 +23,10 @@ CHUNK = 8192
 
 @dataclass(frozen=True)
 class VectorSource:
-    """Where the vectors for one index come from: a matrix of embeddings that is at hand, or its embedder."""
+    """Where the vectors for one index come from: a matrix at hand, its embedder, or the classifier's own pass."""
 
     metric: Metric
-    source: Floats | Model
+    source: Floats | Model | SharedNetwork
     pixel_ranges: PixelRanges
 
 
@@ -69,16 +69,27 @@ def embed_in_chunks(
     check_batch_size(batch_size)
     names = [f"embedder {number}" if number > 1 else "embedder" for number in range(1, len(views) + 1)]
     models = {name: view.source for name, view in zip(names, views, strict=True) if isinstance(view.source, Model)}
-    models |= {"classifier": classifier} if classifier else {}
+    shared = views[0].source if isinstance(views[0].source, SharedNetwork) else None
+    reads_embeddings = classifier and classifier.modality == "embedding"
+    if classifier and not reads_embeddings:
+        models["classifier"] = shared.model if shared else classifier
     for chunk in (
         _from_contents(items, models, views[0].pixel_ranges, batch_size) if models else _from_embeddings(items)
     ):
+        if shared and len(chunk.positions):
+            joint = chunk.outputs["classifier"]
+            chunk.outputs |= {"embedder": joint[:, shared.embedding], "classifier": joint[:, shared.logits].copy()}
         for name, view in zip(names, views, strict=True):
             if len(chunk.positions):
-                embeddings = chunk.outputs.pop(name) if isinstance(view.source, Model) else view.source[chunk.positions]
+                is_given = isinstance(view.source, np.ndarray)
+                embeddings = np.asarray(view.source)[chunk.positions] if is_given else chunk.outputs.pop(name)
                 vectors, problems = prepare_each(embeddings, view.metric)
                 chunk.leave_out(problems)
                 chunk.vectors.append(vectors)
+        if classifier and reads_embeddings and len(chunk.positions):
+            # As the caller has them: as they were given, or else as `Index.embed` gives them.
+            embeddings = chunk.vectors[0] if items.embeddings is None else items.embeddings[chunk.positions]
+            chunk.outputs["classifier"] = classifier.run(list(embeddings)).reshape(len(embeddings), -1)
         yield chunk
 
 

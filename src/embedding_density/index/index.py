@@ -45,6 +45,7 @@ class Scores(ResultTable):
         nearest: The nearest base item's id.
         neighbors: The first five, each as a dictionary of `id`, `label` and `distance`.
         problem: Why the item could not be read, or None.
+        carried: The source table's other columns, by name. Each is also an attribute, and is saved after the others.
 
     Example:
         >>> scores = index.score(x_new)
@@ -83,6 +84,7 @@ class Index:
         path: PathLike,
         *,
         embedder: ModelSource | None = None,
+        embedder_prompt: str | None = None,
         metric: Metric | None = None,
         add: bool = False,
         prune: bool = False,
@@ -100,6 +102,7 @@ class Index:
             path: The index's folder, on disk or in S3.
             embedder: A model's name or path, a `(module, transform)` pair, or a function. An existing index keeps its
                 own. A new one defaults to facebook/dinov2-base, or for texts sentence-transformers/all-MiniLM-L6-v2.
+            embedder_prompt: What a text embedder puts before every text, such as "query: " for e5. The index keeps it.
             metric: The distance. An existing index keeps its own, and a new one defaults to cosine.
             add: Add a source that the index does not know yet, beside its others.
             prune: Remove the items that this source no longer has.
@@ -115,7 +118,8 @@ class Index:
             >>> Index.build("train/", "train.index", embedder="facebook/dinov2-small").changes.added
             60
         """
-        location, options = locate(path), build.Options(embedder, metric, device, add, prune, batch_size)
+        location = locate(path)
+        options = build.Options(embedder, metric, device, add, prune, batch_size, embedder_prompt)
         if other := as_base_set(unwrap(source)):
             options.made_by, options.metric = other.manifest.embedder, metric or other.metric
             options.pixel_ranges = other.manifest.pixel_ranges
@@ -360,7 +364,8 @@ class Index:
         if neighbors not in self._reference_densities:
             self._reference_densities[neighbors] = reference_densities(base_set, neighbors)
         p_values = np.where(np.isnan(densities), np.nan, familiarity(densities, self._reference_densities[neighbors]))
-        return Scores(np.array(items.ids, object), problems, nearest, distance, densities, p_values)
+        ids = np.array(items.ids, object)
+        return Scores(ids, problems, nearest, distance, densities, p_values, carried=items.carried)
 
     def _read(self, source: Source) -> Items:
         items = self._base_set.read(unwrap(source))
@@ -380,7 +385,7 @@ def unwrap(source: object) -> Any:
 def _expected_modality(source: Source, location: PathOrS3, embedder: ModelSource | None) -> Modality | None:
     """Tell whether a list or a table holds paths or texts, by the embedder that will read it."""
     if store.has_commit(location) and (record := store.Snapshot(location).manifest.embedder):
-        return record.modality
+        return record.source_modality
     is_unambiguous = is_path(source) and locate(source).suffix.lower() not in TABLE_SUFFIXES
     return None if is_unambiguous else modality_of(embedder)
 

@@ -58,3 +58,6 @@ class Manifest(BaseModel, frozen=True):
     fingerprint: str | None = None
     prefixes: tuple[Prefix, ...] = ()
     pixel_ranges: dict[str, tuple[float, float]] = {}
+    # An exported index has no sources, and cannot be updated. It may have a `thumbnail` column.
+    is_export: bool = False
+    has_thumbnails: bool = False

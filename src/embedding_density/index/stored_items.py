@@ -9,9 +9,11 @@ import pyarrow.compute as pc
 
 from ..arrays import Bools, Floats, Ints, Objects
 from ..data.contents import Content, Modality, Text, from_address, read_verified
+from ..data.images.decode import Thumbnail
 from ..data.items import Items
 from ..data.storage.paths import PathOrS3
 from ..data.tables.results import LISTED_NEIGHBORS, NearestItems
+from ..process import loaded_once
 from ..scores.distance import Metric
 from . import store
 from .checksum import VerifiedVectors
@@ -62,7 +64,7 @@ class StoredItems:
     @property
     def modality(self) -> Modality | None:
         """Whether its embedder reads images or texts, or None if it has no embedder."""
-        return self.manifest.embedder.modality if self.manifest.embedder else None
+        return self.manifest.embedder.source_modality if self.manifest.embedder else None
 
     @cached_property
     def fingerprint(self) -> str:
@@ -70,7 +72,7 @@ class StoredItems:
             self.manifest, self._rows.items(["id", "label"]), [self.vectors]
         )
 
-    @cached_property
+    @loaded_once
     def vectors(self) -> Floats:
         """All vectors, in memory, as they are stored: for cosine, of unit length in float16."""
         return self._vector_reader.vectors_at(slice(None))
@@ -131,6 +133,16 @@ class StoredItems:
         """Get these items' texts or image bytes. A file that has changed since it was indexed comes as `Broken`."""
         digests = self._rows.items_at(rows, ["digest"])["digest"].to_pylist()
         return list(map(read_verified, self.contents(rows), digests, strict=True))
+
+    def previews(self, rows: Ints) -> list[Content | None]:
+        """Get what to show of these items: an exported index's thumbnails, or else their verified contents."""
+        if not self.manifest.has_thumbnails:
+            return self.verified_contents(rows)
+        return [jpeg and Thumbnail(jpeg) for jpeg in self.items_at(rows, ["thumbnail"])["thumbnail"].to_pylist()]
+
+    def items_at(self, rows: Ints, columns: list[str]) -> pa.Table:
+        """Read these columns for some rows."""
+        return self._rows.items_at(rows, columns)
 
     def blank_nearest(self, items: int) -> NearestItems:
         """Allocate the lists of nearest base items for `items` queries, to be filled in by the caller."""

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from ..arrays import Floats
-from ..errors import UnavailableError, is_out_of_memory
-from .canary import canary_image
+from ..errors import InputError, UnavailableError, is_out_of_memory
+from .canary import prepare_canary
 from .device import device_lock, spare_memory
 from .model import Model, Network
 from .text_windows import run_windows
@@ -47,6 +47,7 @@ def to_device(network: Network, device: torch.device) -> Model:
         network=network,
         modality="text" if combine else "image",
         other_task=network.other_task,
+        revision=network.revision,
     )
 
 
@@ -62,7 +63,7 @@ def scale_batch_size(model: Model) -> Model:
     """Raise the batch size for a model with small inputs, to amortize Python's overhead."""
     if model.network is None or model.modality != "image":
         return model
-    times = _VALUES_PER_IMAGE // math.prod(model.prepare(canary_image()).shape)
+    times = _VALUES_PER_IMAGE // math.prod(prepare_canary(model).shape)
     return replace(model, batch_size=max(model.batch_size, min(times * model.batch_size, _MAX_SMALL_IMAGE_BATCH)))
 
 
@@ -104,5 +105,8 @@ class _Forward:
             transfer.synchronize()
         with device_lock(self._device), torch.inference_mode(not self._needs_gradients):
             output = self._forward(self._module, batch.to(self._device))
-            output = getattr(output, "logits", output).float().reshape(len(batch), -1).cpu()
+            output = getattr(output, "logits", output)
+            if output.ndim == 2 and len(output) != len(batch):  # as when x.view(-1, 784) meets three channels
+                raise InputError(f"The model gave {len(output)} rows for {len(batch)}. It must give one for each item.")
+            output = output.float().reshape(len(batch), -1).cpu()
         return output.numpy()

@@ -1,10 +1,13 @@
 """The canary: a fixed image or text whose output tells whether a model and its preprocessing are still the same."""
 
+from typing import Any
+
 import numpy as np
 from PIL import Image
 
 from ..arrays import Floats
-from ..data.contents import Modality
+from .input_shape import WrongSize
+from .model import Input, Model
 
 # Stored indexes and gates depend on these exact words.
 CANARY_TEXT = "My order from 12 March hasn't arrived. Could you refund it?"
@@ -22,8 +25,16 @@ def canary_image() -> Image.Image:
     return Image.fromarray(np.dstack([red, green, blue]).astype(np.uint8))
 
 
-def canary_for(modality: Modality) -> Image.Image | str:
+def canary_for(modality: Input) -> Image.Image | str:
     return CANARY_TEXT if modality == "text" else canary_image()
+
+
+def prepare_canary(model: Model) -> Any:
+    """Make a model's input from the canary. For a model of a fixed size that does not resize, it has that size."""
+    try:
+        return model.prepare(canary_for(model.modality))
+    except WrongSize as error:
+        return model.prepare(canary_image().resize(error.size))
 
 
 def differs(recorded: Floats | list[float], current: Floats | list[float], tolerance: float = 0.01) -> bool:
@@ -35,7 +46,7 @@ def differs(recorded: Floats | list[float], current: Floats | list[float], toler
     return first.shape != second.shape or not np.linalg.norm(first - second) <= tolerance * np.linalg.norm(first)
 
 
-def extra_canary_inputs(modality: Modality, size: tuple[int, int]) -> dict[str, Image.Image | str]:
+def extra_canary_inputs(modality: Input, size: tuple[int, int]) -> dict[str, Image.Image | str]:
     """Make extra canaries, by name, for a model that fails or saturates on the usual one.
 
     The images have the given `size`, and some are faint. Stored gates depend on these exact inputs and names.

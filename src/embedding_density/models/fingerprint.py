@@ -1,14 +1,13 @@
 """Recording which model made an index or a gate, and loading it again, verified by its canary output."""
 
 import os
-import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 from numpy.typing import ArrayLike
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel
 
 from .. import process
 from ..data.contents import Modality
@@ -18,10 +17,14 @@ from ..data.storage.paths import PathOrS3
 from ..errors import InputError
 from .canary import outputs_differ
 from .loaders import hub
-from .model import OUTPUTS_OF, Model, Role
+from .model import Input, LoadOptions, Model, Role
+from .names import ModelName
 
 DEFAULT_EMBEDDERS = {"image": "facebook/dinov2-base", "text": "sentence-transformers/all-MiniLM-L6-v2"}
-_RESCALING_FILE = re.compile(r"^((?:outputs:)?torchvision/(?:googlenet|inception_v3)):")
+
+
+class ModelChanged(InputError):
+    """A model loads, but is not the one that a gate or an index was made with."""
 
 
 class ExtraCanaries(BaseModel, frozen=True):
@@ -43,34 +46,40 @@ class ModelRecord(BaseModel, frozen=True):
     pooling: str | None = None
     # The model's output for the canary.
     probe: list[float]
-    modality: Modality = "image"
+    modality: Input = "image"
     more_probes: ExtraCanaries | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_format_1(cls, fields: Any) -> Any:
-        """Add the weights' name to a GoogLeNet or Inception file of format 1, which assumed the published ones."""
-        if not isinstance(fields, dict) or "transform_input" in fields.get("preprocessing", ""):
-            return fields
-        names = {key: fields[key] for key in ("name", "relative_name") if fields.get(key)}
-        return fields | {key: _RESCALING_FILE.sub(r"\1.IMAGENET1K_V1:", name) for key, name in names.items()}
+    # The commit that a Hub model's files are from. Format 1 has none.
+    revision: str | None = None
+    # What the user had a text embedder put before each text.
+    prompt: str | None = None
 
     @property
     def title(self) -> str:
         """The model's name in messages."""
         return self.name or "a model passed in Python"
 
+    @property
+    def source_modality(self) -> Modality | None:
+        """Whether the model reads images or texts, or None if it reads embeddings."""
+        return None if self.modality == "embedding" else self.modality
+
+    @property
+    def is_own_code(self) -> bool:
+        """Whether the model is the user's code, which a record never runs: the user must give it again."""
+        return self.name is None or ModelName.parse(self.name).format == "code"
+
     def relative_to_folder(self, folder: PathOrS3) -> Self:
         """Copy the record with a `relative_name`, which still holds when the model moves together with `folder`."""
-        prefix, path = _split_local(self.name or "")
-        relative = prefix + relative_to(path, folder) if path and isinstance(folder, Path) else None
+        name, relative = self.name and ModelName.parse(self.name), None
+        if name and name.path and isinstance(folder, Path):
+            relative = str(name.at(relative_to(name.path, folder)))
         return self.model_copy(update={"relative_name": relative})
 
     def resolved_from(self, folder: PathOrS3) -> Self:
         """Copy the record with `name` set to where `relative_name` leads from `folder`, if a model is there."""
-        prefix, path = _split_local(self.relative_name or "", must_exist=False)
-        if path and isinstance(folder, Path) and (folder / path).exists():
-            return self.model_copy(update={"name": prefix + str((folder / path).resolve())})
+        name = ModelName.parse(self.relative_name or "", is_local=True)
+        if name.path and isinstance(folder, Path) and (folder / name.path).exists():
+            return self.model_copy(update={"name": str(name.at(str((folder / name.path).resolve())))})
         return self
 
     def is_same_model(self, other: ModelRecord) -> bool:
@@ -85,42 +94,44 @@ class Loaded(NamedTuple):
     record: ModelRecord
 
 
-# A name or a path; a torch module with its transform; or a function from a list of images or texts to a matrix.
-type ModelSource = PathLike | tuple[Callable[..., Any], Callable[..., Any]] | Callable[[list[Any]], ArrayLike] | Loaded
+class Estimator(Protocol):
+    """A fitted scikit-learn classifier or pipeline."""
+
+    def predict(self, items: Any, /) -> Any: ...
 
 
-def _split_local(name: str, must_exist: bool = True) -> tuple[str, str]:
-    """Split a model's name into a prefix and a local path. The path is empty if the name has none."""
-    if name.startswith("torchvision/"):
-        prefix, colon, path = name.partition(":")
-        return prefix + colon, path
-    if name.startswith(OUTPUTS_OF):
-        prefix, path = _split_local(name.removeprefix(OUTPUTS_OF), must_exist)
-        return OUTPUTS_OF + prefix, path
-    return ("", name) if not must_exist or os.path.exists(name) else (name, "")
+# A name or a path; a torch module with its transform; a function from a list of images or texts to a matrix; or a
+# scikit-learn classifier.
+type ModelSource = (
+    PathLike | tuple[Callable[..., Any], Callable[..., Any]] | Callable[[list[Any]], ArrayLike] | Estimator | Loaded
+)
 
 
-def load_recorded(model: Any, role: Role, device: str | None, modality: Modality = "image") -> Loaded:
+def load_recorded(model: Any, role: Role, device: str | None, options: LoadOptions | None = None) -> Loaded:
     """Load a model, and make the record by which an index or a gate will recognize it."""
     if isinstance(model, Loaded):
         return model
-    name = None
+    options, name = options or LoadOptions(), None
     if isinstance(model, str | os.PathLike):
-        model = os.fspath(model)
-        prefix, path = _split_local(model)
-        name = prefix + (os.path.abspath(path) if path else "")
+        model = ModelName.parse(os.fspath(model))
+        name = str(model.at(os.path.abspath(model.path)) if model.path else model)
     with process.loading():
         from .loaders.load_model import load_model
 
-        loaded, canary = load_model(model, role, device, modality)
+        loaded, canary = load_model(model, role, device, options)
+    if options.prompt and not (loaded.network and loaded.network.combine):
+        raise InputError("`embedder_prompt` is only for a sentence-transformers model. Leave it out.")
     record = ModelRecord(
         name=name,
         preprocessing=loaded.preprocessing,
         pooling=loaded.pooling,
         probe=canary.tolist(),
         modality=loaded.modality,
+        revision=loaded.revision,
+        prompt=options.prompt,
     )
-    loaded.load_on = partial(_load_on_worker, record, name or model, role)
+    as_loaded = record.model_copy(update={"preprocessing": options.preprocessing or record.preprocessing})
+    loaded.load_on = partial(_load_on_worker, as_loaded, name or model, role)
     return Loaded(loaded, record)
 
 
@@ -131,15 +142,21 @@ def _load_on_worker(record: ModelRecord, model: Any, role: Role, device: str) ->
 def modality_of(model: Any) -> Modality | None:
     """Tell whether a model reads images or texts, or None if that does not show without loading it."""
     if isinstance(model, Loaded):
-        return model.record.modality
-    if not isinstance(model, str | os.PathLike) or os.fspath(model).startswith(("torchvision/", OUTPUTS_OF)):
+        return model.record.source_modality
+    name = ModelName.parse(os.fspath(model)) if isinstance(model, str | os.PathLike) else None
+    if not name or name.format == "code":
         return None
-    return "text" if hub.is_text_folder(hub.model_folder(os.fspath(model))) else "image"
+    return "text" if name.format in ("hub", "folder") and hub.is_text_folder(hub.model_folder(name)) else "image"
+
+
+def describe_model(record: ModelRecord | None, role: Role) -> dict[str, str | None]:
+    """Give a model's revision and preprocessing for `info`, under keys that begin with its role."""
+    return {f"{role}_{name}": getattr(record, name, None) for name in ("revision", "preprocessing")}
 
 
 def check_modality(reader: Model | ModelRecord, role: str, items: Items) -> None:
     """Refuse texts for a model that reads images, and images for one that reads texts."""
-    if reader.modality != items.modality:
+    if reader.modality not in (items.modality, "embedding"):
         raise InputError(
             f"The {role} reads {reader.modality}s, but {items.name} holds {items.modality}s. "
             f"Give {reader.modality}s, or use an index and models for {items.modality}s."
@@ -148,18 +165,23 @@ def check_modality(reader: Model | ModelRecord, role: str, items: Items) -> None
 
 def load_verified(record: ModelRecord, model: Any, role: Role, device: str | None) -> Loaded:
     """Load the recorded model, or `model` in its place, and refuse it unless its canary output is the recorded one."""
+    owner = "index" if role == "embedder" else "gate"
     if model is None and record.name is None:
-        way = "Index.open(path, embedder=...), and that as a gate's index=" if role == "embedder" else "Gate.load"
-        raise InputError(f"The {role} was passed in Python, so it cannot be loaded by name. Pass it to {way}.")
-    loaded, current = load_recorded(record.name if model is None else model, role, device, record.modality)
-    if not record.is_same_model(current):
-        owner, remedy = (
-            ("index", "build a new index at another path") if role == "embedder" else ("gate", "calibrate again")
+        raise InputError(f"The {role} was passed in Python, so it cannot be loaded by name. Pass it as `{role}`.")
+    if model is None and record.is_own_code:
+        raise InputError(
+            f'The {role} is your own code, which no {owner} runs by itself. Name it again: `{role}="{record.name}"`'
         )
+    model = record.name if model is None else model
+    revision = record.revision if isinstance(model, str) and model == record.name else None
+    options = LoadOptions(record.modality, revision, record.prompt, record.preprocessing)
+    loaded, current = load_recorded(model, role, device, options)
+    if not record.is_same_model(current):
+        remedy = "build a new index at another path" if role == "embedder" else "calibrate again"
         cause = (
             f"The weights or the preprocessing of {record.title} have changed since this {owner} was made"
             if current.name == record.name
             else f"This {owner} was made with the {role} {record.title}, and {current.title} gives other outputs"
         )
-        raise InputError(f"{cause}. Use the original {role}, or {remedy}.")
+        raise ModelChanged(f"{cause}. Use the original {role}, or {remedy}.")
     return Loaded(loaded, current)

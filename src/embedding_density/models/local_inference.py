@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,8 @@ def run_locally(models: dict[str, Model], task: Task) -> Iterator[Batch]:
 
 def _run(model: Model, name: str, inputs: list[Any]) -> Floats:
     """Run a model on prepared inputs, and check that it gives one row for each."""
-    output = model.run(inputs)
+    with nullcontext() if model.is_thread_safe else model.lock:
+        output = model.run(inputs)
     if len(output) != len(inputs):
         raise InputError(
             f"The {name} gave {len(output)} rows for {len(inputs)} {model.modality}s. It must give one each."

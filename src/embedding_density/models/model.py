@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from threading import RLock
 from typing import Any, Literal, NamedTuple
 
 from ..arrays import Floats
@@ -9,8 +10,8 @@ from ..data.contents import Modality
 from ..data.images.bit_depth import PixelRanges
 
 type Role = Literal["embedder", "classifier"]
-# A prefix to a classifier's name, which makes its outputs the embedding, as the paper does for MobileNet-V2.
-OUTPUTS_OF = "outputs:"
+# What a model reads. Only a scikit-learn classifier can read embeddings.
+type Input = Modality | Literal["embedding"]
 
 
 @dataclass
@@ -33,11 +34,17 @@ class Model:
     batch_size: int = 16
     # The torch module behind it, for callers that need features or gradients.
     network: Network | None = None
-    modality: Modality = "image"
+    modality: Input = "image"
     # What its head was trained for, if that is not to pick one class.
     other_task: str | None = None
     # Loads the same model on a device of another machine. It can be pickled.
     load_on: Callable[[str], Model] | None = None
+    # The commit that a Hub model's files are from.
+    revision: str | None = None
+    # By an index's fingerprint, how this classifier also gives that index's embeddings, if it does.
+    shared: dict[str, SharedNetwork | None] = field(default_factory=dict)
+    # Held around `run` unless the model is thread-safe, since several callers may share it.
+    lock: RLock = field(default_factory=RLock)
 
 
 @dataclass
@@ -53,8 +60,33 @@ class Network:
     class_names: list[str] | None = None
     other_task: str | None = None
     needs_gradients: bool = False
+    revision: str | None = None
     # Only for text: combines the outputs for one text's windows into one row.
     combine: Callable[[Floats], Floats] | None = None
+
+
+class SharedNetwork(NamedTuple):
+    """A model whose output has both a classifier's `logits` and an index's `embedding`, in these columns."""
+
+    model: Model
+    logits: slice
+    embedding: slice
+
+
+class LoadOptions(NamedTuple):
+    """What a model's name leaves open.
+
+    Attributes:
+        modality: What a function or a module is taken to read. A named model says that itself.
+        revision: The Hub's commit, unless the name has a revision.
+        prompt: What a text embedder puts before each text, in place of its own default.
+        preprocessing: The description that a stored gate or index has, if the model is loaded for one.
+    """
+
+    modality: Input = "image"
+    revision: str | None = None
+    prompt: str | None = None
+    preprocessing: str | None = None
 
 
 class Task(NamedTuple):

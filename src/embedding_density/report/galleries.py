@@ -17,7 +17,6 @@ from .text import percent
 
 _MAX_CARDS = 6
 _MAX_NEIGHBORS = 4
-_THUMBNAIL_PIXELS = 128
 _MAX_CHARACTERS = 400
 
 
@@ -48,7 +47,7 @@ def make_tile(name: str, caption: str, content: Content | None) -> Tile:
         fetched = None if content is None else fetch(content)
         if isinstance(fetched, Text):
             return Tile(name, caption, None, name, _shorten(storable_text(fetched)))
-        return Tile(name, caption, None if fetched is None else thumbnail(fetched, _THUMBNAIL_PIXELS), name)
+        return Tile(name, caption, None if fetched is None else thumbnail(fetched), name)
     except (Unreadable, OSError, InputError) as error:
         return Tile(name, caption, None, f"{name}: {error}")
 
@@ -66,7 +65,7 @@ def _neighbor_tiles(base_set: BaseSet, nearest: NearestItems, item: int) -> list
     return [
         make_tile(name, f"{distance:.3f}" if label is None else f"{label} \N{MIDDLE DOT} {distance:.3f}", file)
         for name, label, distance, file in zip(
-            names, labels, nearest.distances[item], base_set.verified_contents(rows), strict=False
+            names, labels, nearest.distances[item], base_set.previews(rows), strict=False
         )
     ]
 

@@ -52,7 +52,10 @@ def write_report(gate: Gate, result: Decisions | Evaluation | Drift, path: PathL
 
 
 def _rule_section(gate: Gate) -> Section:
-    return Section("What the gate was calibrated to", [*text.describe_rule(gate.spec), *gate.spec.notes])
+    return Section(
+        "What the gate was calibrated to",
+        [*text.describe_rule(gate.spec), *text.describe_classifier(gate.spec), *gate.spec.notes],
+    )
 
 
 def _ranking_section(gate: Gate, evaluation: Evaluation, title: str) -> Section:
@@ -76,7 +79,7 @@ def _class_sections(evaluation: Evaluation, where: str = "") -> list[Section]:
     """Make the tables by true and by predicted class. `where` is added to their titles."""
     tables = {
         "true": text.true_classes_table(evaluation.true_classes),
-        "predicted": text.predicted_classes_table(evaluation.classes),
+        "predicted": text.coverage_table(evaluation.classes, "predicted class"),
     }
     return [
         Section(
@@ -131,6 +134,10 @@ def _evaluation_page(gate: Gate, evaluation: Evaluation) -> list[Section]:
         _rule_section(gate),
         _ranking_section(gate, evaluation, "Ranking the mistakes"),
     ]
+    if evaluation.by:
+        table = text.coverage_table(evaluation.by[:_MAX_LISTED_CLASSES], "value")
+        sentence = f"The most doubtful come first.{_truncation_note(len(evaluation.by), _MAX_LISTED_CLASSES)}"
+        sections.insert(1, Section("Each value of the chosen column", [sentence], table=table))
     if evaluation.ood:
         sentence, table = text.describe_ood(evaluation.ood), text.ood_table(evaluation.ood)
         sections.append(Section("Out-of-distribution items", [sentence], table=table))

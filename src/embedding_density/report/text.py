@@ -69,6 +69,11 @@ def describe_rule(spec: GateSpec) -> list[str]:
     return [*sentences, promise]
 
 
+def describe_classifier(spec: GateSpec) -> list[str]:
+    """State the preprocessing that the certificate is for, if the gate ran the classifier itself."""
+    return [f"The classifier's preprocessing: {spec.classifier.preprocessing}."] if spec.classifier else []
+
+
 def describe_outcome(evaluation: Evaluation, items: str = "items") -> str:
     """State the classifier's accuracy, the gate's coverage, and the error among the accepted items."""
     accepted = f"The gate accepts {percent(evaluation.coverage)}"
@@ -107,7 +112,11 @@ def list_warnings(spec: GateSpec, evaluation: Evaluation) -> list[str]:
     """List what a reader must know before any table: a violated certificate, and classes that do badly."""
     violation = describe_verdict(evaluation) if evaluation.verdict == "violated" else None
     missed = _describe_missed_classes(evaluation.true_classes)
-    return [each for each in (violation, missed, _describe_doubtful_classes(spec, evaluation.classes)) if each]
+    doubtful = (
+        _describe_doubtful(spec, evaluation.by, "The certificate covers all accepted items together, not each value."),
+        _describe_doubtful(spec, evaluation.classes, "Consider calibrating with `always_review`."),
+    )
+    return [each for each in (violation, missed, *doubtful) if each]
 
 
 def methods_table(spec: GateSpec) -> Table:
@@ -155,9 +164,9 @@ def ood_table(result: OodResult) -> Table:
     return [["", "AUROC", "AUPR in", "AUPR out", "FPR95", "best accuracy"], *rows]
 
 
-def predicted_classes_table(results: list[ClassResult]) -> Table:
-    """Tabulate coverage and error for each predicted class."""
-    header = ["predicted class", "items", "coverage", "95% interval", "error", "95% interval"]
+def coverage_table(results: list[ClassResult], title: str) -> Table:
+    """Tabulate coverage and error for each predicted class, or for each value of whatever the `title` names."""
+    header = [title, "items", "coverage", "95% interval", "error", "95% interval"]
     rows = [
         [
             result.name,
@@ -203,13 +212,13 @@ def _describe_missed_classes(results: list[TrueClassResult]) -> str | None:
     )
 
 
-def _describe_doubtful_classes(spec: GateSpec, results: list[ClassResult]) -> str | None:
-    """Name the predicted classes whose error is far above the target, if any."""
+def _describe_doubtful(spec: GateSpec, results: list[ClassResult], advice: str) -> str | None:
+    """Name the predicted classes, or other values, whose error is far above the target, if any."""
     names = [result.name for result in results if result.far_above_target]
     if not names:
         return None
     usual = "the target" if spec.certificate else "that of all accepted items"
-    return f"The error is far above {usual} for {preview(names, 20)}. Consider calibrating with `always_review`."
+    return f"The error is far above {usual} for {preview(names, 20)}. {advice}"
 
 
 def describe_decisions(decisions: Decisions) -> str:

@@ -1,7 +1,6 @@
 """The "exact" back end: it chooses NumPy, torch in memory, or out-of-core search, which all give the same answers."""
 
 import sys
-from functools import cached_property
 
 from .. import process
 from ..arrays import Floats, Ints
@@ -47,7 +46,7 @@ class _Dispatcher:
         needed = len(base) * row_bytes(base.metric, base.dimensions)
         return is_quicker and needed <= _MAX_MEMORY_FRACTION * spare_main_memory()
 
-    @cached_property
+    @process.loaded_once
     def _torch_search(self) -> Search:
         """The search with torch: in memory if the vectors fit, or else out of core."""
         with process.loading():

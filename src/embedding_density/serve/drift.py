@@ -1,31 +1,30 @@
 """Feeding the drift monitor in batches, so that requests do not each wait for it or for its state file."""
 
 import threading
+from dataclasses import replace
 from typing import Any
 
 from ..errors import InputError, first_line, warn
 from ..gate.drift.monitor import Monitor
-from ..gate.features import Features
+from ..gate.predict import Decisions
 
 UPDATE_INTERVAL_SECONDS = 5.0
 _MAX_HELD_ITEMS = 4096
 
 
 class DriftFeeder:
-    """A thread-safe buffer of the features of answered requests, in front of a `Monitor`."""
+    """A thread-safe buffer of decisions in front of a `Monitor`, which outlives the monitor's errors."""
 
     def __init__(self, monitor: Monitor) -> None:
         self._monitor = monitor
-        self._held: list[Features] = []
-        self._unreadable = 0
+        self._held: list[Decisions] = []
         self._holding, self._updating = threading.Lock(), threading.Lock()
         self._problem: str | None = None
 
-    def hold(self, parts: list[Features], unreadable: int = 0) -> None:
-        """Buffer features and a count of unreadable items. A full buffer goes to the monitor at once."""
+    def hold(self, decisions: Decisions) -> None:
+        """Buffer decisions, without their uploads. A full buffer goes to the monitor at once."""
         with self._holding:
-            self._held += parts
-            self._unreadable += unreadable
+            self._held.append(replace(decisions, contents=None))
             is_full = sum(map(len, self._held)) >= _MAX_HELD_ITEMS
         if is_full:
             self.status()
@@ -38,10 +37,9 @@ class DriftFeeder:
         with self._updating:
             with self._holding:
                 parts, self._held = self._held, []
-                unreadable, self._unreadable = self._unreadable, 0
             try:
-                if parts or unreadable:
-                    self._monitor.add(parts, unreadable)
+                if parts:
+                    self._monitor.update(parts)
                     self._problem = None
             except Exception as error:  # whatever it is, it is no reason to stop deciding, or to stop watching
                 is_expected = isinstance(error, InputError)

@@ -133,7 +133,7 @@ class Routes:
         base_set = self._ready().pipeline.base_set
         row = pc.index(base_set.column("id"), id).as_py()
         with _unavailable_as_503():
-            tile = make_tile(id, "", base_set.verified_contents(np.array([row]))[0]) if row >= 0 else None
+            tile = make_tile(id, "", base_set.previews(np.array([row]))[0]) if row >= 0 else None
         if not tile or not (tile.jpeg or tile.text):
             raise HTTPException(404, "The base set has no picture or text by that id.")
         media_type = "image/jpeg" if tile.jpeg else "text/plain"

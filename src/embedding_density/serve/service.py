@@ -1,8 +1,8 @@
 """The server's working parts: a warmed-up gate, its request queue and its drift monitor."""
 
-from ..gate.features import FeatureExtractor, Features
+from ..gate.drift.monitor import write_state_now
+from ..gate.features import FeatureExtractor
 from ..gate.gate import Gate, pipeline_of
-from ..gate.predict import decide
 from ..progress import show_progress
 from .batching import Batcher, DecisionRows
 from .drift import DriftFeeder
@@ -18,17 +18,15 @@ class Service:
         self.pipeline = pipeline_of(gate)
         show_progress(False)
         monitor = gate.monitor(alpha=settings.alpha, state=settings.state)
-        monitor.add([])  # so that a state file that cannot be written is noticed now
+        write_state_now(monitor)  # so that a file that cannot be written is noticed now
         gate.warm_up()
         self.drift_feeder = DriftFeeder(monitor)
         self.batcher = Batcher(self._decide, settings.max_queue)
 
     def _decide(self, extractors: list[FeatureExtractor]) -> DecisionRows:
         """Decide the items of several requests in one pass, and record them for the drift monitor and the metrics."""
-        features: list[Features] = []
-        pipeline, extractor = self.pipeline, FeatureExtractor.concat(extractors)
-        decisions = decide(pipeline.spec, pipeline.evidence_builder, extractor, self._audit_rate, features.append)
-        self.drift_feeder.hold(features, len(decisions) - sum(map(len, features)))
+        decisions = self.pipeline.decide(FeatureExtractor.concat(extractors), self._audit_rate, keep_features=True)
+        self.drift_feeder.hold(decisions)
         self._metrics.batches.observe(len(extractors))
         for reason, items in decisions.reasons().items():
             self._metrics.decisions.labels(reason).inc(items)

@@ -1,6 +1,5 @@
 """The OOD baselines that need a torch classifier's insides: penultimate features for Mahalanobis, and ODIN."""
 
-import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,8 +9,8 @@ import torch
 
 from ..arrays import Floats
 from ..errors import InputError
+from ..models import head
 from ..models.batching import to_device
-from ..models.loaders.torchvision import head_name
 from ..models.model import Model, Network
 from ..scores.logits import log_odds
 
@@ -24,18 +23,9 @@ def _network_of(classifier: Model) -> Network:
 
 def with_features(classifier: Model) -> Model:
     """Wrap a classifier so that each output row holds its logits and then its penultimate features."""
-    network, captured = _network_of(classifier), threading.local()
-
-    def keep(_: Any, inputs: tuple[torch.Tensor, ...]) -> None:
-        captured.features = inputs[0].mean(dim=(2, 3)) if inputs[0].ndim == 4 else inputs[0]
-
-    def forward(module: Any, batch: torch.Tensor) -> torch.Tensor:
-        logits = network.forward(module, batch)
-        return torch.hstack([getattr(logits, "logits", logits), captured.features.flatten(1)])
-
-    network.module.get_submodule(head_name(network.module)).register_forward_pre_hook(keep)
+    network = _network_of(classifier)
     device = next(network.module.parameters()).device
-    return replace(classifier, run=to_device(replace(network, forward=forward), device).run)
+    return replace(classifier, run=to_device(head.with_features(network), device).run)
 
 
 def odin(classifier: Model, settings: Sequence[tuple[float, float]], columns: Sequence[int]) -> Model:

@@ -9,7 +9,7 @@ import math
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import IO, Any
 
 import numpy as np
@@ -20,10 +20,11 @@ from PIL.TiffImagePlugin import PHOTOMETRIC_INTERPRETATION
 from ...arrays import Objects
 from ...errors import first_line
 from .bit_depth import PixelRanges, Range, camera_of, range_for, to_eight_bits
-from .metadata import apply_orientation, strip_metadata
+from .metadata import apply_orientation, orientation_of, strip_metadata
 from .pillow_settings import MAX_PIXELS, large_images, strict_decoding
 
 MAX_FILE_BYTES = 2 * 1024**3
+_THUMBNAIL_SIDE = 128
 
 # Named one by one, because Pillow hands some other formats to outside programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
@@ -135,6 +136,20 @@ def decode(
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         # The caller's own image is copied, since a model's function might change it.
         return image if image.mode == "RGB" and image is not original else image.convert("RGB")
+
+
+def is_altered_by_decoding(original: object) -> bool:
+    """Tell from its header whether an image is rotated, transparent or deep, which loaders treat differently."""
+
+    def is_altered(image: Image.Image) -> bool:
+        # Pillow would decode a whole PNG to look for EXIF at its end.
+        is_turned = "exif" in image.info and orientation_of(image) is not None
+        return is_turned or image.has_transparency_data or _is_deep(image)
+
+    if isinstance(original, str | bytes):
+        with suppress(Unreadable), _translate_errors(), _as_file(original) as file:
+            return is_altered(_open(file))
+    return isinstance(original, Image.Image) and is_altered(original)
 
 
 def image_range(original: ImageLike) -> tuple[str, Range] | None:
@@ -282,9 +297,15 @@ def _with_eight_bits(image: Image.Image, values: Objects, ranges: PixelRanges) -
     return Image.fromarray(pixels)
 
 
-def thumbnail(original: ImageLike, side: int) -> bytes:
-    """Encode an image as a JPEG of at most `side` pixels each way, for a report."""
-    image = ImageOps.contain(decode(original, side, may_stretch=True), (side, side))
+class Thumbnail(bytes):
+    """A small JPEG that `thumbnail` made, and that is shown as it is."""
+
+
+def thumbnail(original: ImageLike) -> Thumbnail:
+    """Encode an image as a small JPEG, for a report or a page."""
+    if isinstance(original, Thumbnail):
+        return original
+    image = ImageOps.contain(decode(original, _THUMBNAIL_SIDE, may_stretch=True), (_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
     encoded = io.BytesIO()
     image.save(encoded, "JPEG", quality=80)
-    return encoded.getvalue()
+    return Thumbnail(encoded.getvalue())

@@ -27,10 +27,15 @@ def apply_orientation(image: Image.Image) -> Image.Image:
 
     Pillow's `exif_transpose` also rewrites the other tags, which fails on damaged ones.
     """
-    turn = None
-    with suppress(Exception):  # its parser fails in many ways
-        turn = _TRANSPOSE_BY_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    turn = orientation_of(image)
     return image if turn is None else image.transpose(turn)
+
+
+def orientation_of(image: Image.Image) -> Image.Transpose | None:
+    """Read the rotation or flip that an image's EXIF asks for, if any."""
+    with suppress(Exception):  # its parser fails in many ways
+        return _TRANSPOSE_BY_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return None
 
 
 def strip_metadata(content: bytes) -> tuple[bytes, bytes]:

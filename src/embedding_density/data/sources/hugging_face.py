@@ -6,9 +6,9 @@ from ...errors import InputError, preview
 from ..contents import Content, Modality, file_at
 from ..items import Items, LazyContents, check_unique
 from ..tables.read import Table
-from .in_memory import from_dataset
 from .parquet import image_column, image_items, metadata_columns
 from .text import from_text_table
+from .torch_dataset import from_dataset
 
 _NAME = "The Dataset"
 

@@ -50,7 +50,7 @@ def metadata_columns(schema: pa.Schema, images: str) -> list[str]:
 
 def image_items(metadata: Table, contents: Sequence[Content | None], prefix: str = "") -> Items:
     """Make items from a table of ids and labels, and the images of its rows."""
-    items = metadata.as_items(metadata.ids(len(contents), prefix), contents=contents)
+    items = metadata.as_items(metadata.ids(len(contents), prefix), ["id"], contents=contents)
     items.labels = items.labels if items.class_names else items.labels and without_minus_one(items.labels)
     return items
 

@@ -3,36 +3,36 @@
 import io
 import os
 import zipfile
-from collections.abc import Mapping
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from PIL import Image
 
-from ...errors import InputError, first_line, preview
-from ..contents import Modality, Text, content_stamp, file_at
-from ..images.decode import IMAGE_SUFFIXES, has_image_suffix, is_image_file
-from ..items import Items, check_unique, from_embeddings, from_several_embeddings, printable
+from ...errors import InputError, first_line
+from ..contents import Modality, Text, file_at
+from ..images.decode import IMAGE_SUFFIXES, is_image_file
+from ..images.from_array import holds_pixels
+from ..items import Items, from_embeddings, from_several_embeddings, printable
 from ..storage.paths import PathOrS3, is_path, locate
 from ..storage.s3 import S3Path
 from ..tables.data_frames import column_names
 from ..tables.read import TABLE_SUFFIXES, read_table
 from .hugging_face import from_hugging_face, is_hugging_face
 from .image_folder import from_listing, is_hidden, list_folder
-from .in_memory import from_dataset, from_images
-from .listed_files import locate_listed
+from .in_memory import from_images, from_pixels, is_one_image
 from .parquet import holds_images
 from .shards import COMPRESSED_SUFFIXES, SHARD_SUFFIXES, expand_shard_pattern, read_shards
-from .text import are_texts, from_columns, from_text_table, from_texts
+from .table import from_frame, from_table, is_frame_source
+from .text import are_texts, from_texts
+from .torch_dataset import from_data_loader, from_dataset, is_data_loader
 
 _KINDS = "a folder, an image, a table with a path or text column, tar or Parquet shards, an .npy or .npz, or an index"
 
 
 def read_source(source: Any, expected: Modality | None = None) -> Items:
-    """Read any source but an index: a path, a list, a Dataset, a frame or a matrix of embeddings.
+    """Read any source but an index: a path, a list, a Dataset or its loader, a frame, pixels or embeddings.
 
     `expected` is the index's modality, and settles what could be read as either paths or texts.
     """
@@ -40,12 +40,17 @@ def read_source(source: Any, expected: Modality | None = None) -> Items:
         return source
     if is_path(source):
         return _read_path(locate(source), expected)
-    if isinstance(source, Image.Image | Text):
+    if isinstance(source, Text) or is_one_image(source):
         source = [source]
     if is_hugging_face(source):
         return from_hugging_face(source, expected)
-    if isinstance(source, Mapping) or "text" in column_names(source):
-        return from_columns(source)
+    if is_data_loader(source):
+        return from_data_loader(source, expected)
+    if is_frame_source(source, column_names(source)):
+        return from_frame(source, expected)
+    # A matrix of bytes may also be quantized embeddings, unless the index is known to be of images.
+    if holds_pixels(source) and (source.ndim > 2 or expected == "image"):
+        return from_pixels(source)
     source = source.to_pylist() if isinstance(source, pa.Array | pa.ChunkedArray) else source
     if hasattr(source, "__array__") and np.ndim(source) == 2:
         return from_embeddings(source)
@@ -61,7 +66,7 @@ def read_source(source: Any, expected: Modality | None = None) -> Items:
         return from_dataset(listed, expected)
     if are_texts(listed, expected):
         return from_texts(listed)
-    if isinstance(listed[0], str | os.PathLike | Image.Image):
+    if isinstance(listed[0], str | os.PathLike) or is_one_image(listed[0]) or holds_pixels(listed[0]):
         return from_images(listed)
     return from_several_embeddings(listed) if getattr(listed[0], "ndim", 1) == 2 else from_embeddings(listed)
 
@@ -85,7 +90,7 @@ def _read_path(path: PathOrS3, expected: Modality | None) -> Items:
     if path.name.lower().endswith((".tar", *COMPRESSED_SUFFIXES)) or (suffix == ".parquet" and holds_images(path)):
         return read_shards(path.parent, [path.name], path)
     if suffix in TABLE_SUFFIXES:
-        return _read_table_source(path, expected)
+        return from_table(read_table(path, key=("path", "text")), expected, path.parent)
     if suffix in IMAGE_SUFFIXES if isinstance(path, S3Path) else is_image_file(str(path)):
         return Items(ids=[printable(path.name)], contents=[file_at(str(path))], origin=path)
     raise InputError(f"Cannot read {path}. Give {_KINDS}.")
@@ -132,23 +137,3 @@ def _read_arrays(path: PathOrS3) -> Items:
     items.given(arrays.get("labels"), arrays.get("ids"), arrays.get("groups")).logits = arrays.get("logits")
     items.other_columns = [name for name, array in arrays.items() if array is None]
     return items
-
-
-def _read_table_source(path: PathOrS3, expected: Modality | None) -> Items:
-    """Read a table that lists image files in a `path` column, or holds texts in a `text` column."""
-    table = read_table(path, key=("path", "text"))
-    if "text" in table and ("path" not in table or expected == "text"):
-        return from_text_table(table)
-    if "path" not in table:
-        raise InputError(f"{path} has no 'path' or 'text' column, only {preview(table.headers, 8)}. Add one.")
-    names = [name or "" for name in table.as_written("path")]
-    if "text" in table and expected is None and not any(has_image_suffix(name.strip()) for name in names):
-        return from_text_table(table)
-    check_unique(table.keys("path"), str(path))
-    files = locate_listed(names, path.parent)
-    if not any(map(content_stamp, files)):
-        raise InputError(
-            f"None of the files that {path} lists exists, starting with {getattr(files[0], 'file', files[0])!s}. "
-            "Give paths that are absolute, or relative to the table's folder."
-        )
-    return table.as_items(names, contents=files, origin=path)

@@ -5,7 +5,7 @@ import re
 
 from ... import executor, progress
 from ...errors import InputError, preview
-from ..items import Items, check_unique, printable
+from ..items import Items, check_unique, concat_items, printable
 from ..storage.paths import PathOrS3
 from .parquet import read_parquet
 from .webdataset import read_tar
@@ -54,23 +54,11 @@ def read_shards(folder: PathOrS3, names: list[str], origin: PathOrS3) -> Items:
             advance(1)
     if len({part.modality for part in parts}) > 1:
         raise InputError(f"{origin} holds both images and texts. Name the shards of one kind.")
-    ids = [name for part in parts for name in part.ids]
-    if not ids:
+    items = concat_items(parts, origin)
+    if not items.ids:
         raise InputError(f"{origin} holds no images. Check the path.")
-    check_unique(ids, str(origin))
-    labels = [label for part in parts for label in part.labels or [None] * len(part)]
-    groups = [name for part in parts for name in part.groups or [None] * len(part)]
-    return Items(
-        ids=ids,
-        labels=labels if any(labels) else None,
-        groups=groups if any(groups) else None,
-        contents=[content for part in parts for content in part.contents or ()],
-        modality=parts[0].modality,
-        origin=origin,
-        class_names=parts[0].class_names,
-        other_columns=parts[0].other_columns,
-        skipped=sum(part.skipped for part in parts),
-    )
+    check_unique(items.ids, str(origin))
+    return items
 
 
 def _read_shard(task: tuple[PathOrS3, str]) -> Items:

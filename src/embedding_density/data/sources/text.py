@@ -1,4 +1,4 @@
-"""Read texts from lists, frames and tables, and tell a list of texts from a list of paths."""
+"""Read texts from lists and tables, and tell a list of texts from a list of paths."""
 
 import os
 from collections.abc import Sequence
@@ -9,7 +9,6 @@ from ...errors import InputError, preview
 from ..contents import Modality, Text
 from ..images.decode import has_image_suffix, is_image_file
 from ..items import Items, check_unique
-from ..labels import label_column
 from ..storage.paths import is_url
 from ..tables.read import Table
 
@@ -21,27 +20,12 @@ def from_text_table(table: Table, prefix: str = "") -> Items:
     check_unique(ids, str(table.path))
     contents = [Text(text or "") for text in texts]
     origin = None if isinstance(table.path, str) else table.path
-    return table.as_items(ids, contents=contents, modality="text", origin=origin)
+    return table.as_items(ids, ["id", "text"], contents=contents, modality="text", origin=origin)
 
 
 def from_texts(values: Sequence[Any]) -> Items:
     """Make items from strings or `Text` objects, with positions as ids."""
     return Items(ids=list(map(str, range(len(values)))), contents=list(map(_as_text, values)), modality="text")
-
-
-def from_columns(columns: Any) -> Items:
-    """Make items from the `text` column of a dictionary of lists, a data frame or an Arrow table."""
-    columns = columns.to_pydict() if hasattr(columns, "to_pydict") else columns
-    if "text" not in columns:
-        raise InputError(
-            f"The input has no 'text' column, only {preview(columns)}. Pass the column of texts or images."
-        )
-    texts = columns["text"]
-    names = list(getattr(columns, "columns", columns))
-    beside = (list(columns[name]) if name in names else None for name in (label_column(names), "id", "group"))
-    items = from_texts([texts] if isinstance(texts, str) else list(texts)).given(*beside)
-    items.other_columns = [str(name) for name in names if name not in ("id", "text", "group")]
-    return items
 
 
 def _as_text(value: Any) -> Text:

@@ -15,6 +15,7 @@ from ...errors import InputError, first_line, preview
 from ..items import Items
 from ..labels import Label, as_text, label_column, read_labels
 from ..storage.paths import PathOrS3, size_of
+from .carried import carried_columns
 from .csv_dialects import parse_delimited
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
@@ -70,8 +71,8 @@ class Table:
         """Read the `id` column or, if there is none, number the rows after `prefix`."""
         return self.keys("id") if "id" in self else [f"{prefix}{row}" for row in range(rows)]
 
-    def as_items(self, ids: list[str], **fields: Any) -> Items:
-        """Make `Items` with the table's labels and groups, and any other `fields`.
+    def as_items(self, ids: list[str], read: list[str], **fields: Any) -> Items:
+        """Make `Items` with these `fields`, and the table's labels, groups and columns but those already `read`.
 
         A Hugging Face data set stores its labels as numbers, which are replaced by the names in its metadata.
         """
@@ -89,6 +90,8 @@ class Table:
             items.labels = labels if any(labels) else None
         else:
             items.other_columns = [header for header in self.headers if header.lower() not in _NON_LABEL_COLUMNS]
+        used = {*read, "group", (column or "").lower()}
+        items.carried = carried_columns({name: cells for name, cells in self._columns if name.lower() not in used})
         return items
 
     def _class_names(self) -> dict[str, list[str]]:

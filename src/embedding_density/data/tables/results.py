@@ -2,11 +2,12 @@
 
 import csv
 import json
+import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Self, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Self, overload
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,8 @@ import pyarrow.parquet as parquet
 from ...arrays import Bools, Floats, Ints, Objects
 from ...errors import InputError
 from ..storage.atomic import PathLike, check_output
-from .read import TABLE_SUFFIXES
+from .carried import Carried, without_clashes
+from .read import TABLE_SUFFIXES, read_table
 from .write import write_table
 
 # Neighbors shown for each item in a result table.
@@ -62,6 +64,18 @@ class ResultTable:
     id: Objects
     problem: Objects
     nearest_items: NearestItems
+    _: KW_ONLY
+    carried: Carried = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "carried", _as_output(type(self), self.carried))
+
+    if not TYPE_CHECKING:  # or mypy would take any attribute for a carried column
+
+        def __getattr__(self, name: str) -> Objects:
+            if name not in vars(self).get("carried", ()):
+                raise AttributeError(f"{type(self).__name__} has no attribute or column {name!r}")
+            return self.carried[name].to_numpy(zero_copy_only=False)
 
     @cached_property
     def nearest(self) -> Objects:
@@ -76,7 +90,8 @@ class ResultTable:
     @property
     def columns(self) -> tuple[str, ...]:
         """The names of the columns, in the order in which they are saved."""
-        return (*self.COLUMNS, *(name for name in self.OPTIONAL_COLUMNS if getattr(self, name) is not None))
+        optional = (name for name in self.OPTIONAL_COLUMNS if getattr(self, name) is not None)
+        return (*self.COLUMNS, *optional, *self.carried)
 
     def __len__(self) -> int:
         return len(self.id)
@@ -92,7 +107,7 @@ class ResultTable:
         if isinstance(rows, int | np.integer):
             return next(iter(self[[rows]]))
         positions = np.arange(len(self))[rows]
-        return replace(self, **{field.name: _take(getattr(self, field.name), positions) for field in fields(self)})
+        return replace(self, **{each.name: _take(getattr(self, each.name), positions) for each in fields(self)})
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for batch in self.to_arrow().to_batches(4096):
@@ -123,9 +138,9 @@ class ResultTable:
             >>> decisions.to_arrow().num_rows
             600
         """
-        stored = {field.name for field in fields(self)} & set(self.columns)
+        stored = {each.name for each in fields(self)} & set(self.columns) - set(self.carried)
         columns = {name: pa.array(getattr(self, name), from_pandas=True) for name in stored}
-        columns |= {"nearest": self.nearest_items.nearest(), "neighbors": self.nearest_items.to_arrow()}
+        columns |= {"nearest": self.nearest_items.nearest(), "neighbors": self.nearest_items.to_arrow()} | self.carried
         # A column with no values still has its type, so that tables of several runs can be joined.
         return pa.table({
             name: columns[name].cast(pa.string()) if pa.types.is_null(columns[name].type) else columns[name]
@@ -142,26 +157,55 @@ class ResultTable:
             >>> decisions.save("decisions.csv")
         """
         path = Path(path)
-        check_table_output(type(self), path)
+        check_table_output(type(self), path, self.id.tolist(), self.carried)
         write_table(self.to_arrow(), path)
 
 
-def check_table_output(kind: type[ResultTable], path: Path) -> None:
-    """Refuse a path that a table of this `kind` cannot be saved to, or that holds any other file."""
+def check_table_output(kind: type[ResultTable], path: Path, ids: list[str], carried: Carried) -> None:
+    """Refuse a path that a table of this `kind` cannot be saved to, or that holds any other file.
+
+    `ids` and `carried` are those of the items that the table is for.
+    """
     if path.suffix.lower() not in TABLE_SUFFIXES:
         raise InputError(f"Cannot tell what kind of table {path} is. End it in {', '.join(TABLE_SUFFIXES)}.")
-    layouts = {kind.COLUMNS, kind.COLUMNS + kind.OPTIONAL_COLUMNS}
-    description = f"a table of {kind.__name__.lower()}"
-    check_output(path, description, lambda existing: any(_has_only(columns, existing) for columns in layouts))
+    own = {kind.COLUMNS, kind.COLUMNS + kind.OPTIONAL_COLUMNS}
+    carried = _as_output(kind, carried)
+
+    def is_ours(existing: Path) -> bool:
+        if any(_has_only(columns, existing) for columns in own):
+            return True
+        has_same_columns = carried and any(_has_only((*columns, *carried), existing) for columns in own)
+        return bool(has_same_columns) and _carries_the_same(existing, ids, carried)
+
+    check_output(path, f"a table of {kind.__name__.lower()}", is_ours)
+
+
+def _as_output(kind: type[ResultTable], carried: Carried) -> Carried:
+    """Rename the carried columns that clash with the table's own, or with the label that a person adds for an audit."""
+    return without_clashes(carried, (*kind.COLUMNS, *kind.OPTIONAL_COLUMNS, "label"))
+
+
+def _carries_the_same(path: Path, ids: list[str], carried: Carried) -> bool:
+    """Tell whether a saved table's carried cells are still the source's. If not, a person may have typed them."""
+    with tempfile.TemporaryDirectory() as scratch:
+        # Through a file of the same format, so that both are spelled alike.
+        write_table(pa.table({"id": ids} | carried), fresh := Path(scratch, path.name))
+        old, new = (
+            dict(zip(table.as_written("id"), zip(*map(table.text, carried), strict=True), strict=True))
+            for table in (read_table(path, key=("id",)), read_table(fresh, key=("id",)))
+        )
+    return all(new.get(name, cells) == cells for name, cells in old.items())
 
 
 def _take(column: Any, positions: Ints) -> Any:
-    """Select rows of one field, be it an array, a sequence, `NearestItems` or None."""
+    """Select rows of one field. One that is no array, sequence or carried columns stays whole."""
     if isinstance(column, NearestItems):
         return replace(column, rows=column.rows[positions], distances=column.distances[positions])
     if isinstance(column, np.ndarray):
         return column[positions]
-    return column and [column[position] for position in positions.tolist()]
+    if isinstance(column, dict):
+        return {name: cells.take(positions) for name, cells in column.items()}
+    return [column[position] for position in positions.tolist()] if isinstance(column, Sequence) else column
 
 
 def _has_only(columns: tuple[str, ...], path: Path) -> bool:

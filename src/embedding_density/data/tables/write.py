@@ -28,7 +28,7 @@ def write_table(table: pa.Table, path: Path) -> None:
         with scratch.open("w", encoding="utf-8", newline="") as file:
             writer = csv.writer(file, delimiter="\t" if suffix == ".tsv" else ",")
             if suffix != ".jsonl":
-                writer.writerow(table.column_names)
+                writer.writerow(_cells(pa.array(table.column_names)))
             for batch in table.to_batches(16384):
                 if suffix == ".jsonl":
                     file.writelines(_to_json(row) + "\n" for row in batch.to_pylist())

@@ -16,7 +16,7 @@ from ..signals import Signals, concat_signals, take_signals
 from .input_faults import UnreadableTest, detect_stuck_input
 from .permutation import Statistic, adjusted_p_values, smallest_p_value
 from .result import Drift, describe_finding
-from .samples import DriftSample, build_result, extract_readable, to_drift_samples
+from .samples import DriftSample, TestedInput, build_result, extract_readable, to_drift_samples
 from .signal_table import DRIFT_SIGNALS, by_finding, drift_values
 
 MIN_ALPHA = 1e-4
@@ -58,7 +58,8 @@ def detect_batch_drift(pipeline: Pipeline, extractor: FeatureExtractor, alpha: f
     findings.sort(key=lambda found: found.p_value)
     p_value = findings[0].p_value
     verdict = {"drifted": p_value <= alpha, "p_value": p_value, "alpha": alpha, "findings": findings}
-    result = build_result(spec, extractor, parts, counted, signals=signals if any(counted) else {}, **verdict)
+    tested = TestedInput.of(extractor)
+    result = build_result(pipeline, tested, parts, counted, signals=signals if any(counted) else {}, **verdict)
     return replace(result, items=given, unsampled=given - result.items)
 
 

@@ -1,9 +1,11 @@
 """`Monitor`, the drift test for a stream, and where its alarm is raised."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +16,18 @@ from ...arrays import Floats
 from ...data.argument_types import GroupNames, ItemValues
 from ...data.read_outputs import given_outputs
 from ...data.storage.atomic import PathLike
-from ...errors import check_fraction, warn
+from ...errors import InputError, check_fraction, warn
 from ...index.index import Source
-from ..features import Features
 from ..groups import GroupingInput, in_blocks
 from ..pipeline import Pipeline
+from ..predict import MAX_KEPT_FEATURES, Decisions
 from ..signals import Signals, concat_signals, take_signals
+from .backlog import Backlog
 from .input_faults import detect_stuck_input, largest_ordinary_group
 from .martingale import Martingale, Ranker
 from .monitor_state import Alarm, MonitorState, locked, read_state, write_state
 from .result import DESCRIBED_ITEMS, Drift, Finding, describe_finding
-from .samples import DriftSample, build_result, extract_readable, to_drift_samples
+from .samples import DriftSample, TestedInput, build_result, extract_readable, from_decisions, to_drift_samples
 from .signal_table import DRIFT_SIGNALS, by_finding, drift_values
 
 # How long a group is remembered by its name or exact content, in distinct keys; and by its embeddings, in rows.
@@ -36,7 +39,8 @@ class Monitor:
     """A drift test for a stream, which stays valid however often it is read. Make one with `Gate.monitor`.
 
     If the groups of the stream and of the calibration set are independent draws from one distribution, the chance of
-    ever raising an alarm, over any number of items, is at most `alpha`.
+    ever raising an alarm, over any number of items, is at most `alpha`. The test of unreadable items may add a tenth to
+    that. Several threads may use one monitor.
 
     Attributes:
         alpha: The chance of ever raising a false alarm.
@@ -58,6 +62,9 @@ class Monitor:
         one_each = take_signals(reference.signals, reference.groups.sample(1, np.random.default_rng(0))[:, 0])
         self._rankers = {name: Ranker(values) for name, values in self._tested_values(one_each).items()}
         self._state = MonitorState(gate=pipeline.spec.id)
+        self._lock = threading.RLock()
+        self._latest: Drift | None = None
+        self._backlog = Backlog(self._catch_up if self._path else None)
         self._reload()
 
     def __repr__(self) -> str:
@@ -66,21 +73,21 @@ class Monitor:
     @property
     def drifted(self) -> bool:
         """Whether the alarm has been raised. It stays true until `reset`."""
-        return self._state.alarm is not None
+        return self._catch_up().alarm is not None
 
     @property
     def p_value(self) -> float:
         """The p-value of the stream so far. It is valid whenever it is read, and never rises until `reset`."""
-        return self._lowest_p_value(self._state)
+        return self._lowest_p_value(self._catch_up())
 
     @property
     def items(self) -> int:
         """The number of groups counted since the last reset."""
-        return self._state.counted
+        return self._catch_up().counted
 
     def update(
         self,
-        source: Source,
+        source: Source | Decisions | list[Decisions],
         *,
         groups: GroupNames | None = None,
         logits: ArrayLike | None = None,
@@ -92,8 +99,12 @@ class Monitor:
     ) -> Drift:
         """Add items to the stream, and test it. It needs no labels, and the classifier's outputs are optional.
 
+        Decisions that come a few at a time wait, for at most 128 items or 5 seconds, and are tested together. Until
+        then the result has the earlier verdict. Reading the monitor's attributes or its `status` tests them at once.
+
         Args:
-            source: Images, texts or embeddings, in any form that `Index.build` takes.
+            source: What `Gate.predict` returned, or a list of such results, for which no model runs again. Or else
+                images, texts or embeddings, in any form that `Index.build` takes.
             groups: A name for each item's group, such as its patient, or a regular expression that finds it in the id.
             logits: The classifier's outputs, of shape (items, classes), in place of running it.
             probabilities: The same as probabilities.
@@ -103,51 +114,32 @@ class Monitor:
             batch_size: Items in each batch of the models. The default suits the device.
 
         Returns:
-            The verdict on the whole stream, with the counts of this call's items.
+            The verdict on the whole stream, with the counts of the items that this call tested.
 
         Example:
             >>> monitor = gate.monitor()
             >>> [monitor.update(x_new[at : at + 300]).stream_items for at in (0, 300)]
             [300, 600]
+            >>> monitor.update(gate.predict(x_other, logits=z_other)).drifted
+            True
         """
         outputs = given_outputs(logits, probabilities, predictions, confidence)
+        if isinstance(source, Decisions) or (isinstance(source, list) and source and isinstance(source[0], Decisions)):
+            if groups is not None or any(value is not None for value in outputs.values()):
+                raise InputError("Decisions have their groups and outputs already. Pass those to `predict`.")
+            return self._update_from(source, reset=reset)
         extractor = self._pipeline.extractor(source, outputs, groups=groups, batch_size=batch_size, optional=True)
         parts = to_drift_samples(self._pipeline, extract_readable(self._spec, extractor))
         if reset:
             extractor.check_any_read()
-        with self._transaction(reset=reset) as state:
-            counted = self._count(state, parts)
-            self._check_alarm(state, len(extractor.problems), len(extractor.items))
-        if not state.faults["unreadable"].moved:
-            extractor.check_any_read()
-        verdict = self.status() | {"findings": self._current_findings(), "signals": state.recent_signals}
-        del verdict["gate"]
-        result = build_result(self._spec, extractor, parts, counted, **verdict)
+        with self._lock:
+            self._catch_up()
+            result = self._test([parts], TestedInput.of(extractor), reset=reset)
+            if not self._state.faults["unreadable"].moved:
+                extractor.check_any_read()
         if result.groups_named and result.repeated > 1 and not result.counted:
             warn("The stream has met all of these groups before, so none counts. Give new groups new names.")
         return result
-
-    def add(self, parts: Sequence[Features], unreadable: int = 0) -> None:
-        """Add items that the gate has embedded and searched already, as the server does. Others call `update`.
-
-        Args:
-            parts: The features of the readable items. With none, the state file is only written.
-            unreadable: The number of further items that could not be read.
-
-        Example:
-            >>> monitor = gate.monitor()
-            >>> monitor.add([], unreadable=100)
-            >>> monitor.drifted
-            True
-        """
-        by_form = defaultdict(list)
-        for part in parts:
-            by_form[bool(part.digests), part.group_names is None, part.outputs and part.outputs.form].append(part)
-        samples = to_drift_samples(self._pipeline, map(Features.concat, by_form.values()))
-        with self._transaction() as state:
-            for sample in samples:
-                self._count(state, [sample])
-            self._check_alarm(state, unreadable, unreadable + sum(map(len, parts)))
 
     def status(self) -> dict[str, Any]:
         """Report the state of the stream, without adding items.
@@ -160,16 +152,9 @@ class Monitor:
             >>> gate.monitor().status()["stream_items"]
             0
         """
-        alarm = self._state.alarm
-        return {
-            "drifted": self.drifted,
-            "p_value": self.p_value,
-            "alpha": self.alpha,
-            "gate": self._spec.id,
-            "stream_items": self.items,
-            "alarm_at": alarm.at if alarm else None,
-            "findings": list(map(vars, self._current_findings())),
-        }
+        with self._lock:
+            self._catch_up()
+            return self._verdict() | {"gate": self._spec.id, "findings": list(map(vars, self._current_findings()))}
 
     def reset(self) -> None:
         """Clear the alarm and the evidence, and begin a new stream.
@@ -182,8 +167,54 @@ class Monitor:
             >>> monitor.drifted
             False
         """
-        with self._transaction(reset=True):
-            pass
+        with self._lock, self._transaction(reset=True):
+            self._backlog.take()
+            self._latest = None
+
+    def _update_from(self, given: Any, *, reset: bool) -> Drift:
+        """Test decisions together with those that wait, or let them wait too. A list never waits."""
+        tables: list[Decisions] = given if isinstance(given, list) else [given]
+        for table in tables:
+            if len(table) and table.gate[0] != self._spec.id:
+                raise InputError(f"These decisions are of the gate {table.gate[0]}, not of {self._spec.id}.")
+            if table.features is None and (table.feature_rows >= 0).any():
+                raise InputError(
+                    f"Only decisions from `predict`, on up to {MAX_KEPT_FEATURES:,} items at a time, keep what a "
+                    "monitor needs. Pass the items themselves."
+                )
+        with self._lock:
+            if self._latest and tables is not given and not reset and self._backlog.hold(given):
+                return replace(self._latest, waiting=self._backlog.items)
+            waiting = self._backlog.take()
+            samples, tested = from_decisions(self._pipeline, tables if reset else [*waiting, *tables])
+            return self._test([[sample] for sample in samples], tested, reset=reset)
+
+    def _catch_up(self) -> MonitorState:
+        """Test the decisions that wait, if any, and give the state."""
+        with self._lock:
+            if self._backlog.items:
+                self._update_from([], reset=False)
+            return self._state
+
+    def _test(self, batches: list[list[DriftSample]], tested: TestedInput, *, reset: bool) -> Drift:
+        """Add samples to the stream and give its verdict. The samples of one batch have the same signals."""
+        with self._transaction(reset=reset) as state:
+            counted = [part for parts in batches for part in self._count(state, parts)]
+            self._check_alarm(state, tested.unreadable, tested.items)
+        verdict = self._verdict() | {"findings": self._current_findings(), "signals": state.recent_signals}
+        result = build_result(self._pipeline, tested, list(chain(*batches)), counted, **verdict)
+        self._latest = build_result(self._pipeline, TestedInput(0, 0, tested.groups_named, None), [], [], **verdict)
+        return result
+
+    def _verdict(self) -> dict[str, Any]:
+        state = self._state
+        return {
+            "drifted": state.alarm is not None,
+            "p_value": self._lowest_p_value(state),
+            "alpha": self.alpha,
+            "stream_items": state.counted,
+            "alarm_at": state.alarm.at if state.alarm else None,
+        }
 
     def _reload(self) -> None:
         if self._path and self._path.exists():
@@ -284,6 +315,12 @@ class Monitor:
             for signal, p_value in self._p_values(state).items()
             if signal in described
         ]
+
+
+def write_state_now(monitor: Monitor) -> None:
+    """Write a monitor's state file as it is, for use within the library."""
+    with monitor._lock, monitor._transaction():
+        pass
 
 
 def _random(state: MonitorState) -> np.random.Generator:

@@ -131,7 +131,7 @@ class Drift:
         drifted: Whether any finding is significant.
         p_value: The lowest p-value of the findings.
         alpha: The chance of a false alarm that the test allowed.
-        items: The number of items that this call was given.
+        items: The number of items that this call tested.
         counted: The number of groups among them that are new to the test. Each counts once.
         repeated: The number of further items in groups that were counted already.
         in_base_set: The number of items left out as copies of base items.
@@ -142,6 +142,7 @@ class Drift:
         unsampled: The number of items that were not read, since a very large batch is sampled.
         stream_items: For a monitor, the number of groups counted since its last reset.
         alarm_at: For a monitor with an alarm, `stream_items` when it was raised.
+        waiting: For a monitor, the number of decisions that it holds, to test them together with later ones.
         signals: The signals of the tested items, for reports. For a monitor, those of its latest items.
         most_unfamiliar: The least familiar of the counted items, for reports.
 
@@ -165,6 +166,7 @@ class Drift:
     unsampled: int = 0
     stream_items: int | None = None
     alarm_at: int | None = None
+    waiting: int = 0
     signals: Signals = field(default_factory=dict)
     most_unfamiliar: UnfamiliarItems | None = None
 

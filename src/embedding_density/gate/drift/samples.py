@@ -1,8 +1,9 @@
 """The steps that batch and stream drift tests have in common: preparing the items, and building the result."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from ..evidence import EvidenceBuilder
 from ..features import FeatureExtractor, Features
 from ..groups import GroupingInput
 from ..pipeline import Pipeline
-from ..predict import apply_rule, neighbors_needed
+from ..predict import Decisions, apply_rule, neighbors_needed
 from ..signals import Signals, compute_signals, concat_signals, take_signals
 from ..spec import GateSpec
 from .result import Drift, UnfamiliarItems
@@ -87,9 +88,37 @@ def read_signals(spec: GateSpec, evidence_builder: EvidenceBuilder, features: Fe
     return signals
 
 
+class TestedInput(NamedTuple):
+    """What a test's result says of its input. `contents` has the items' images or texts, by position."""
+
+    items: int
+    unreadable: int
+    groups_named: bool
+    contents: Any
+
+    @classmethod
+    def of(cls, extractor: FeatureExtractor) -> Self:
+        """Describe an extractor's items, after its pass."""
+        items = extractor.items
+        return cls(len(items), len(extractor.problems), items.groups is not None, items.contents)
+
+
+def from_decisions(pipeline: Pipeline, tables: Sequence[Decisions]) -> tuple[list[DriftSample], TestedInput]:
+    """Make drift samples from the features that decisions hold, one for each kind of input among them."""
+    by_form = defaultdict(list)
+    for table in tables:
+        if table.features and len(positions := np.flatnonzero(table.feature_rows >= 0)):
+            part = replace(table.features.take(table.feature_rows[positions]), positions=positions)
+            by_form[bool(part.digests), part.group_names is None, part.outputs and part.outputs.form].append(part)
+    samples = to_drift_samples(pipeline, map(Features.concat, by_form.values()))
+    items, are_named = sum(map(len, tables)), any(table.group is not None for table in tables)
+    contents = tables[0].contents if len(tables) == 1 else None
+    return samples, TestedInput(items, items - sum(map(len, samples)), are_named, contents)
+
+
 def build_result(
-    spec: GateSpec,
-    extractor: FeatureExtractor,
+    pipeline: Pipeline,
+    tested: TestedInput,
     parts: Sequence[DriftSample],
     counted: Sequence[DriftSample],
     **verdict: Any,
@@ -97,26 +126,26 @@ def build_result(
     """Build a `Drift` from a test's `verdict` and its items. `counted` has one row for each group that it counted."""
     new, groups = sum(int(part.is_new.sum()) for part in parts), sum(map(len, counted))
     return Drift(
-        items=len(extractor.items),
+        items=tested.items,
         counted=groups,
         repeated=new - groups,
         in_base_set=sum(map(len, parts)) - new,
-        unreadable=len(extractor.problems),
-        gate=spec.id,
-        groups_named=extractor.items.groups is not None,
-        most_unfamiliar=_most_unfamiliar(spec, extractor, counted) if groups else None,
+        unreadable=tested.unreadable,
+        gate=pipeline.spec.id,
+        groups_named=tested.groups_named,
+        most_unfamiliar=_most_unfamiliar(pipeline, tested.contents, counted) if groups else None,
         **verdict,
     )
 
 
-def _most_unfamiliar(spec: GateSpec, extractor: FeatureExtractor, parts: Sequence[DriftSample]) -> UnfamiliarItems:
+def _most_unfamiliar(pipeline: Pipeline, contents: Any, parts: Sequence[DriftSample]) -> UnfamiliarItems:
     """Collect the items with the least support, for the report."""
 
     def worst_of(part: DriftSample) -> DriftSample:
         return part.take(np.argsort(part.signals["support"], kind="stable")[:_MAX_UNFAMILIAR_SHOWN])
 
-    worst, items = worst_of(DriftSample.concat(list(map(worst_of, parts)))), extractor.items
-    nearest = replace(extractor.base_set.blank_nearest(0), rows=worst.rows, distances=worst.distances)
-    contents = [items.contents[position] if items.contents is not None else None for position in worst.positions]
-    p_values = familiarity(worst.signals["support"], np.sort(spec.reference.signals["support"]))
-    return UnfamiliarItems(worst.ids.tolist(), contents, p_values, nearest)
+    worst = worst_of(DriftSample.concat(list(map(worst_of, parts))))
+    nearest = replace(pipeline.base_set.blank_nearest(0), rows=worst.rows, distances=worst.distances)
+    shown = [None if contents is None else contents[position] for position in worst.positions]
+    p_values = familiarity(worst.signals["support"], np.sort(pipeline.spec.reference.signals["support"]))
+    return UnfamiliarItems(worst.ids.tolist(), shown, p_values, nearest)

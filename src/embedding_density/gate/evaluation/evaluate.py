@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ... import metrics
-from ...arrays import Bools, Floats
+from ...arrays import Bools, Floats, Objects
 from ...data.labels import Label
 from ...errors import InputError, pluralize, preview, warn
 from ...metrics.intervals import interval
@@ -20,7 +20,7 @@ from ..signals import Signals, concat_signals
 from ..spec import GateSpec
 from .leakage import LeakageTracker
 from .ood import OodResult, evaluate_ood
-from .per_class import ClassResult, Outcomes, TrueClassResult, by_predicted_class, by_true_class
+from .per_class import ClassResult, Outcomes, TrueClassResult, by_true_class, by_value
 from .verdict import Verdict, verdict_of
 
 
@@ -64,6 +64,7 @@ class Evaluation:
         in_base_set: The number of items that are also in the base set.
         in_calibration_set: The number of items that are also in the calibration set.
         notes: The warnings about those two overlaps.
+        by: With `by`, the coverage and error of each value, most doubtful first.
         ood: With out-of-distribution items, the AUROC and other detection metrics of the OOD score.
         decisions: The decisions on the labeled items. This and the next two are None for `Gate.calibration`.
         labels: The label of each row of `decisions`.
@@ -97,6 +98,7 @@ class Evaluation:
     in_base_set: int = 0
     in_calibration_set: int = 0
     notes: list[str] = field(default_factory=list)
+    by: list[ClassResult] = field(default_factory=list)
     ood: OodResult | None = None
     decisions: Decisions | None = None
     labels: list[Label] | None = None
@@ -116,7 +118,7 @@ class Evaluation:
             >>> gate.calibration.to_dict()["items"]
             600
         """
-        tables, per_item = ("classes", "true_classes"), ("outcomes", "decisions", "labels", "accepted_mistakes")
+        tables, per_item = ("classes", "true_classes", "by"), ("outcomes", "decisions", "labels", "accepted_mistakes")
         values = {name: value for name, value in vars(self).items() if name not in (*tables, *per_item)}
         values |= {name: asdict(values[name]) for name in ("softmax", "perfect", "ood") if values[name]}
         return values | {name: list(map(asdict, getattr(self, name))) for name in tables}
@@ -152,7 +154,7 @@ def _measure(spec: GateSpec, outcomes: Outcomes, unreadable: int = 0, unlabeled:
         augrc=own.augrc,
         softmax=None if outcomes.top_probability is None else _ranking(outcomes.top_probability, correct, coverage),
         perfect=_ranking(correct + np.linspace(0, 0.5, len(correct)), correct, coverage),
-        classes=by_predicted_class(outcomes, spec.max_error),
+        classes=by_value(outcomes, outcomes.predictions, spec.max_error),
         true_classes=by_true_class(outcomes, spec.max_error),
         max_error=spec.max_error,
         outcomes=outcomes,
@@ -171,11 +173,16 @@ def on_calibration_set(spec: GateSpec) -> Evaluation:
 
 
 def evaluate(
-    pipeline: Pipeline, extractor: FeatureExtractor, ood_extractor: FeatureExtractor | None, *, unlabeled: int
+    pipeline: Pipeline,
+    extractor: FeatureExtractor,
+    ood_extractor: FeatureExtractor | None,
+    slices: Objects | None,
+    *,
+    unlabeled: int,
 ) -> Evaluation:
     """Run the gate on labeled items and measure it; with `ood_extractor`, also how well it detects those items.
 
-    `unlabeled` counts the items of the source that the extractor leaves out.
+    `slices` has a value for each item to measure by. `unlabeled` counts the items that the extractor leaves out.
     """
     spec, builder = pipeline.spec, pipeline.evidence_builder
     tracker = LeakageTracker(spec, pipeline.base_set)
@@ -188,6 +195,9 @@ def evaluate(
 
     decisions = decide(spec, builder, extractor, 0, collect)
     result = _evaluate_decisions(spec, decisions, tracker, extractor.items.labels or [], unlabeled)
+    if slices is not None:
+        measured = slices[decisions.reason != "unreadable"]
+        result = replace(result, by=by_value(result.outcomes, measured, spec.max_error))
     if not ood_extractor:
         return result
     ood_signals = [read_signals(spec, builder, part) for part in extract_readable(spec, ood_extractor)]

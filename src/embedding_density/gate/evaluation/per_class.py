@@ -1,12 +1,16 @@
-"""Metrics for each predicted class and for each true class. The certificate says nothing about these."""
+"""Metrics for each predicted class, true class or value of a column. The certificate says nothing about these."""
 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ...arrays import Bools, Floats, Ints, Objects
+from ...data.items import Items
+from ...data.labels import as_text, one_per_item
+from ...errors import InputError, preview
 from ...metrics.groups import Groups
 from ...metrics.intervals import interval, lower_bound
 
@@ -29,7 +33,7 @@ class Outcomes:
 
 @dataclass(frozen=True)
 class ClassResult:
-    """The metrics of one predicted class. The intervals are at 95%. `error` is NaN where nothing was accepted."""
+    """The metrics of one predicted class or other value, with 95% intervals. `error` is NaN if nothing is accepted."""
 
     name: str
     items: int
@@ -57,13 +61,28 @@ class TrueClassResult:
     often_missed: bool
 
 
-def by_predicted_class(outcomes: Outcomes, target: float | None) -> list[ClassResult]:
-    """Measure each predicted class, most doubtful first.
+def read_slices(items: Items, by: Any) -> Objects:
+    """Get each item's value to measure by, as text: from the source's column named `by`, or as `by` gives them."""
+    if isinstance(by, str):
+        columns: dict[str, Any] = {"label": items.labels, "group": items.groups}
+        columns |= {name.lower(): cells for name, cells in items.carried.items()}
+        if (found := columns.get(by.strip().lower())) is None:
+            others = f", only {preview(items.carried, 8)}" if items.carried else ". Give a table that has one"
+            raise InputError(f"{items.name} has no column {by!r} to measure by{others}.")
+        by = found if isinstance(found, list) else found.to_pylist()
+    else:
+        items.check_order_known(by)
+    values = as_text(one_per_item(by, items.ids, "by"))
+    return np.array([(value or "").strip() or "(none)" for value in values], object)
 
-    Without a `target` error, a class is compared with the error of all accepted items.
+
+def by_value(outcomes: Outcomes, values: Objects, target: float | None) -> list[ClassResult]:
+    """Measure the items of each of their `values`, such as the predicted class, most doubtful first.
+
+    Without a `target` error, each is compared with the error of all accepted items.
     """
     groups, accepted, wrong = outcomes.groups, outcomes.accepted, ~outcomes.correct
-    classes, results = dict(_rows_by_name(outcomes.predictions)), []
+    classes, results = dict(_rows_by_name(values)), []
     target = _overall_error(outcomes) if target is None else target
     for name, rows in classes.items():
         taken = rows[accepted[rows]]

@@ -9,21 +9,26 @@ from typing import Any
 
 from ...errors import InputError, UnavailableError, first_line
 from ..model import Role
+from ..names import ModelName
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 _WEIGHT_PATTERNS = ("model*.safetensors", "pytorch_model*.bin")
 _SMALL_FILES = ("*.json", "vocab.txt", "merges.txt", "*.model")
 _LOG_IN = "and log in with `hf auth login` or set HF_TOKEN."
-_KINDS = "a Hugging Face id such as facebook/dinov2-small, a model's folder, torchvision/NAME or an .onnx file"
+_KINDS = (
+    "a Hugging Face id such as facebook/dinov2-small, a model's folder, torchvision/NAME[:FILE], timm/NAME:FILE, "
+    "an .onnx or .pt2 file, or FILE.py:NAME"
+)
 
 
-def model_folder(name: str, role: Role = "classifier") -> Path:
-    """Find a model's folder: `name` itself if it is one, else in the Hub's cache, downloading what is missing."""
-    if os.path.isdir(name):
-        return Path(name)
-    if os.path.exists(name) or os.path.isabs(name) or name.startswith("."):
-        raise InputError(f"There is no model folder at {name}. Give {_KINDS}.")
+def model_folder(name: str | ModelName, role: Role = "classifier") -> Path:
+    """Find a model's folder: a local one, or else the Hub's cached one, downloading what is missing."""
+    name = ModelName.parse(name) if isinstance(name, str) else name
+    if name.path:
+        if not os.path.isdir(name.path):
+            raise InputError(f"There is no model folder at {name.path}. Give {_KINDS}.")
+        return Path(name.path)
     folder = _find_in_cache(name) or _download(name)
     if role == "embedder" and is_text_folder(folder) and not _has_its_modules(name, folder):
         folder = _download(name)
@@ -31,7 +36,7 @@ def model_folder(name: str, role: Role = "classifier") -> Path:
     return folder
 
 
-def _has_its_modules(name: str, folder: Path) -> bool:
+def _has_its_modules(name: ModelName, folder: Path) -> bool:
     """Tell whether the cache has a text embedder's pooling and settings, or knows that there are none.
 
     transformers leaves them out when it caches a model, and without them another embedder would run.
@@ -39,7 +44,7 @@ def _has_its_modules(name: str, folder: Path) -> bool:
     from huggingface_hub import _CACHED_NO_EXIST, try_to_load_from_cache
 
     if not (folder / "modules.json").exists():
-        return try_to_load_from_cache(name, "modules.json") is _CACHED_NO_EXIST
+        return try_to_load_from_cache(name.key, "modules.json", revision=name.revision) is _CACHED_NO_EXIST
     with suppress(ValueError, KeyError, TypeError):
         modules = json.loads((folder / "modules.json").read_bytes())
         # A normalizing step has no files.
@@ -47,12 +52,12 @@ def _has_its_modules(name: str, folder: Path) -> bool:
     return False
 
 
-def _cache_absence(name: str, file: str) -> None:
+def _cache_absence(name: ModelName, file: str) -> None:
     """Ask the Hub for a file, so that the cache remembers if there is none, and the next load needs no network."""
     from huggingface_hub import errors, hf_hub_download
 
     with _translate_hub_errors(name), suppress(errors.RemoteEntryNotFoundError):
-        hf_hub_download(name, file)
+        hf_hub_download(name.key, file, revision=name.revision)
 
 
 def _has_weights(folder: Path) -> bool:
@@ -63,12 +68,12 @@ def _has_weights(folder: Path) -> bool:
     return (folder / "model.safetensors").exists() or (folder / "pytorch_model.bin").exists()
 
 
-def _find_in_cache(name: str) -> Path | None:
+def _find_in_cache(name: ModelName) -> Path | None:
     """Find a model's cached folder, if that has its weights and its preprocessing."""
     from huggingface_hub import try_to_load_from_cache
 
     try:
-        config = try_to_load_from_cache(name, "config.json")
+        config = try_to_load_from_cache(name.key, "config.json", revision=name.revision)
     except ValueError:
         return None
     if not isinstance(config, str):
@@ -78,20 +83,21 @@ def _find_in_cache(name: str) -> Path | None:
     return folder if has_preprocessing and _has_weights(folder) else None
 
 
-def _download(name: str) -> Path:
+def _download(name: ModelName) -> Path:
     """Download a model's settings, tokenizer and weights, as safetensors if it has them."""
     from huggingface_hub import snapshot_download
 
     with _translate_hub_errors(name):
         for weights in _WEIGHT_PATTERNS:
-            folder = Path(snapshot_download(name, allow_patterns=[*_SMALL_FILES, weights, f"[0-9]_*/{weights}"]))
+            patterns = [*_SMALL_FILES, weights, f"[0-9]_*/{weights}"]
+            folder = Path(snapshot_download(name.key, revision=name.revision, allow_patterns=patterns))
             if _has_weights(folder):
                 return folder
-    raise InputError(f"The model {name!r} has no PyTorch weights. Give {_KINDS}.")
+    raise InputError(f"The model {name.key!r} has no PyTorch weights. Give {_KINDS}.")
 
 
 @contextmanager
-def _translate_hub_errors(name: str) -> Iterator[None]:
+def _translate_hub_errors(name: ModelName) -> Iterator[None]:
     """Turn a failed request to the Hub into a message that names the cause and the remedy."""
     from huggingface_hub import errors
 
@@ -100,10 +106,11 @@ def _translate_hub_errors(name: str) -> Iterator[None]:
     except Exception as error:  # from the Hub's client, its HTTP library or the disk
         cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__ else error
         status = getattr(getattr(cause, "response", None), "status_code", None)
-        failed = f"Cannot find or download the model {name!r} ({first_line(cause)})."
+        at = f" at revision {name.revision}" if name.revision else ""
+        failed = f"Cannot find or download the model {name.key!r}{at} ({first_line(cause)})."
         if isinstance(cause, errors.GatedRepoError):
             raise InputError(
-                f"The model {name!r} is gated. Ask for access at https://huggingface.co/{name}, {_LOG_IN}"
+                f"The model {name.key!r} is gated. Ask for access at https://huggingface.co/{name.key}, {_LOG_IN}"
             ) from error
         if status == 401:
             raise InputError(f"{failed} Check its name. If it is private, get access to it, {_LOG_IN}") from error
@@ -118,6 +125,12 @@ def read_json(path: Path) -> dict[str, Any]:
         return {**json.loads(path.read_bytes())}
     except (OSError, ValueError, TypeError) as error:
         raise InputError(f"Cannot read {path}: {first_line(error)}. Save the model again.") from error
+
+
+def config_beside(file: Path) -> dict[str, Any]:
+    """Read the config.json in a model file's folder, which may name its classes. Without one, give no settings."""
+    config = file.with_name("config.json")
+    return read_json(config) if config.exists() else {}
 
 
 def is_timm_folder(folder: Path) -> bool:

@@ -1,7 +1,9 @@
 """Loading any embedder or classifier: choose the loader for its format, run the canary, and optimize it."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+import os
+import re
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,47 +12,46 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...arrays import Floats, as_floats
-from ...data.contents import Modality
-from ...data.tables.data_frames import named_columns
+from ...arrays import Floats
 from ...errors import InputError, first_line, translate_memory_errors
-from .. import optimize
+from .. import head, optimize
 from ..batching import scale_batch_size, to_device
-from ..canary import canary_for, differs, flatten_output
+from ..canary import differs, flatten_output, prepare_canary
 from ..device import device_lock, fastest_dtype, pick_device
-from ..model import OUTPUTS_OF, Model, Network, Role
-from . import hub
+from ..input_shape import first_layer_shape, fit_transform
+from ..model import LoadOptions, Model, Network, Role
+from ..names import FEATURES_OF, ModelName
+from . import hub, python_file, python_object
 
 # How far an optimized embedder's canary output may move. The first is a cosine of 0.998 between unit vectors.
 _REDUCED_PRECISION_TOLERANCE = 0.063
 _FULL_PRECISION_TOLERANCE = 1e-3
 
 
-def load_model(model: Any, role: Role, device: str | None, modality: Modality = "image") -> tuple[Model, Floats]:
+def load_model(model: Any, role: Role, device: str | None, options: LoadOptions) -> tuple[Model, Floats]:
     """Load a model onto a device, and return it with its canary output at full precision.
 
-    `model` is a name, a (torch module, transform) pair, or a function from a list of items to a matrix. A named model
-    says itself what it reads; the others are taken to read `modality`. The output is empty for a classifier that was
-    passed in Python and fails on the canary.
+    `model` is a `ModelName`, or an object that `python_object` wraps. The output is empty for a classifier that is the
+    caller's own code and fails on the canary.
     """
-    where = pick_device(device)
+    where, prefix = pick_device(device), model.prefix if isinstance(model, ModelName) else ""
     with _translate_errors(model, role), translate_memory_errors():
-        if isinstance(model, str) and not model.lower().endswith(".onnx"):
-            network = _load_network(model, role)
-            loaded = to_device(network, where)
-            canary = _run_canary(loaded)
-            optimized = _optimize_embedder(network, where, canary) if role == "embedder" else None
-            if optimized is None and differs(canary, _run_canary(loaded)):
-                raise InputError("it gives other outputs each time that it runs on the same input")
-            return scale_batch_size(optimized or loaded), canary
-        loaded = _load_other(model, role, where, modality)
-        if role == "classifier" and not isinstance(model, str):
+        if prefix and role != "embedder":
+            raise InputError(f"{prefix} makes an embedder of a classifier, so leave it out here")
+        if isinstance(model, ModelName) and model.format == "code":
+            model = python_file.call_function(Path(model.path), model.key)
+            if isinstance(model, str | os.PathLike):
+                model = replace(ModelName.parse(os.fspath(model)), prefix=prefix)
+        if isinstance(model, ModelName) and model.format != "onnx":
+            return _load_named(model, role, where, options)
+        loaded = _load_other(model, role, where, options, prefix)
+        if role == "classifier" and not isinstance(model, ModelName) and loaded.modality != "embedding":
             # The caller's code may take only images like the caller's own. If it is broken, those will show it.
             with suppress(Exception):
-                if not np.isnan(canary := _run_canary(loaded)).any():
+                if not np.isnan(canary := run_canary(loaded)).any():
                     return scale_batch_size(loaded), canary
             return loaded, np.empty(0)
-        return scale_batch_size(loaded), _run_canary(loaded)
+        return scale_batch_size(loaded), run_canary(loaded)
 
 
 @contextmanager
@@ -62,34 +63,60 @@ def _translate_errors(model: Any, role: Role) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # each library fails in its own way on a wrong or damaged model
-        if isinstance(error, InputError) and str(error)[0].isupper():
+        if isinstance(error, InputError) and re.match("[A-Z][a-z]* ", str(error)):
             raise
-        name = f" {model}" if isinstance(model, str) else ""
+        name = f" {model}" if isinstance(model, ModelName) else ""
         cause = str(error) if isinstance(error, InputError) else first_line(error)
         raise InputError(f"Cannot use the {role}{name}: {cause}.") from error
 
 
-def _run_canary(model: Model) -> Floats:
+def run_canary(model: Model) -> Floats:
     """Run a model on the canary, and return its output as one row."""
-    output = model.run([model.prepare(canary_for(model.modality))])
+    output = model.run([prepare_canary(model)])
     if len(output) != 1:
         raise InputError(f"it must give one row for each {model.modality}, but gave shape {output.shape} for one")
     return flatten_output(output)
 
 
-def _load_network(name: str, role: Role) -> Network:
-    """Load a named checkpoint with the loader for its format: torchvision, text, timm or transformers."""
-    if name.startswith(OUTPUTS_OF):
-        return replace(_load_network(name.removeprefix(OUTPUTS_OF), "classifier"), pooling="outputs")
-    if name.startswith("torchvision/"):
-        from . import torchvision
+def _load_named(name: ModelName, role: Role, device: torch.device, options: LoadOptions) -> tuple[Model, Floats]:
+    """Load a torch model by its name, check that it is deterministic, and optimize it if it is an embedder."""
+    network = _as_embedder(_load_network(name, "classifier" if name.prefix else role, options), name.prefix)
+    if not network.combine and name.format != "pt2":
+        shape = first_layer_shape(network.module)
+        network.transform, network.preprocessing = fit_transform(network.transform, network.preprocessing, shape)
+    loaded = to_device(network, device)
+    canary = run_canary(loaded)
+    optimized = _optimize_embedder(network, device, canary) if role == "embedder" else None
+    if optimized is None and differs(canary, run_canary(loaded)):
+        raise InputError("it gives other outputs each time that it runs on the same input")
+    return scale_batch_size(optimized or loaded), canary
 
-        return torchvision.load(name, role)
-    folder = hub.model_folder(name, role)
+
+def _load_network(name: ModelName, role: Role, options: LoadOptions) -> Network:
+    """Load a named model with the loader for its format. Each is imported only when it is needed."""
+    match name.format:
+        case "torchvision":
+            from . import torchvision
+
+            return torchvision.load(name, role, options.preprocessing)
+        case "timm":
+            from . import timm
+
+            return timm.load_checkpoint(name, role, options.preprocessing)
+        case "pt2":
+            from . import exported_program
+
+            return exported_program.load(Path(name.path), options.preprocessing)
+    folder = hub.model_folder(replace(name, revision=name.revision or options.revision), role)
+    return replace(_load_folder(folder, role, options), revision=None if name.path else folder.name)
+
+
+def _load_folder(folder: Path, role: Role, options: LoadOptions) -> Network:
+    """Load a folder in the format of sentence-transformers, timm or transformers."""
     if hub.is_text_folder(folder):
         from . import text
 
-        return text.load(folder, role)
+        return text.load(folder, role, options.prompt)
     if hub.is_timm_folder(folder):
         from . import timm
 
@@ -99,41 +126,25 @@ def _load_network(name: str, role: Role) -> Network:
     return transformers.load(folder, role)
 
 
-def _load_other(model: Any, role: Role, device: torch.device, modality: Modality) -> Model:
-    """Load an .onnx file, or wrap a caller's (module, transform) pair or function."""
-    if isinstance(model, str):
+def _as_embedder(network: Network, prefix: str) -> Network:
+    """Apply the prefix of a model's name, if it has one."""
+    if prefix == FEATURES_OF:
+        return replace(head.with_features(network, with_logits=False), pooling="before the head")
+    return replace(network, pooling="outputs") if prefix else network
+
+
+def _load_other(model: Any, role: Role, device: torch.device, options: LoadOptions, prefix: str) -> Model:
+    """Load an .onnx file, or wrap a caller's object."""
+    if isinstance(model, tuple) and len(model) == 2:
+        network = _as_embedder(python_object.from_pair(model[0], model[1], device), prefix)
+        return replace(to_device(network, device), is_thread_safe=False, modality=options.modality)
+    if prefix == FEATURES_OF:
+        raise InputError(f"{prefix} takes a torch model, or a function that returns (module, transform)")
+    if isinstance(model, ModelName):
         from . import onnx
 
-        return onnx.load(Path(model), on_cuda=device.type == "cuda")
-    if isinstance(model, tuple) and len(model) == 2:
-        # A copy, so that the caller's module keeps its device and its training mode.
-        with device_lock(device):
-            network = Network(copy.deepcopy(model[0]), model[1], "the caller's transform")
-        return replace(to_device(network, device), is_thread_safe=False, modality=modality)
-    if isinstance(model, torch.nn.Module):
-        raise InputError(f"a torch module needs its own preprocessing: pass {role}=(module, transform)")
-    if not callable(model):
-        raise InputError("it must be a name, a (module, transform) pair, or a function of a list of items")
-    return _from_function(model, device, modality)
-
-
-def _from_function(function: Callable[[list[Any]], Any], device: torch.device, modality: Modality) -> Model:
-    """Wrap a caller's function as a model. If it returns named columns, those are the class names."""
-
-    def run(items: Sequence[Any]) -> Floats:
-        with device_lock(device), torch.no_grad():
-            result = function(list(items))
-            if columns := named_columns(result):
-                model.class_names = model.class_names or list(columns)
-                if set(columns) != set(model.class_names):
-                    raise InputError("The function's result has other columns than it had before. Give the same ones.")
-                result = np.column_stack(
-                    [as_floats(columns[name], f"Its column {name!r}") for name in model.class_names]
-                )
-            return np.atleast_1d(as_floats(result, "The function's result"))
-
-    model = Model(lambda item: item, run, "the caller's function", modality=modality)
-    return model
+        return onnx.load(Path(model.path), device.type == "cuda", options.preprocessing)
+    return python_object.from_callable(model, role, device, options.modality)
 
 
 def _optimize_embedder(network: Network, device: torch.device, canary: Floats) -> Model | None:
@@ -150,6 +161,6 @@ def _optimize_embedder(network: Network, device: torch.device, canary: Floats) -
                 change(module)
             model = to_device(replace(network, module=module), device)
             tolerance = _FULL_PRECISION_TOLERANCE if dtype == torch.float32 else _REDUCED_PRECISION_TOLERANCE
-            if not differs(canary, _run_canary(model), tolerance):
+            if not differs(canary, run_canary(model), tolerance):
                 return model
     return None

@@ -21,11 +21,11 @@ from .transformers import LOCAL, load_trained, quiet
 WINDOW, STRIDE = 32, 32
 
 
-def load(folder: Path, role: Role) -> Network:
-    return _load_embedder(folder) if role == "embedder" else _load_classifier(folder)
+def load(folder: Path, role: Role, prompt: str | None) -> Network:
+    return _load_embedder(folder, prompt) if role == "embedder" else _load_classifier(folder)
 
 
-def _load_embedder(folder: Path) -> Network:
+def _load_embedder(folder: Path, prompt: str | None) -> Network:
     """Load a sentence-transformers model. A text past its limit gets the mean embedding of short windows."""
     with require_extra("text", "Embedding text"):
         from sentence_transformers import SentenceTransformer
@@ -36,17 +36,16 @@ def _load_embedder(folder: Path) -> Network:
         # sentence-transformers keeps quiet about weights that it had to make up.
         if isinstance(inner := getattr(part, "auto_model", None), transformers.PreTrainedModel):
             load_trained(type(inner), Path(inner.name_or_path), "embedder", config=inner.config)
-    prompt = module.prompts.get(module.default_prompt_name) or ""
+    prompt = module.prompts.get(module.default_prompt_name) or "" if prompt is None else prompt
     windows = Windows(module.tokenizer, module.max_seq_length, WINDOW, STRIDE, prompt)
     pad = module.tokenizer.pad_token_id or 0
 
     def forward(module: Any, tokens: torch.Tensor) -> torch.Tensor:
         return module(as_inputs(tokens, pad))["sentence_embedding"]
 
-    network = Network(
-        module, windows, windows.description, forward, "its own; windows by their mean", combine=mean_vector
-    )
-    return _verify(network, lambda text: module.encode([text], show_progress_bar=False))
+    description = windows.description + (prompt and f", after the prompt {prompt!r}")
+    network = Network(module, windows, description, forward, "its own; windows by their mean", combine=mean_vector)
+    return _verify(network, lambda text: module.encode([text], prompt=prompt, show_progress_bar=False))
 
 
 def _load_classifier(folder: Path) -> Network:

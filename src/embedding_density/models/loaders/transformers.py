@@ -1,5 +1,6 @@
-"""Loading image models in the transformers format, and the helpers that the text and ONNX loaders also use."""
+"""Loading image models in the transformers format, and the helpers that other loaders use."""
 
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ from PIL import Image
 from ...errors import InputError, preview
 from ..model import Network, Role
 from .hub import names_in_config, other_task_in_config, read_json
+from .preprocessing import Preprocessing, read_preprocessing, steps_of
 
 LOCAL = {"local_files_only": True, "trust_remote_code": False}
 
@@ -20,7 +22,7 @@ def load(folder: Path, role: Role) -> Network:
     """Load an image classifier or embedder with its own image processor."""
     kind = transformers.AutoModel if role == "embedder" else transformers.AutoModelForImageClassification
     module, missing = load_trained(kind, folder, role)
-    transform, preprocessing, side = load_processor(folder)
+    transform, preprocessing, side = read_preprocessing(folder)
     if role == "classifier":
         config = read_json(folder / "config.json")
         names, task = names_in_config(config), other_task_in_config(config)
@@ -47,34 +49,27 @@ def load_trained(kind: Any, folder: Path, role: Role, **options: Any) -> tuple[A
     return module, missing
 
 
-def load_processor(folder: Path) -> tuple[Callable[[Image.Image], torch.Tensor], str, int | None]:
-    """Load a folder's image processor. Returns its transform, a description, and the side that it resizes to."""
-    config = folder / "preprocessor_config.json"
-    if not config.exists() and not (folder / "processor_config.json").exists():
-        raise InputError(f"{config} is missing, and preprocessing is never guessed. Save the model's own there")
-    settings = [read_json(file) for file in (config, folder / "config.json") if file.exists()]
-    names_its_class = not config.exists() or any(key.endswith("_type") for each in settings for key in each)
+def load_processor(folder: Path, settings: dict[str, Any] | None = None) -> Preprocessing:
+    """Load a folder's image processor, or make a generic one from `settings`."""
     with quiet():
-        if names_its_class:
+        if settings is None:
             processor = transformers.AutoImageProcessor.from_pretrained(folder, **LOCAL)
         else:
-            processor = _plain_processor(config)
+            processor = transformers.TorchvisionBackend.from_dict({"rescale_factor": 1 / 255, **settings})
     size = {name: value for name, value in dict(getattr(processor, "size", None) or {}).items() if value}
-    side = int(max(size.values()) / (getattr(processor, "crop_pct", None) or 1)) if size else None
+    fraction = getattr(processor, "crop_pct", None)
+    side = int(max(size.values()) / (fraction or 1)) if size else None
 
     def transform(image: Image.Image) -> torch.Tensor:
-        return processor(image, return_tensors="pt")["pixel_values"][0]
+        grey = {"do_convert_rgb": False} if image.mode == "L" else {}
+        return processor(image, return_tensors="pt", **grey)["pixel_values"][0]
 
-    return transform, f"{type(processor).__name__} {size}", side if processor.do_resize else None
-
-
-def _plain_processor(config: Path) -> Any:
-    """Build an image processor from a file that names no class, and so must state every step."""
-    settings = read_json(config)
-    unstated = [step for step in ("do_resize", "do_rescale", "do_normalize") if step not in settings]
-    if unstated:
-        raise InputError(f"{config} must state {preview(unstated)}, or an image_processor_type")
-    return transformers.TorchvisionBackend.from_dict({"rescale_factor": 1 / 255, **settings})
+    try:
+        steps = steps_of(json.loads(processor.to_json_string())).describe()
+    except KeyError, ValueError:  # a size of another kind, such as a longest edge
+        steps = str(size)
+    description = f"{type(processor).__name__}: {steps}" + (f", crop_pct {fraction}" if fraction else "")
+    return Preprocessing(transform, description, side if processor.do_resize else None)
 
 
 def _logits(module: Any, pixels: torch.Tensor) -> torch.Tensor:
