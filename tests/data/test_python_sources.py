@@ -25,7 +25,9 @@ from embedding_density import Gate, Index, InputError, InputWarning
 def job(tmp_path_factory, small_embedder, color_classifier):
     folder = tmp_path_factory.mktemp("job")
     index = Index.build(paint_folder(folder / "base", 20, 0), folder / "index", embedder=pixels_as_embeddings)
-    gate = Gate.calibrate(index, paint_folder(folder / "val", 50, 1), classifier=from_code()["load"](), max_error=0.1)
+    gate = Gate.calibrate(
+        index, paint_folder(folder / "val", 50, 1), classifier=from_code()["load"](), class_names=COLORS, max_error=0.1
+    )
     stored = Index.build(folder / "base", folder / "stored", embedder=small_embedder)
     Gate.calibrate(stored, folder / "val", classifier=color_classifier).save(folder / "gate.json")
     return gate, paint_folder(folder / "new", 4, 2), sorted(folder.glob("new/*/*"))

@@ -14,7 +14,7 @@ import torchvision
 from own_models import settled, write_config
 from samples import write
 from servers import Served
-from worlds import World, paint_folder
+from worlds import COLORS, World, paint_folder
 
 from embedding_density import Gate, Index, InputError, list_snapshots
 from embedding_density.models.loaders.hub import model_folder
@@ -43,7 +43,8 @@ def test_images_with_a_hub_embedder_and_a_checkpoint(cli):
     for seed, (name, each) in enumerate((("work/base", 10), ("work/val", 8), ("new", 4))):
         paint_folder(Path(name), each, seed)
     checkpoint = write_config(Path("work/run")) / "best.pth"
-    torch.save(settled(torchvision.models.shufflenet_v2_x0_5(num_classes=3)).state_dict(), checkpoint)
+    module = settled(torchvision.models.shufflenet_v2_x0_5(num_classes=3))
+    torch.save({"model": module.state_dict(), "classes": COLORS}, checkpoint)
     cli("index", "work/base", "-o", "work/index", "--embedder", "timm/resnet18.a1_in1k")
     classifier = ("--classifier", f"torchvision/shufflenet_v2_x0_5:{checkpoint}")
     calibrated = cli("calibrate", "work/index", "work/val", "-o", "work/gate.json", *classifier, "--coverage", 0.8)

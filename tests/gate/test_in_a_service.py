@@ -11,7 +11,7 @@ import torch
 from own_models import from_code, logits_of
 from PIL import Image
 from scipy.special import softmax
-from worlds import World, paint_folder, pixels_as_embeddings
+from worlds import COLORS, World, paint_folder, pixels_as_embeddings
 
 from embedding_density import Gate, Index, InputError, InputWarning
 from embedding_density.gate import predict
@@ -24,7 +24,9 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("service")
     index = Index.build(paint_folder(folder / "base", 20, 0), folder / "index", embedder=pixels_as_embeddings)
     val = paint_folder(folder / "val", 50, 1)
-    Gate.calibrate(index, val, classifier=from_code()["load"](), max_error=0.1).save(folder / "gate.json")
+    Gate.calibrate(index, val, classifier=from_code()["load"](), class_names=COLORS, max_error=0.1).save(
+        folder / "gate.json"
+    )
     return folder
 
 

@@ -85,7 +85,7 @@ def test_safetensors_and_saved_class_names(resnet):
 
 class Trap:
     def __reduce__(self):
-        return pathlib.Path.touch, (pathlib.Path("ran"),)
+        return os.mkdir, ("ran",)
 
 
 REFUSED = {
@@ -95,7 +95,8 @@ REFUSED = {
     "also has 'head.weight'": lambda net: prefixed("net.", net.state_dict()) | {"head.weight": torch.ones(2, 3)},
     "conv1.weight has the shape": lambda net: net.state_dict() | {"conv1.weight": torch.ones(64, 3, 3, 3)},
     "also has 'layer1.2": lambda net: torchvision.models.resnet34().state_dict(),
-    "has no state_dict": lambda net: {"weights": net.state_dict(), "trap": Trap()},
+    "has no state_dict": lambda net: {"weights": net.state_dict()},
+    "would run": lambda net: {"model": Trap()},
 }
 
 

@@ -23,9 +23,10 @@ BOTH = ("--classifier", "model.py:load", "--embedder", "model.py:backbone")
 def job(cli):
     for seed, (name, each) in enumerate((("base", 20), ("val", 50), ("new", 20))):
         paint_folder(Path(name), each, seed)
+    Path("names.txt").write_text("\n".join(COLORS))
     Path("model.py").write_text(f"{CODE}\nopen('ran', 'w').close()")
     assert cli("index", "base", "-o", "index", "--embedder", "model.py:backbone").code == 0
-    calibrated = cli("calibrate", "index", "val", "-o", "gate.json", *BOTH, "--max-error", 0.1)
+    calibrated = cli("calibrate", "index", "val", "-o", "gate.json", *BOTH, "--class-names", "names.txt")
     assert "preprocessing: Compose( Resize(size=(12, 12)" in calibrated.out, calibrated.err
     Path("ran").unlink()
 
@@ -86,7 +87,7 @@ def test_a_file_that_gives_no_model(cli, name, code, cause):
 def test_one_network_as_both_models_runs_once_for_each_image(tmp_path, embedder):
     code, val = from_code(), paint_folder(tmp_path / "val", 50, 1)
     index = Index.build(paint_folder(tmp_path / "base", 20, 0), tmp_path / "index", embedder=code[embedder]())
-    gate = Gate.calibrate(index, val, classifier=code["load"](), max_error=0.1)
+    gate = Gate.calibrate(index, val, classifier=code["load"](), class_names=COLORS, max_error=0.1)
     code["calls"].clear()
     decisions = gate.predict(val)
     assert sum(code["calls"]) == 150
@@ -100,7 +101,7 @@ def test_a_named_network_as_both_models_needs_no_embedder(job, cli, color_classi
     ):
         index = Index.build("base", f"{Path(classifier).stem}.index", embedder=embedder)
         shutil.rmtree("copy") if embedder == "copy" else None
-        gate = Gate.calibrate(index.path, "val", classifier=classifier, max_error=0.1)
+        gate = Gate.calibrate(index.path, "val", classifier=classifier, class_names=COLORS, max_error=0.1)
         np.testing.assert_allclose(gate.predict("new").distance, index.score("new").distance, atol=5e-3)
 
 
