@@ -49,6 +49,18 @@ for base, dimensions, classes in scaled([(10_000, 384, 100), (10_000, 384, 2), (
         f"{drift:.2f} s",
     )
 
+heading("monitor.update(decisions), 384 dimensions", "ms an item", "with a state file")
+world = World(100, 384, apart=8, skill=3.5)
+gate, new = world.gate(1000, world.index(scaled(10_000, 1000)), coverage=0.8), world.draw(scaled(3000, 100))
+decisions = gate.predict(new.x, logits=new.z)
+for size in (1, 32, 1000):
+    parts, costs = [decisions[start : start + size] for start in range(0, len(decisions), size)], []
+    with tempfile.TemporaryDirectory() as scratch:
+        for monitor in (gate.monitor(), gate.monitor(state=Path(scratch, "state"))):
+            seconds = timed(list, map(monitor.update, parts))[0] + timed(monitor.status)[0]
+            costs.append(f"{1000 * seconds / len(decisions):.2f}")
+    row(f"{size:,} at a time", *costs)
+
 world = World(100, 384, apart=8)
 index, val = world.index(scaled(10_000, 1000)), world.draw(scaled(7500, 100))
 distances = index.search(val.x, 1000).distances

@@ -11,9 +11,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import timm
+import torch
+from fastapi.testclient import TestClient
 from samples import write
 from servers import Served
 from shards import as_hugging_face, as_webdataset, in_three
+from sklearn.linear_model import LogisticRegression
+from torchvision import transforms
+from torchvision.datasets import ImageFolder
 from worlds import World, paint_folder, read_csv
 
 import embedding_density
@@ -57,7 +63,6 @@ def images(small_embedder, color_classifier):
 
 def texts():
     from sklearn.feature_extraction.text import CountVectorizer
-    from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import make_pipeline
 
     random, words = np.random.default_rng(0), re.findall(r"[a-z]{4,}", (ROOT / "LICENSE").read_text().lower())
@@ -81,6 +86,28 @@ def texts():
     return names | {"model": model}
 
 
+def trained_checkpoint(page):
+    """What the page starts from: its config, and a ResNet-18 that has learned the colors, saved by its own line."""
+    Path("run").mkdir()
+    Path("run/preprocessor_config.json").write_text(re.search(r"```json\n(.*?)```", page.read_text(), re.S)[1])
+    normalize = transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+    steps = transforms.Resize(110), transforms.CenterCrop(96), transforms.ToTensor(), normalize
+    dataset = ImageFolder("train", transforms.Compose(steps))
+    model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
+    with torch.no_grad():
+        head = LogisticRegression(C=100).fit(model(torch.stack([image for image, _ in dataset])), dataset.targets)
+    model.reset_classifier(3)
+    model.fc.load_state_dict({"weight": torch.tensor(head.coef_), "bias": torch.tensor(head.intercept_)})
+    exec(re.search(r"```text\n(.*?)```", page.read_text(), re.S)[1], {"torch": torch} | locals())
+
+
+def call_the_service(app):
+    client, photo = TestClient(app), Path("photo.jpg").read_bytes()
+    answers = [client.post("/classify", files={"image": content}).json() for content in (photo, b"no image")]
+    assert [(answer["label"], answer["needs_review"]) for answer in answers] == [("red", False), (None, True)]
+    assert client.get("/drift").json()["stream_items"] == 1
+
+
 @pytest.mark.filterwarnings("ignore::embedding_density.InputWarning")
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_the_examples_run(page, cli, request, monkeypatch, small_embedder, color_classifier):
@@ -91,6 +118,8 @@ def test_the_examples_run(page, cli, request, monkeypatch, small_embedder, color
         if not shutil.which("curl"):
             pytest.skip("curl is not installed")
         Gate.calibrate(Index.build("train", "train.index"), "val", classifier="MODEL").save("gate.json")
+    if page.name == "deploy.md":
+        trained_checkpoint(page)
     if page.name == "scale.md":
         request.getfixturevalue("with_ray")
         for name in ("train", "new"):
@@ -113,6 +142,8 @@ def test_the_examples_run(page, cli, request, monkeypatch, small_embedder, color
                         write(words[2], [[*row.values(), row["id"].split("/")[0]] for row in rows], [*rows[0], "label"])
                     outcome = cli(*words)
                     assert (program, outcome.code) == ("embedding-density", 0), outcome.err
+    if page.name == "deploy.md":
+        call_the_service(names["app"])
 
 
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)

@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from own_models import CODE
 from PIL import Image
 from servers import free_ports, listening_addresses, ray_nodes, ray_workers, wait_until
 from shards import as_webdataset, in_three
-from worlds import paint_folder, pixels_as_embeddings, read_csv
+from worlds import COLORS, paint_folder, pixels_as_embeddings, read_csv
 
 from embedding_density import Gate, Index, InputError, executor, on_ray
 from embedding_density.cli import _with_ray_address
@@ -188,3 +189,16 @@ def test_a_killed_worker_and_a_lost_node_cost_nothing(cluster, images, tmp_path,
     with on_ray(cluster.address):
         spread = Index.build(images, tmp_path / "spread", embedder=slowly)
     assert (left, spread.fingerprint) == ([], expected.fingerprint)
+
+
+def test_the_users_own_file_as_both_models(cluster, images, cli):
+    Path("model.py").write_text(CODE)
+    Path("names.txt").write_text("\n".join(COLORS))
+    classifier, embedder = ("--classifier", "model.py:load"), ("--embedder", "model.py:backbone")
+    assert cli("index", images, "-o", "index", *embedder, "--ray", cluster.address).code == 0
+    val = paint_folder(Path("val"), 50, 1)
+    assert cli("calibrate", "index", val, "-o", "gate.json", *classifier, "--class-names", "names.txt").code == 0
+    cli("predict", "gate.json", val, "-o", "local.csv", *classifier)
+    assert cli("predict", "gate.json", val, "-o", "ray.csv", *classifier, "--ray", cluster.address).code == 0
+    local, remote = ([float(row["confidence"]) for row in read_csv(f"{name}.csv")] for name in ("local", "ray"))
+    np.testing.assert_allclose(remote, local, atol=1e-3)

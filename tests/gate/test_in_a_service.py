@@ -58,6 +58,15 @@ def test_other_outputs_are_refused_however_often_they_come(owner, change):
             call(files, logits=change(run(files)))
 
 
+def test_a_small_but_steady_difference_is_refused_over_single_calls(owner):
+    gate, files, run, _ = owner
+    calls = (gate.predict([file], logits=1.2 * run([file])) for file in files[:8])
+    assert len(next(calls)) == 1
+    with pytest.raises(InputError, match="not those of the classifier"):
+        list(calls)
+    assert len(gate.predict(files[:2], logits=run(files[:2]))) == 2
+
+
 @pytest.mark.parametrize("kind", ["rotated", "transparent"])
 def test_a_loader_that_ignores_rotation_or_transparency_is_caught_on_few_such_files(owner, tmp_path, kind):
     gate, files, run, _ = owner

@@ -1,6 +1,7 @@
 """Check outputs that a caller gives beside the items, by running the gate's own classifier on a few of them."""
 
 import threading
+from collections import deque
 from collections.abc import Callable
 
 import numpy as np
@@ -20,8 +21,9 @@ from .spec import GateSpec
 # The first items are all checked, and later one in so many, but never more in one call.
 _MAX_CHECKED = 16
 _MAX_HEADERS_READ = 256
-# How far the logits may differ, in units of their usual spread: for one item, and for half of a sample.
-_MAX_DIFFERENCE, _MAX_TYPICAL_DIFFERENCE = 0.4, 0.2
+# How far the logits may differ, in units of their usual spread: for one item, and for half of the latest ones. For a
+# ResNet-18 at 96 pixels, rounding gave a median of 0.02, another interpolation 0.15, and another size or rotation 0.5.
+_MAX_DIFFERENCE, _MAX_TYPICAL_DIFFERENCE = 0.35, 0.1
 # Smaller probabilities are often rounded away.
 _LOG_MIN_PROBABILITY = np.log(1e-3)
 
@@ -33,6 +35,7 @@ class SpotCheck:
         self._spec, self._builder, self._load = spec, evidence_builder, load
         # How many items may be checked now: ordinary ones, and those that are rotated or transparent.
         self._budgets = [float(_MAX_CHECKED)] * 2
+        self._latest: deque[float] = deque(maxlen=_MAX_CHECKED)
         self._lock, self._is_possible = threading.Lock(), spec.classifier is not None
 
     def __call__(self, extractor: FeatureExtractor) -> None:
@@ -80,7 +83,7 @@ class SpotCheck:
         return sorted(chosen)
 
     def _differs(self, own: Outputs, given: Outputs) -> Bools:
-        """Mark the items whose given outputs differ from the classifier's by more than rounding and resizing do."""
+        """Mark the items whose given outputs differ from the classifier's by more than rounding explains."""
         ours = self._builder.logits_in_class_order(own)
         if given.scores is None:
             predicted = self._spec.classes.predicted_codes(np.asarray(given.predictions))
@@ -90,7 +93,9 @@ class SpotCheck:
         if "probabilities" in (own.kind, given.kind):
             ours, theirs = (np.maximum(log_softmax(each, axis=1), _LOG_MIN_PROBABILITY) for each in (ours, theirs))
         differences = (ours - theirs).std(axis=1) / self._spread(ours)
-        is_typical = len(ours) > 3 and np.median(differences) > _MAX_TYPICAL_DIFFERENCE
+        with self._lock:
+            self._latest.extend(differences)
+            is_typical = len(self._latest) > 3 and np.median(self._latest) > _MAX_TYPICAL_DIFFERENCE
         return np.asarray(differences > (_MAX_TYPICAL_DIFFERENCE if is_typical else _MAX_DIFFERENCE))
 
     def _spread(self, logits: Floats) -> Floats:
