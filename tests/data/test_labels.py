@@ -230,7 +230,7 @@ def test_torchvisions_datasets(tmp_path):
     as_imagenet.class_to_idx = {"blue": 0, "navy": 0}
     assert read_source(as_imagenet).labels == COLORS
     part = read_source(torch.utils.data.Subset(folder([2, 0, 1]), [0, 2]))
-    assert (part.labels, part.class_names) == (["2", "1"], ["green", "red", "blue"])
+    assert (part.labels, part.class_names) == (["blue", "red"], ["green", "red", "blue"])
     picture = paint("red", np.random.default_rng(0))
     rows = [{"img": picture, "labels": label} for label in (-1, 0, 1)]
     assert read_source(rows).labels == [None, "0", "1"]

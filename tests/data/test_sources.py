@@ -2,6 +2,7 @@ import os
 
 import numpy as np
 import pytest
+import torch
 import torchvision
 from worlds import paint, paint_folder
 
@@ -60,8 +61,8 @@ def test_datasets(tmp_path):
     assert read_source(folder).labels == ["blue", "green", "red"]
     fake = torchvision.datasets.FakeData(4, (3, 8, 8), 3)
     assert read_source(fake).labels == [str(fake[number][1]) for number in range(4)]
-    with pytest.raises(InputError, match="without its transform"):
-        read_source(torchvision.datasets.FakeData(4, (3, 8, 8), transform=torchvision.transforms.ToTensor()))
+    transformed = torchvision.datasets.FakeData(4, (3, 8, 8), 3, transform=lambda image: torch.zeros(1))
+    assert read_source(transformed).contents[2] == fake[2][0]
 
 
 @pytest.mark.parametrize(

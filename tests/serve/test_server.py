@@ -16,6 +16,7 @@ from servers import Served, listening_addresses, wait_until
 from worlds import World, paint_folder
 
 from embedding_density import Gate, Index
+from embedding_density.gate.gate import pipeline_of
 from embedding_density.gate.predict import Decisions
 from embedding_density.serve import responses
 
@@ -115,12 +116,20 @@ def test_requests_that_arrive_together_share_a_batch_and_get_their_own_rows(serv
 
 
 def test_outputs_can_come_with_the_images(server, job):
-    files, logits = images(job)[:2], [[0, 0, 9], [0, 9, 0]]
-    rows = server.http.post(
-        "/predict", files=upload(*files), data={"logits": json.dumps(logits), "ids": ["a", "b"]}
-    ).json()
-    assert_same(rows, Gate.load(job / "gate.json").predict(files, logits=logits))
-    assert [(row["id"], row["prediction"]) for row in rows] == [("a", "red"), ("b", "green")]
+    files, gate = images(job)[:2], Gate.load(job / "gate.json")
+    classifier = pipeline_of(gate).classifier
+    logits = classifier.run([classifier.prepare(Image.open(file)) for file in files]).round(2).tolist()
+
+    def post(logits):
+        return server.http.post(
+            "/predict", files=upload(*files), data={"logits": json.dumps(logits), "ids": ["a", "b"]}
+        )
+
+    rows = post(logits).json()
+    assert_same(rows, gate.predict(files, logits=logits))
+    assert [(row["id"], row["prediction"]) for row in rows] == [("a", "blue"), ("b", "blue")]
+    refused = post([[0, 0, 9], [0, 9, 0]])
+    assert (refused.status_code, "not those of the classifier" in refused.text) == (422, True)
 
 
 @pytest.mark.parametrize("dtype", ["<f2", ">f4", "i1"])

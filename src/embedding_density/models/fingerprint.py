@@ -130,6 +130,7 @@ def load_recorded(model: Any, role: Role, device: str | None, options: LoadOptio
         revision=loaded.revision,
         prompt=options.prompt,
     )
+    loaded.canary = record.probe
     as_loaded = record.model_copy(update={"preprocessing": options.preprocessing or record.preprocessing})
     loaded.load_on = partial(_load_on_worker, as_loaded, name or model, role)
     return Loaded(loaded, record)

@@ -41,6 +41,8 @@ class Model:
     load_on: Callable[[str], Model] | None = None
     # The commit that a Hub model's files are from.
     revision: str | None = None
+    # Its output for the canary, or nothing if it fails on that.
+    canary: Sequence[float] = ()
     # By an index's fingerprint, how this classifier also gives that index's embeddings, if it does.
     shared: dict[str, SharedNetwork | None] = field(default_factory=dict)
     # Held around `run` unless the model is thread-safe, since several callers may share it.

@@ -20,13 +20,15 @@ def find_shared(classifier: Model, embedder: ModelRecord) -> SharedNetwork | Non
     """
     if classifier.modality != "image" or embedder.modality != "image":
         return None
+    width, network = len(classifier.canary), classifier.network
+    if not differs(embedder.probe, list(classifier.canary)):
+        return SharedNetwork(classifier, slice(None), slice(None))
     with suppress(Exception), classifier.lock:  # the caller's own code, or a model with no head
-        logits = run_canary(classifier)
-        if not differs(embedder.probe, logits):
-            return SharedNetwork(classifier, slice(None), slice(None))
-        joint = _with_features(classifier)
-        if not differs(embedder.probe, run_canary(joint)[len(logits) :]):
-            return SharedNetwork(joint, slice(len(logits)), slice(len(logits), None))
+        layer = network and network.module.get_submodule(head.head_name(network.module))
+        if layer and layer.weight.shape[1] == len(embedder.probe):
+            joint = _with_features(classifier)
+            if not differs(embedder.probe, run_canary(joint)[width:]):
+                return SharedNetwork(joint, slice(width), slice(width, None))
     return None
 
 

@@ -59,5 +59,6 @@ def as_image(value: Any) -> Content:
     if hasattr(value, "__array__") and len(getattr(value, "shape", ())) > 1:
         return to_image(value)
     raise InputError(
-        f"Expected an image, but got a {type(value).__name__}. Give a path, a PIL image, a file's bytes or an array."
+        f"Expected an image, but got a {type(value).__name__}. Give a path, a PIL image, a file's bytes or its pixels. "
+        "If these are embeddings, concatenate them into one matrix."
     )
