@@ -100,6 +100,15 @@ def test_a_part_of_a_dataset_keeps_its_files_and_labels_and_the_dataset_its_tran
     assert (sampled.labels[:3], dataset.transform) == (["blue", "blue", "green"], TRANSFORM)
 
 
+def test_masked_rows_a_subclasss_own_items_and_an_unnamed_column(job):
+    gate, new, files = job
+    sampler = torch.utils.data.WeightedRandomSampler([0] * 9 + [1] * 3, 3)
+    assert gate.evaluate(DataLoader(ImageFolder(new), sampler=sampler)).labels == ["red"] * 3
+    Relabeled = type("Relabeled", (ImageFolder,), {"__getitem__": lambda self, row: (opened(files)[row], 1)})
+    assert gate.evaluate(Subset(Relabeled(new), [0, 11])).labels == ["1", "1"]
+    assert gate.predict(pl.DataFrame({"": range(12), "path": list(map(str, files))})).columns[-1] == "problem"
+
+
 def test_what_could_be_misread_is_refused(job):
     gate, new, files = job
     Hidden = type("Hidden", (Own,), {"__getitem__": lambda self, row: TRANSFORM(opened(files)[row])})
@@ -138,7 +147,9 @@ def test_a_carried_cell_that_someone_has_filled_in_is_not_overwritten(job, cli):
     _, new, files = job
     command = ("predict", new.parent / "gate.json", listing(files), "-o", "out.csv")
     cli(*command)
-    Path("out.csv").write_text(typed := Path("out.csv").read_text().replace("north,3,", "north,3,blurry"))
+    listing(files, camera="east")
+    assert cli(*command).code == 0
+    Path("out.csv").write_text(typed := Path("out.csv").read_text().replace("east,3,", "east,3,blurry"))
     assert (cli(*command).refused("not be replaced"), Path("out.csv").read_text()) == (True, typed)
 
 

@@ -66,9 +66,9 @@ def test_images_with_a_hub_embedder_and_a_checkpoint(cli):
     with Served("shipped/gate.json") as server:
         assert httpx.get(f"{server.url}/base?id=red/0-000.png").content.startswith(b"\xff\xd8")
     assert cli("index", "new", "-o", "shipped/indexes/1", "--add").refused("export again")
-    Path("shipped/app.py").write_text("theirs")
+    Path("shipped/models/own.py").write_text("theirs")
     assert cli("export", "shipped/gate.json", "-o", "shipped", "--no-pictures").code == 0
-    assert (b"JFIF" in stored_bytes("shipped/indexes"), Path("shipped/app.py").read_text()) == (False, "theirs")
+    assert (b"JFIF" in stored_bytes("shipped/indexes"), Path("shipped/models/own.py").read_text()) == (False, "theirs")
     assert cli("predict", "shipped/gate.json", "new", "-o", "after.csv", "--report", "bare.html").code == 0
     assert Path("after.csv").read_text() == Path("before.csv").read_text()
     assert "No such file" not in Path("bare.html").read_text()

@@ -146,6 +146,11 @@ def test_decisions_that_a_monitor_cannot_take(monkeypatch):
         other.monitor().update(decisions)
     with pytest.raises(InputError, match="outputs already"):
         gate.monitor().update(decisions, logits=new.z)
+    monitor = gate.monitor()
+    monitor.update(decisions)
+    with pytest.raises(InputError, match="not reset"):
+        monitor.update(gate.predict(new.x * np.nan, logits=new.z), reset=True)
+    assert monitor.items == 50
     monkeypatch.setattr(predict, "MAX_KEPT_FEATURES", 49)
     with pytest.raises(InputError, match="items themselves"):
         gate.monitor().update(gate.predict(new.x, logits=new.z))

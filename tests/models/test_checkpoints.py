@@ -16,6 +16,7 @@ from own_models import PHOTOS, TRANSFORM, logits_of, settled, write_config
 from safetensors.torch import save_file
 from torch import nn
 from torchvision import transforms
+from torchvision.models.resnet import BasicBlock
 
 from embedding_density import InputError
 from embedding_density.models.fingerprint import ModelRecord, load_recorded, load_verified
@@ -76,6 +77,25 @@ def test_the_forms_of_a_checkpoint(resnet, form):
     assert ours("torchvision/resnet18:own.ckpt", "embedder").shape == (4, 512)
 
 
+def test_a_training_runs_own_config_does_not_change_the_preprocessing(resnet):
+    torch.save(resnet.state_dict(), "own.pth")
+    pathlib.Path("config.json").write_text(json.dumps({"model_type": "resnet", "optimizer_type": "adam"}))
+    assert_runs_as("torchvision/resnet18:own.pth", resnet)
+
+
+def test_a_vit_at_another_size_with_its_published_keys(monkeypatch):
+    def build(image_size):
+        return torchvision.models.VisionTransformer(image_size, 16, 1, 2, 8, 8, num_classes=3)
+
+    nn.init.normal_((module := build(32)).heads.head.weight)
+    state = module.state_dict()
+    torch.save(
+        {key.replace("mlp.0", "mlp.linear_1").replace("mlp.3", "mlp.linear_2"): state[key] for key in state}, "w"
+    )
+    monkeypatch.setattr(torchvision.models, "get_model", lambda name, **options: build(**options))
+    assert_runs_as("torchvision/vit_b_16:w", module)
+
+
 def test_safetensors_and_saved_class_names(resnet):
     save_file(resnet.state_dict(), "own.safetensors")
     assert_runs_as("torchvision/resnet18:own.safetensors", resnet)
@@ -95,6 +115,10 @@ REFUSED = {
     "also has 'head.weight'": lambda net: prefixed("net.", net.state_dict()) | {"head.weight": torch.ones(2, 3)},
     "conv1.weight has the shape": lambda net: net.state_dict() | {"conv1.weight": torch.ones(64, 3, 3, 3)},
     "also has 'layer1.2": lambda net: torchvision.models.resnet34().state_dict(),
+    "two sets of weights": lambda net: {
+        "model": net.state_dict(),
+        "ema": type(net)(BasicBlock, [2] * 4, 3).state_dict(),
+    },
     "has no state_dict": lambda net: {"weights": net.state_dict()},
     "would run": lambda net: {"model": Trap()},
 }

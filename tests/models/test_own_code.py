@@ -15,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 from worlds import COLORS, World, paint_folder, pixels_as_embeddings, read_csv
 
 from embedding_density import Gate, Index, InputError, Text
+from embedding_density.models.fingerprint import load_recorded
 
 BOTH = ("--classifier", "model.py:load", "--embedder", "model.py:backbone")
 
@@ -64,6 +65,21 @@ def test_it_may_import_its_neighbors(job, cli):
     shutil.move("model.py", "lib/their_layers.py")
     Path("lib/model.py").write_text("from their_layers import load")
     assert cli("predict", "gate.json", "new", "-o", "new.csv", "--classifier", "lib/model.py:load").code == 0
+
+
+def test_two_files_each_get_their_own_neighbor(cli):
+    for width in (3, 5):
+        Path(f"run{width}").mkdir()
+        Path(f"run{width}/their_net.py").write_text(f"def load(): return lambda images: [[1] * {width}] * len(images)")
+        Path(f"run{width}/own.py").write_text("from their_net import load")
+    assert [len(load_recorded(f"run{width}/own.py:load", "embedder", "cpu").record.probe) for width in (3, 5)] == [3, 5]
+
+
+def test_features_are_those_of_the_layer_that_runs_last(cli):
+    Path("own.py").write_text(
+        CODE.replace("        noise =", "        self.auxiliary = torch.nn.Linear(5, 3)\n        noise =")
+    )
+    assert len(load_recorded("features:own.py:load", "embedder", "cpu").record.probe) == 27
 
 
 @pytest.mark.parametrize(
@@ -130,3 +146,4 @@ def test_a_scikit_learn_classifier_of_embeddings(tmp_path):
     probe = LogisticRegression().fit(index.vectors, index.labels)
     gate = Gate.calibrate(index, paint_folder(tmp_path / "val", 50, 1), classifier=probe)
     assert (gate.calibration.accuracy > 0.9, sorted(gate.spec.classes.spelled)) == (True, COLORS)
+    assert len(gate.predict(tmp_path / "val", probabilities=probe.predict_proba(index.embed(tmp_path / "val")))) == 150

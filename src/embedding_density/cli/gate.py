@@ -131,11 +131,11 @@ def predict(
     from ..gate.predict import Decisions
     from ..report import text
 
+    check_table_output(Decisions, output)
     common.check_distinct(output, source, predictions, report)
     loaded = common.load_gate(gate, index, classifier, embedder, device, report)
     with common.ray_if_asked(ray, device):
         items = common.read_items(loaded.index, source)
-        check_table_output(Decisions, output, items.ids, items.carried)
         pipeline = pipeline_of(loaded)
         extractor = pipeline.extractor(items, {"predictions": predictions}, groups=groups)
         decisions = pipeline.decide(extractor, audit_rate, keep_features=False)

@@ -104,11 +104,10 @@ def score(
     from ..data.tables.results import check_table_output
     from ..index.index import Index, Scores
 
+    check_table_output(Scores, output)
     common.check_distinct(output, source)
     base = Index.open(index, embedder=embedder, device=device)
-    items = common.read_items(base, source)
-    check_table_output(Scores, output, items.ids, items.carried)
-    scores = base.score(items, neighbors=neighbors)
+    scores = base.score(common.read_items(base, source), neighbors=neighbors)
     scores.save(output)
     common.warn_of_unreadable(scores, base)
     unfamiliar = (scores.familiarity < 0.01).sum()

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 from typing import Any, Self
 from uuid import UUID
 
@@ -108,7 +109,7 @@ class Items:
     def given(self, labels: Any, ids: Any = None, groups: Any = None) -> Self:
         """Set the labels, ids and groups that a caller passed beside the source, in place. None changes nothing."""
         self.check_order_known(labels, ids, groups)
-        if isinstance(ids, str | int | UUID) and len(self) == 1:
+        if isinstance(ids, str | Integral | UUID) and len(self) == 1:
             ids = [ids]
         if ids is not None:
             self.ids = [name or "" for name in as_text(one_per_item(ids, self.ids, "ids"))]

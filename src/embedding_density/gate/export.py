@@ -1,6 +1,5 @@
 """Export a gate with its indexes and its models, as one folder that needs nothing else."""
 
-import os
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -17,8 +16,8 @@ from .spec import check_gate_output, write_spec
 
 _KIND = "export"
 GATE_FILE = "gate.json"
-# The gate's file comes last, so that it never points to what is not there yet.
-_ENTRIES = ("models", "indexes", GATE_FILE)
+# All else in the folder is the user's.
+_ENTRIES = ("models/classifier", "models/embedder-[0-9]*", "indexes/[0-9]*", GATE_FILE)
 
 
 def export(pipeline: Pipeline, folder: Path, *, pictures: bool) -> None:
@@ -30,13 +29,18 @@ def export(pipeline: Pipeline, folder: Path, *, pictures: bool) -> None:
         with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
             new, old = (Path(scratch, name).resolve() for name in ("new", "old"))
             _write(pipeline, new, pictures)
-            old.mkdir()
-            for name in _ENTRIES:
-                for source, target in ((folder, old), (new, folder)):
-                    if os.path.exists(source / name):
-                        (source / name).rename(target / name)
+            _move_entries(folder, old)
+            _move_entries(new, folder)
     except OSError as error:
         raise write_error_type(error)(f"Cannot export to {folder}: {error}.") from error
+
+
+def _move_entries(source: Path, target: Path) -> None:
+    """Move an export's own entries. The gate's file comes last, so that it never points to what is not there yet."""
+    for entry in [entry for pattern in _ENTRIES for entry in source.glob(pattern)]:
+        moved = target / entry.relative_to(source)
+        moved.parent.mkdir(parents=True, exist_ok=True)
+        entry.rename(moved)
 
 
 def _write(pipeline: Pipeline, folder: Path, pictures: bool) -> None:

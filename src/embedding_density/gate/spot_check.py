@@ -36,7 +36,8 @@ class SpotCheck:
         # How many items may be checked now: ordinary ones, and those that are rotated or transparent.
         self._budgets = [float(_MAX_CHECKED)] * 2
         self._latest: deque[float] = deque(maxlen=_MAX_CHECKED)
-        self._lock, self._is_possible = threading.Lock(), spec.classifier is not None
+        self._lock = threading.Lock()
+        self._is_possible = bool(spec.classifier and spec.classifier.source_modality)
 
     def __call__(self, extractor: FeatureExtractor) -> None:
         """Raise if the extractor's given outputs differ from the classifier's own on a sample of its items."""

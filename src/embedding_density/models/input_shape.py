@@ -6,6 +6,7 @@ from typing import Any
 from PIL import Image
 
 from ..data.images.decode import Unreadable
+from ..errors import InputError
 
 # (channels, height, width), with None for whatever is free.
 type Shape = Sequence[int | None]
@@ -28,7 +29,12 @@ def fit_transform(transform: Callable[[Any], Any], description: str, shape: Shap
     channels, height, width = shape
 
     def fitted(image: Image.Image) -> Any:
-        pixels = transform(image.convert("L") if channels == 1 else image)
+        try:
+            pixels = transform(image.convert("L") if channels == 1 else image)
+        except RuntimeError as error:
+            if channels != 1 or "broadcast" not in str(error):
+                raise
+            raise InputError("it takes one channel (grey), so state one image_mean and one image_std") from error
         if height and width and tuple(pixels.shape[-2:]) != (height, width):
             error = WrongSize(
                 f"after preprocessing, an image has {pixels.shape[-1]} x {pixels.shape[-2]} pixels, "

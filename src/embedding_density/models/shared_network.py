@@ -24,8 +24,7 @@ def find_shared(classifier: Model, embedder: ModelRecord) -> SharedNetwork | Non
     if not differs(embedder.probe, list(classifier.canary)):
         return SharedNetwork(classifier, slice(None), slice(None))
     with suppress(Exception), classifier.lock:  # the caller's own code, or a model with no head
-        layer = network and network.module.get_submodule(head.head_name(network.module))
-        if layer and layer.weight.shape[1] == len(embedder.probe):
+        if network and len(embedder.probe) in (layer.weight.shape[1] for layer in head.possible_heads(network.module)):
             joint = _with_features(classifier)
             if not differs(embedder.probe, run_canary(joint)[width:]):
                 return SharedNetwork(joint, slice(width), slice(width, None))

@@ -18,7 +18,9 @@ _MIN_BYTE_PEAK = 8
 def holds_pixels(values: Any) -> bool:
     """Tell an array of pixels from a matrix of embeddings: it has more dimensions, or is of unsigned integers."""
     dimensions = len(values.shape) if hasattr(values, "__array__") and hasattr(values, "dtype") else 0
-    return dimensions > 2 or (dimensions == 2 and str(values.dtype).endswith(("uint8", "uint16")))
+    if dimensions > 2:
+        return tuple(values.shape[-2:]) != (1, 1)  # as pooling leaves a network's features
+    return dimensions == 2 and str(values.dtype).endswith(("uint8", "uint16"))
 
 
 def is_batch(pixels: Any) -> bool:

@@ -74,8 +74,8 @@ def from_frame(frame: Any, expected: Modality | None) -> Items:
         items, read = from_texts(columns[by_lower["text"]]), ["text", "id"]
     else:
         raise InputError(f"The input has no 'path', 'image' or 'text' column, only {preview(columns)}. Add one.")
-    ids = columns.get(by_lower.get("id", "")) if "id" in read else None
-    items.given(columns.get(label or ""), ids, columns.get(by_lower.get("group", "")))
-    others = [name for name in columns if name != label and name.lower() not in (*read, "group")]
+    beside = label, by_lower.get("id") if "id" in read else None, by_lower.get("group")
+    items.given(*(None if name is None else columns[name] for name in beside))
+    others = [name for name in columns if name.strip() and name != label and name.lower() not in (*read, "group")]
     items.other_columns, items.carried = others, carried_columns({name: columns[name] for name in others})
     return items

@@ -6,6 +6,9 @@ from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
+from ...arrays import as_array
 from ...errors import InputError, first_line, preview
 from ..contents import Broken, Content, Modality, Text
 from ..images.decode import describe_error
@@ -31,7 +34,8 @@ def from_data_loader(loader: Any, expected: Modality | None) -> Items:
         raise InputError("A streamed Dataset cannot be read twice. Pass its files, or a list of its images.")
     sampler = getattr(loader.batch_sampler, "sampler", None if loader.batch_sampler is not None else loader.sampler)
     if hasattr(sampler, "replacement"):  # a random or a weighted sampler, which may leave some out by chance
-        drawn, is_shuffled = list(range(len(loader.dataset))), True
+        weights = getattr(sampler, "weights", np.ones(len(loader.dataset)))
+        drawn, is_shuffled = np.flatnonzero(as_array(weights)).tolist(), True
     else:
         drawn, again = (
             [int(row) for batch in ([sampler] if sampler is not None else loader.batch_sampler) for row in batch]
@@ -89,10 +93,13 @@ def from_dataset(dataset: Any, expected: Modality | None, rows: Sequence[int] | 
     rows = range(len(dataset)) if rows is None else rows
     if not len(rows):
         raise InputError("The Dataset is empty. Give at least one item.")
+    whole = dataset
     while type(dataset).__name__ == "Subset":
         dataset, rows = dataset.dataset, [int(dataset.indices[row]) for row in rows]
     names = _names_by_number(dataset)
-    if all(hasattr(dataset, name) for name in ("samples", "classes", "root")):
+    # In a Subset, a subclass's own __getitem__ counts: it may crop the images, or change the labels.
+    is_plain = dataset is whole or type(dataset).__getitem__.__qualname__.startswith("DatasetFolder.")
+    if is_plain and all(hasattr(dataset, name) for name in ("samples", "classes", "root")):
         items = _from_image_folder(dataset, rows, names)
     else:
         items = _from_samples(_reach_images(dataset, rows[0]), rows, expected)

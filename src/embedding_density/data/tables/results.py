@@ -1,8 +1,8 @@
 """The base class of `Decisions` and `Scores`: tables with one row per item, to index, convert and save."""
 
 import csv
+import hashlib
 import json
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import cached_property
@@ -15,9 +15,9 @@ import pyarrow.parquet as parquet
 
 from ...arrays import Bools, Floats, Ints, Objects
 from ...errors import InputError
-from ..storage.atomic import PathLike, check_output
+from ..storage.atomic import PathLike, atomic_write, check_output
 from .carried import Carried, without_clashes
-from .read import TABLE_SUFFIXES, read_table
+from .read import TABLE_SUFFIXES
 from .write import write_table
 
 # Neighbors shown for each item in a result table.
@@ -68,7 +68,9 @@ class ResultTable:
     carried: Carried = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "carried", _as_output(type(self), self.carried))
+        # A label column is what a person adds for an audit.
+        taken = (*self.COLUMNS, *self.OPTIONAL_COLUMNS, "label")
+        object.__setattr__(self, "carried", without_clashes(self.carried, taken))
 
     if not TYPE_CHECKING:  # or mypy would take any attribute for a carried column
 
@@ -157,44 +159,34 @@ class ResultTable:
             >>> decisions.save("decisions.csv")
         """
         path = Path(path)
-        check_table_output(type(self), path, self.id.tolist(), self.carried)
+        check_table_output(type(self), path)
         write_table(self.to_arrow(), path)
+        if self.carried:
+            with atomic_write(_receipt_file(path)) as scratch:
+                scratch.write_text(_receipt(type(self), path))
 
 
-def check_table_output(kind: type[ResultTable], path: Path, ids: list[str], carried: Carried) -> None:
-    """Refuse a path that a table of this `kind` cannot be saved to, or that holds any other file.
-
-    `ids` and `carried` are those of the items that the table is for.
-    """
+def check_table_output(kind: type[ResultTable], path: Path) -> None:
+    """Refuse a path that a table of this `kind` cannot be saved to, or that holds any other file."""
     if path.suffix.lower() not in TABLE_SUFFIXES:
         raise InputError(f"Cannot tell what kind of table {path} is. End it in {', '.join(TABLE_SUFFIXES)}.")
-    own = {kind.COLUMNS, kind.COLUMNS + kind.OPTIONAL_COLUMNS}
-    carried = _as_output(kind, carried)
 
     def is_ours(existing: Path) -> bool:
-        if any(_has_only(columns, existing) for columns in own):
+        if _receipt_file(existing).is_file() and _receipt_file(existing).read_text() == _receipt(kind, existing):
             return True
-        has_same_columns = carried and any(_has_only((*columns, *carried), existing) for columns in own)
-        return bool(has_same_columns) and _carries_the_same(existing, ids, carried)
+        return any(_has_only(columns, existing) for columns in {kind.COLUMNS, kind.COLUMNS + kind.OPTIONAL_COLUMNS})
 
     check_output(path, f"a table of {kind.__name__.lower()}", is_ours)
 
 
-def _as_output(kind: type[ResultTable], carried: Carried) -> Carried:
-    """Rename the carried columns that clash with the table's own, or with the label that a person adds for an audit."""
-    return without_clashes(carried, (*kind.COLUMNS, *kind.OPTIONAL_COLUMNS, "label"))
+def _receipt_file(path: Path) -> Path:
+    return path.with_name(f".{path.name}.sha256")
 
 
-def _carries_the_same(path: Path, ids: list[str], carried: Carried) -> bool:
-    """Tell whether a saved table's carried cells are still the source's. If not, a person may have typed them."""
-    with tempfile.TemporaryDirectory() as scratch:
-        # Through a file of the same format, so that both are spelled alike.
-        write_table(pa.table({"id": ids} | carried), fresh := Path(scratch, path.name))
-        old, new = (
-            dict(zip(table.as_written("id"), zip(*map(table.text, carried), strict=True), strict=True))
-            for table in (read_table(path, key=("id",)), read_table(fresh, key=("id",)))
-        )
-    return all(new.get(name, cells) == cells for name, cells in old.items())
+def _receipt(kind: type[ResultTable], path: Path) -> str:
+    """Hash a table with carried columns. Nothing else tells those from a person's, or shows what was typed in them."""
+    with path.open("rb") as file:
+        return f"{hashlib.file_digest(file, 'sha256').hexdigest()} {kind.__name__}"
 
 
 def _take(column: Any, positions: Ints) -> Any:

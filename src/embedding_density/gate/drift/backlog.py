@@ -2,7 +2,7 @@
 
 import atexit
 import threading
-import time
+import weakref
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -14,32 +14,32 @@ _MAX_WAITING_SECONDS = 5.0
 
 
 class Backlog:
-    """The decisions that wait for a test. `on_idle` is called if they wait too long, or the process ends."""
+    """The decisions that wait for a test. Another thread calls `test` if they wait long, or `at_exit`."""
 
-    def __init__(self, on_idle: Callable[[], object] | None) -> None:
-        self._on_idle, self._emptied_at = on_idle, -float("inf")
+    def __init__(self, test: Callable[[], object], *, at_exit: bool) -> None:
+        self._test = test
         self._timer: threading.Timer | None = None
         self._tables: list[Decisions] = []
         self.items = 0
+        if at_exit:
+            alive = weakref.WeakMethod(test)
+            atexit.register(lambda: (found := alive()) and found())
 
     def hold(self, decisions: Decisions) -> bool:
-        """Keep the decisions for later and give True, unless it is time to test them."""
-        is_late = time.monotonic() - self._emptied_at >= _MAX_WAITING_SECONDS
-        if is_late or len(decisions) >= _MIN_ITEMS_TESTED_AT_ONCE or self.items + len(decisions) >= _MAX_WAITING_ITEMS:
+        """Keep the decisions for later and give True, unless there are enough to test now."""
+        if len(decisions) >= _MIN_ITEMS_TESTED_AT_ONCE or self.items + len(decisions) >= _MAX_WAITING_ITEMS:
             return False
         self._tables.append(replace(decisions, contents=None))
         self.items += len(decisions)
-        if self._on_idle and not self._timer:
-            self._timer = threading.Timer(_MAX_WAITING_SECONDS, self._on_idle)
+        if self.items and not self._timer:
+            self._timer = threading.Timer(_MAX_WAITING_SECONDS, self._test)
             self._timer.daemon = True
             self._timer.start()
-            atexit.register(self._on_idle)
         return True
 
     def take(self) -> list[Decisions]:
         """Empty the backlog, and give what it held."""
-        if self._timer and self._on_idle:
+        if self._timer:
             self._timer.cancel()
-            atexit.unregister(self._on_idle)
-        tables, self._tables, self.items, self._timer, self._emptied_at = self._tables, [], 0, None, time.monotonic()
+        tables, self._tables, self.items, self._timer = self._tables, [], 0, None
         return tables

@@ -64,7 +64,7 @@ class Monitor:
         self._state = MonitorState(gate=pipeline.spec.id)
         self._lock = threading.RLock()
         self._latest: Drift | None = None
-        self._backlog = Backlog(self._catch_up if self._path else None)
+        self._backlog = Backlog(self._catch_up, at_exit=self._path is not None)
         self._reload()
 
     def __repr__(self) -> str:
@@ -182,6 +182,8 @@ class Monitor:
                     f"Only decisions from `predict`, on up to {MAX_KEPT_FEATURES:,} items at a time, keep what a "
                     "monitor needs. Pass the items themselves."
                 )
+        if reset and not any((table.feature_rows >= 0).any() for table in tables):
+            raise InputError("None of these items could be read, so the stream was not reset. Call `reset` for that.")
         with self._lock:
             if self._latest and tables is not given and not reset and self._backlog.hold(given):
                 return replace(self._latest, waiting=self._backlog.items)

@@ -16,8 +16,12 @@ from ...errors import InputError, preview
 
 _WEIGHT_KEYS = ("state_dict", "model_state_dict", "model", "model_state", "net")
 _CLASS_KEYS = ("class_to_idx", "classes", "class_names")
-# torchvision's published DenseNets have "norm.1" for "norm1".
-_OLD_DENSENET_KEY = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12]\.)")
+# torchvision's published DenseNets and ViTs have older names for some layers.
+_OLD_KEYS = {
+    r"(denselayer\d+\.(?:norm|conv))\.([12]\.)": r"\1\2",
+    r"(encoder_layer_\d+\.mlp)\.linear_1": r"\1.0",
+    r"(encoder_layer_\d+\.mlp)\.linear_2": r"\1.3",
+}
 _SAVE_WEIGHTS = "Save model.state_dict() instead, or load it in a function of your own and name that as FILE.py:NAME"
 
 type State = dict[str, Tensor]
@@ -54,15 +58,38 @@ def read_checkpoint(file: Path) -> Checkpoint:
     saved = load_file(file) if file.suffix == ".safetensors" else _unpickle(file)
     state = saved
     while isinstance(state, Mapping) and (key := next((key for key in _WEIGHT_KEYS if key in state), None)):
+        _refuse_rivals(file, state, key)
         state = state[key]
     if isinstance(state, _Skipped):
         raise InputError(f"{file} holds a whole pickled module, and loading that would run its code. {_SAVE_WEIGHTS}")
     named = state.items() if isinstance(state, Mapping) else ()
-    tensors = {_OLD_DENSENET_KEY.sub(r"\1\2", str(key)): value for key, value in named if isinstance(value, Tensor)}
+    tensors = {_current_key(str(key)): value for key, value in named if isinstance(value, Tensor)}
     if len(tensors) < 2:
         found = f", only {preview(state, 8)}" if isinstance(state, Mapping) else ""
         raise InputError(f"{file} has no state_dict by itself or under {preview(_WEIGHT_KEYS, 3)}{found}")
     return Checkpoint(tensors, _class_names(saved))
+
+
+def _current_key(key: str) -> str:
+    for old, new in _OLD_KEYS.items():
+        key = re.sub(old, new, key)
+    return key
+
+
+def _refuse_rivals(file: Path, saved: Mapping[Any, Any], key: str) -> None:
+    """Refuse a checkpoint with other weights for the same model, such as their moving average, beside `key`."""
+
+    def matrices(state: Any) -> list[Tensor]:
+        values = state.values() if isinstance(state, Mapping) else ()
+        return [value for value in values if isinstance(value, Tensor) and value.ndim > 1]
+
+    own = matrices(saved[key])
+    for name, other in zip(saved, map(matrices, saved.values()), strict=True):
+        if [each.shape for each in other] == [each.shape for each in own] and not all(map(torch.equal, own, other)):
+            raise InputError(
+                f"{file} has two sets of weights, under {key!r} and {name!r}. Save the one that you deploy by itself, "
+                f"as in torch.save(checkpoint[{name!r}], 'weights.pth')"
+            )
 
 
 def _unpickle(file: Path) -> Any:

@@ -25,7 +25,8 @@ def load(file: Path, on_cuda: bool, recorded: str | None) -> Model:
         import onnxruntime
     if not file.is_file():
         raise InputError("the file does not exist")
-    transform, description, _ = read_preprocessing(file.parent, recorded)
+    settings = config_beside(file)
+    transform, description, _ = read_preprocessing(file.parent, recorded, model_type=settings.get("model_type"))
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     # Its idle threads would otherwise spin on the cores that the embedder needs.
@@ -52,7 +53,7 @@ def load(file: Path, on_cuda: bool, recorded: str | None) -> Model:
         ]
         return np.concatenate([session.run([output], {pixels.name: part})[0] for part in padded])[: len(batch)]
 
-    settings, metadata = config_beside(file), session.get_modelmeta().custom_metadata_map
+    metadata = session.get_modelmeta().custom_metadata_map
     names = names_in_config(settings) or _names_in_metadata(metadata)
     task = other_task_in_config(settings) or _ULTRALYTICS_TASKS.get(metadata.get("task", ""))
     return Model(lambda image: transform(image).numpy(), run, description, class_names=names, other_task=task)

@@ -59,8 +59,6 @@ class Steps:
             image = functional.resize(image, self.resize, interpolation) if self.resize else image
             image = functional.center_crop(image, self.crop) if self.crop else image
             pixels = functional.pil_to_tensor(image) / (1 / (self.rescale or 1))
-            if self.mean and len(self.mean) > len(pixels):
-                raise InputError(f"it takes one channel (grey), so its {CONFIG} must have one image_mean and image_std")
             return functional.normalize(pixels, self.mean, self.std) if self.mean else pixels
 
         return Preprocessing(transform, self.describe(), int(np.max(self.resize)) if self.resize else None)
@@ -94,20 +92,21 @@ def steps_of(settings: dict[str, Any]) -> Steps:
     )
 
 
-def read_preprocessing(folder: Path, recorded: str | None = None, remedy: str = "") -> Preprocessing:
+def read_preprocessing(
+    folder: Path, recorded: str | None = None, remedy: str = "", *, model_type: str | None = None
+) -> Preprocessing:
     """Load the preprocessing that a folder's config states, or refuse with an example and any further `remedy`.
 
-    `recorded` is the description in a stored gate or index.
+    `recorded` is the description in a stored gate or index. A transformers `model_type` implies its own processor.
     """
     config = folder / CONFIG
     if not config.exists() and not (folder / "processor_config.json").exists():
         raise missing_config_error(config, remedy)
-    files = [read_json(file) for file in (config, folder / "config.json") if file.exists()]
-    if not config.exists() or any(key.endswith("_type") for settings in files for key in settings):
+    settings = read_json(config) if config.exists() else {}
+    if model_type or not config.exists() or {"image_processor_type", "feature_extractor_type"} & set(settings):
         from .transformers import load_processor
 
         return load_processor(folder)
-    settings = files[0]
     if unstated := [step for step in _SWITCHES if step not in settings]:
         raise InputError(f"{config} must state {preview(unstated)}, or an image_processor_type")
     other_steps = {key for key, is_on in settings.items() if key.startswith("do_") and is_on}

@@ -11,6 +11,7 @@ import torch
 from torchvision import models
 
 from ...errors import InputError, preview
+from ..canary import canary_image
 from ..head import head_name
 from ..model import Network, Role
 from ..names import ModelName
@@ -30,7 +31,9 @@ def load(name: ModelName, role: Role, recorded: str | None) -> Network:
         file = Path(name.path)
         preprocessing = _checkpoint_preprocessing(name, weights, recorded)
         state, class_names = read_checkpoint(file)
-        options = {}
+        options: dict[str, Any] = {}
+        if architecture.startswith("vit_"):  # its position embeddings depend on the size of its input
+            options = {"image_size": preprocessing.transform(canary_image()).shape[-1]}
         if architecture in _RESCALING:
             rescales = weights is not None or _rescales_input(architecture, file, state)
             options = {"transform_input": rescales, "aux_logits": False, "init_weights": False}

@@ -22,7 +22,7 @@ def load(folder: Path, role: Role) -> Network:
     """Load an image classifier or embedder with its own image processor."""
     kind = transformers.AutoModel if role == "embedder" else transformers.AutoModelForImageClassification
     module, missing = load_trained(kind, folder, role)
-    transform, preprocessing, side = read_preprocessing(folder)
+    transform, preprocessing, side = read_preprocessing(folder, model_type=module.config.model_type)
     if role == "classifier":
         config = read_json(folder / "config.json")
         names, task = names_in_config(config), other_task_in_config(config)
