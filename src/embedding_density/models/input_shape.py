@@ -36,12 +36,12 @@ def fit_transform(transform: Callable[[Any], Any], description: str, shape: Shap
                 raise
             raise InputError("it takes one channel (grey), so state one image_mean and one image_std") from error
         if height and width and tuple(pixels.shape[-2:]) != (height, width):
-            error = WrongSize(
+            wrong = WrongSize(
                 f"after preprocessing, an image has {pixels.shape[-1]} x {pixels.shape[-2]} pixels, "
                 f"but the model takes {width} x {height}"
             )
-            error.size = width, height
-            raise error
+            wrong.size = width, height
+            raise wrong
         return pixels
 
     return fitted, f"convert to grey, {description}" if channels == 1 else description

@@ -85,7 +85,9 @@ def _refuse_rivals(file: Path, saved: Mapping[Any, Any], key: str) -> None:
 
     own = matrices(saved[key])
     for name, other in zip(saved, map(matrices, saved.values()), strict=True):
-        if [each.shape for each in other] == [each.shape for each in own] and not all(map(torch.equal, own, other)):
+        if [each.shape for each in other] == [each.shape for each in own] and not all(
+            map(torch.equal, own, other, strict=True)
+        ):
             raise InputError(
                 f"{file} has two sets of weights, under {key!r} and {name!r}. Save the one that you deploy by itself, "
                 f"as in torch.save(checkpoint[{name!r}], 'weights.pth')"
