@@ -10,7 +10,7 @@ from common import heading, row, scaled
 from from_tests import World
 
 warnings.simplefilter("ignore")
-CLEAN_ITEMS, STREAMS = scaled(50_000, 100), scaled(100, 1)
+CLEAN_ITEMS, STREAMS = scaled(50_000, 100), scaled(50, 1)
 CHANGE_AFTER, CHANGED_STREAMS, STEP, PATIENCE = scaled(2000, 100), scaled(15, 1), 20, scaled(5000, 100)
 
 # About as hard as `tiny`: see the AUROC that is printed.

@@ -157,3 +157,4 @@ def test_a_long_call_shows_progress_unless_that_is_turned_off(names, capsys, mon
     Index.build("train", "slow.index", embedder=pixels_as_embeddings)
     printed = capsys.readouterr()
     assert (printed.out, "Running the embedder: 60 of 60" in printed.err) == ("", enabled)
+    assert "\r" not in printed.err

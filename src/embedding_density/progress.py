@@ -1,5 +1,6 @@
 """Progress bars for long calls."""
 
+import io
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -26,6 +27,15 @@ def show_progress(enabled: bool = True) -> None:
     _is_shown = enabled
 
 
+class _LogLines(io.TextIOBase):
+    """Writes each state of a bar to stderr as a line of its own, without the carriage return that redraws it."""
+
+    def write(self, text: str) -> int:
+        if line := text.strip():
+            print(line, file=sys.stderr, flush=True)
+        return len(text)
+
+
 @contextmanager
 def track(activity: str, total: int) -> Iterator[Callable[[int], object]]:
     """Show a bar for `total` items, and give the function that advances it. A log gets a line now and then."""
@@ -39,7 +49,8 @@ def track(activity: str, total: int) -> Iterator[Callable[[int], object]]:
         desc=activity,
         total=total,
         unit=" items",
-        bar_format=_FORMAT if is_live else _FORMAT.replace(" {bar}", ",") + "\n",
+        bar_format=_FORMAT if is_live else _FORMAT.replace(" {bar}", ","),
+        file=None if is_live else _LogLines(),
         delay=_DELAY_SECONDS,
         mininterval=0.2 if is_live else _LOG_INTERVAL_SECONDS,
         maxinterval=2 * _LOG_INTERVAL_SECONDS,
