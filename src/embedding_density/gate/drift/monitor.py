@@ -183,7 +183,7 @@ class Monitor:
                     "monitor needs. Pass the items themselves."
                 )
         if reset and not any((table.feature_rows >= 0).any() for table in tables):
-            raise InputError("None of these items could be read, so the stream was not reset. Call `reset` for that.")
+            raise InputError("None of these items could be read, so the stream was not reset. Call reset() for that.")
         with self._lock:
             if self._latest and tables is not given and not reset and self._backlog.hold(given):
                 return replace(self._latest, waiting=self._backlog.items)
