@@ -34,7 +34,12 @@ def test_a_long_listing_gives_what_the_folder_gives(s3, many, tmp_path, monkeypa
     assert listening_addresses(s3.process.pid) == {"127.0.0.1"}
     remote, local = build(many[1] + "/", "s3://data/many.index"), build(many[0], tmp_path / "index")
     assert (len(remote), remote.fingerprint) == (1050, local.fingerprint)
-    assert build(many[1], "s3://data/many.index").changes.unchanged == 1050
+    embedded = []
+    again = build(
+        many[1], str(remote.path), embedder=lambda batch: embedded.extend(batch) or pixels_as_embeddings(batch)
+    )
+    # An object whose listed time has changed counts as updated, but only the canary may be embedded.
+    assert (len(embedded), again.changes.added, again.changes.unchanged > 1040) == (1, 0, True)
     monkeypatch.setattr(out_of_core, "SLAB_BYTES", 10_000)
     monkeypatch.setenv("EMBEDDING_DENSITY_MEMORY_GB", "0.001")
     assert (remote.search(local.vectors[:50]).rows == local.search(local.vectors[:50]).rows).all()
