@@ -25,13 +25,13 @@ def find_shared(classifier: Model, embedder: ModelRecord) -> SharedNetwork | Non
         return SharedNetwork(classifier, slice(None), slice(None))
     with suppress(Exception), classifier.lock:  # the caller's own code, or a model with no head
         if network and len(embedder.probe) in (layer.weight.shape[1] for layer in head.possible_heads(network.module)):
-            joint = _with_features(classifier)
+            joint = with_features(classifier)
             if not differs(embedder.probe, run_canary(joint)[width:]):
                 return SharedNetwork(joint, slice(width), slice(width, None))
     return None
 
 
-def _with_features(classifier: Model) -> Model:
+def with_features(classifier: Model) -> Model:
     """Wrap a torch classifier so that each row has its logits and then its head's input, also on a cluster."""
     network = classifier.network
     if network is None:
@@ -41,4 +41,4 @@ def _with_features(classifier: Model) -> Model:
 
 
 def _load_on_worker(load_on: Callable[[str], Model], device: str) -> Model:
-    return _with_features(load_on(device))
+    return with_features(load_on(device))

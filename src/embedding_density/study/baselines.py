@@ -9,7 +9,7 @@ import torch
 
 from ..arrays import Floats
 from ..errors import InputError
-from ..models import head
+from ..models import shared_network
 from ..models.batching import to_device
 from ..models.model import Model, Network
 from ..scores.logits import log_odds
@@ -23,9 +23,8 @@ def _network_of(classifier: Model) -> Network:
 
 def with_features(classifier: Model) -> Model:
     """Wrap a classifier so that each output row holds its logits and then its penultimate features."""
-    network = _network_of(classifier)
-    device = next(network.module.parameters()).device
-    return replace(classifier, run=to_device(head.with_features(network), device).run)
+    _network_of(classifier)
+    return shared_network.with_features(classifier)
 
 
 def odin(classifier: Model, settings: Sequence[tuple[float, float]], columns: Sequence[int]) -> Model:

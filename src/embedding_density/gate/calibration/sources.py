@@ -106,7 +106,8 @@ def _latest_rows(parts: list[Items]) -> list[list[int]]:
 def _join(parts: list[Items]) -> Items:
     """Concatenate sources. If their ids clash, each gets its source's number and name as a prefix."""
     parts = [part for part in parts if len(part)]
-    if unnamed := [part.name for part in parts if part.groups is None] * any(part.groups for part in parts):
+    unnamed = [part.name for part in parts if part.groups is None]
+    if unnamed and any(part.groups for part in parts):
         raise InputError(f"Some sources name their groups, but not {preview(unnamed)}. Name them in all or in none.")
     if len({name for part in parts for name in part.ids}) < sum(map(len, parts)):
         for number, part in enumerate(parts):

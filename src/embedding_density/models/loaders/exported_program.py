@@ -76,9 +76,9 @@ class _Program(torch.nn.Module):
         if any(map(_is_training, self._nodes)):
             raise InputError("it was exported in training mode. Call model.eval(), and export it again")
         self._operators = {node["target"]: _operator(node["target"]) for node in self._nodes}
-        self._last_use = {
-            name: step for step, node in enumerate(self._nodes) for name in _names_in([node["inputs"], self._output])
-        }
+        last_use = {name: node for node in self._nodes for name in _names_in(node["inputs"])}
+        for name in last_use.keys() - _names_in(self._output):
+            last_use[name].setdefault("frees", []).append(name)
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         """Run the graph on a batch. A fixed batch size is padded to."""
@@ -88,15 +88,14 @@ class _Program(torch.nn.Module):
 
     def _run(self, pixels: torch.Tensor) -> torch.Tensor:
         values = dict(zip(self._names, self._tensors, strict=True)) | {self._input: pixels}
-        for step, node in enumerate(self._nodes):
+        for node in self._nodes:
             given = [(each, _value(each["arg"], values, pixels.device)) for each in node["inputs"]]
             keywords = {each["name"]: value for each, value in given if each["kind"] == 2}
             result = self._operators[node["target"]](*(value for each, value in given if each["kind"] != 2), **keywords)
             for output, value in zip(node["outputs"], result if len(node["outputs"]) > 1 else [result], strict=False):
                 values.update(zip(_names_in(output), value if "as_tensors" in output else [value], strict=False))
-            for name in set(_names_in(node["inputs"])):
-                if self._last_use[name] == step < len(self._nodes) - 1:
-                    del values[name]
+            for name in node.get("frees", ()):
+                del values[name]
         return torch.as_tensor(_value(self._output, values, pixels.device))
 
 

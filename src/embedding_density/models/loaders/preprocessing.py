@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 
 from ...errors import InputError, preview
+from ..canary import canary_image, differs
 from .hub import read_json
 
 CONFIG = "preprocessor_config.json"
@@ -152,8 +153,6 @@ def missing_config_error(config: Path, remedy: str) -> InputError:
 
 def check_no_other_config(published: Preprocessing, folder: Path, weights: str, plain_name: str) -> None:
     """Refuse named `weights` if the config in the checkpoint's folder states another preprocessing."""
-    from ..canary import canary_image, differs
-
     if not (folder / CONFIG).exists():
         return
     stated = read_preprocessing(folder)

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -63,14 +62,13 @@ def _from_estimator(estimator: Any, device: torch.device, modality: Input) -> Mo
     score = getattr(estimator, "predict_proba", None) or getattr(estimator, "decision_function", None)
     if score is None or not hasattr(estimator, "classes_"):
         raise InputError("a scikit-learn classifier must be fitted, and have predict_proba or decision_function")
-    names = [str(name) for name in as_text(estimator.classes_)]
-    description = f"the {type(estimator).__name__}'s own"
-    model = replace(_from_function(score, device, modality), preprocessing=description, class_names=names)
+    model = _from_function(score, device, modality)
+    model.preprocessing = f"the {type(estimator).__name__}'s own"
+    model.class_names = [str(name) for name in as_text(estimator.classes_)]
     if dimensions := getattr(estimator, "n_features_in_", None):
         # Stored gates depend on this canary.
         canary = np.sin(np.arange(1.0, dimensions + 1)) * (2 / dimensions) ** 0.5
-        model = replace(model, prepare=lambda item: item if isinstance(item, np.ndarray) else canary)
-        model.modality = "embedding"
+        model.prepare, model.modality = lambda _: canary, "embedding"
     model.batch_size = model.batch_size if model.modality == "image" else _ESTIMATOR_BATCH_SIZE
     return model
 
