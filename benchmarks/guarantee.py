@@ -13,7 +13,8 @@ from scipy.special import expit
 
 from embedding_density import Gate, InputError
 from embedding_density.gate.gate import pipeline_of
-from embedding_density.gate.predict import apply_rule, neighbors_needed
+from embedding_density.gate.predict import neighbors_needed
+from embedding_density.gate.rule import apply_rule
 from embedding_density.index.index import unwrap
 
 warnings.simplefilter("ignore")
@@ -46,7 +47,7 @@ def trial(case, size):
         # The population is searched once, with as many neighbors as any gate can ask for.
         features = features or pipeline_of(gate).extractor(population.x, {"logits": population.z}).extract_all(100)
         assert neighbors_needed(gate.spec) <= 100
-        accepted = apply_rule(gate.spec.rule, pipeline_of(gate).evidence_builder.evidence(features))[1] == "accepted"
+        accepted = apply_rule(gate.spec.rule, pipeline_of(gate).evidence_builder.evidence(features)).accepted
         errors.append(risks[accepted].mean())
         coverages.append(accepted.mean())
         methods.append(gate.method)

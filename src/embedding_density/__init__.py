@@ -14,14 +14,14 @@ if TYPE_CHECKING:
     from . import metrics
     from .cluster.ray_data import on_ray
     from .data.contents import Text
+    from .gate.decisions import Decisions
     from .gate.drift.monitor import Monitor
     from .gate.drift.result import Drift, Finding
     from .gate.evaluation.audit import Audit
     from .gate.evaluation.evaluate import Evaluation
     from .gate.gate import Gate
-    from .gate.predict import Decisions
     from .gate.snapshots import drop_snapshots, list_snapshots
-    from .gate.spec import Certificate
+    from .gate.spec import Certificate, OperatingPoint
     from .index.base_set import Neighbors
     from .index.index import Index, Scores
     from .report.page import write_report
@@ -43,6 +43,7 @@ __all__ = [
     "Monitor",
     "Neighbors",
     "NotCertified",
+    "OperatingPoint",
     "Scores",
     "Text",
     "UnavailableError",
@@ -57,7 +58,7 @@ __all__ = [
 _LAZY_EXPORTS = {
     "Audit": ".gate.evaluation.audit",
     "Certificate": ".gate.spec",
-    "Decisions": ".gate.predict",
+    "Decisions": ".gate.decisions",
     "Drift": ".gate.drift.result",
     "Evaluation": ".gate.evaluation.evaluate",
     "Finding": ".gate.drift.result",
@@ -65,6 +66,7 @@ _LAZY_EXPORTS = {
     "Index": ".index.index",
     "Monitor": ".gate.drift.monitor",
     "Neighbors": ".index.base_set",
+    "OperatingPoint": ".gate.spec",
     "Scores": ".index.index",
     "Text": ".data.contents",
     "drop_snapshots": ".gate.snapshots",

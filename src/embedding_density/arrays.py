@@ -37,3 +37,12 @@ def as_floats(values: Any, name: str) -> Floats:
         return array if array.dtype.kind == "f" else array.astype(np.float64, casting="same_kind")
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be an array of numbers: {first_line(error)}.") from error
+
+
+def with_nulls(value: Any) -> Any:
+    """Replace NaN and infinity, which JSON lacks, by None throughout nested dictionaries and lists."""
+    if isinstance(value, dict):
+        return {key: with_nulls(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [with_nulls(inner) for inner in value]
+    return None if isinstance(value, float) and not np.isfinite(value) else value

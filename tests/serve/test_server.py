@@ -16,8 +16,8 @@ from servers import Served, listening_addresses, wait_until
 from worlds import World, paint_folder
 
 from embedding_density import Gate, Index
+from embedding_density.gate.decisions import Decisions
 from embedding_density.gate.gate import pipeline_of
-from embedding_density.gate.predict import Decisions
 from embedding_density.serve import responses
 
 MARKUP = "<img src=x onerror=alert(1)>"

@@ -12,10 +12,10 @@ from .console import echo, echo_table, with_flags
 if TYPE_CHECKING:
     from ..data.items import Items
     from ..data.tables.results import ResultTable
+    from ..gate.decisions import Decisions
     from ..gate.drift.result import Drift
     from ..gate.evaluation.evaluate import Evaluation
     from ..gate.gate import Gate
-    from ..gate.predict import Decisions
     from ..index.index import Index
 
 _MAX_LISTED_CLASSES = 12

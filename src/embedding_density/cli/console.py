@@ -2,7 +2,6 @@
 
 import io
 import json
-import math
 import re
 import sys
 import warnings
@@ -15,9 +14,9 @@ from ..errors import InputWarning
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 # The Python keywords that the library's messages name and that are also flags. Other text in backticks stays as it is.
 _KEYWORD = re.compile(
-    r"`(add|always_review|audit_rate|class_names|classifier|coverage|device|embedder|embedder_prompt|force|groups"
-    r"|index|keep|max_error|max_neighbors|method|metric|mistake_cost|only_base_classes|ood|predictions|prune|search"
-    r"|state)"
+    r"`(add|always_review|audit_rate|class_names|classifier|corrections|coverage|device|embedder|embedder_prompt|force"
+    r"|groups|index|keep|max_error|max_miss|max_neighbors|method|metric|mistake_cost|only_base_classes|ood|predictions"
+    r"|prune|search|state)"
     r'(?:=True|="?([^`"]+)"?)?`'
 )
 
@@ -42,15 +41,9 @@ def echo_table(rows: Sequence[Sequence[str]]) -> None:
 
 def echo_json(result: Any) -> None:
     """Print a result as JSON, with null for NaN and infinity."""
-    print(json.dumps(_with_nulls(result), indent=2, allow_nan=False))
+    from ..arrays import with_nulls
 
-
-def _with_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _with_nulls(inner) for key, inner in value.items()}
-    if isinstance(value, list | tuple):
-        return [_with_nulls(inner) for inner in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    print(json.dumps(with_nulls(result), indent=2, allow_nan=False))
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The `calibrate`, `predict`, `evaluate` and `export` commands, which make, use, measure and ship a gate."""
 
+from contextlib import suppress
 from itertools import zip_longest
 from pathlib import Path
 from typing import Annotated, cast
@@ -8,7 +9,7 @@ from typer import Argument, Option
 
 from ..errors import InputError
 from . import common
-from .console import echo, echo_json, echo_table
+from .console import echo, echo_json, echo_table, with_flags
 from .options import (
     AuditRate,
     Device,
@@ -42,7 +43,18 @@ def calibrate(
     mistake_cost: Annotated[
         float | None, Option(metavar="K", help="How many reviews an accepted mistake costs.  [default: 2]")
     ] = None,
-    coverage: Annotated[float | None, Option(metavar="C", help="Accept this share instead, with no guarantee.")] = None,
+    max_miss: Annotated[
+        list[str] | None,
+        Option(
+            metavar="CLASS=RATE", help="Certify that at most this share of CLASS passes as another. May be repeated."
+        ),
+    ] = None,
+    corrections: Annotated[
+        bool, Option("--corrections", help="Answer with the class that the classifier and the base set find likeliest.")
+    ] = False,
+    coverage: Annotated[
+        float | None, Option(metavar="C", help="Accept this share instead, and state the error that it certifies.")
+    ] = None,
     confidence_level: Annotated[float, Option(metavar="P", help="How sure the certificate is.")] = 0.95,
     method: Annotated[
         str, Option("--method", metavar="METHOD", help="auto, fused, softmax, margin or density.")
@@ -70,9 +82,10 @@ def calibrate(
     from ..gate.gate import Gate, MethodName
     from ..gate.spec import check_gate_output
     from ..index.index import Index
-    from ..report import text
+    from ..report import gate_text, text
 
     check_gate_output(output)
+    miss_rates = _parse_miss_rates(max_miss or [])
     paths, embedders = [index, *(also_index or ())], embedder or []
     if len(embedders) > len(paths):
         raise InputError("Give --embedder at most once for each index.")
@@ -87,6 +100,8 @@ def calibrate(
         method=cast(MethodName, method),
         max_error=max_error,
         mistake_cost=mistake_cost,
+        max_miss=miss_rates,
+        corrections=corrections,
         coverage=coverage,
         confidence_level=confidence_level,
         always_review=always_review or (),
@@ -99,16 +114,35 @@ def calibrate(
     gate.save(output)
     result = gate.calibration
     common.echo_warnings(gate, result)
-    echo_table(text.methods_table(gate.spec))
+    echo_table(gate_text.methods_table(gate.spec))
     common.echo_classes(result, "predict --report lists them all")
+    echo(gate_text.OPERATING_POINTS)
+    echo_table(gate_text.operating_points_table(gate.spec))
+    echo()
     for sentence in (
         text.describe_outcome(result, "calibration items"),
+        *text.describe_misses(result),
+        *map(with_flags, gate_text.describe_corrections(gate.spec)),
         text.describe_groups(result),
-        *text.describe_rule(gate.spec),
-        *text.describe_classifier(gate.spec),
+        *gate_text.describe_rule(gate.spec),
+        *gate_text.describe_classifier(gate.spec),
     ):
         echo(sentence)
     echo(f"Wrote {output} (gate {gate.id}).")
+
+
+def _parse_miss_rates(pairs: list[str]) -> dict[str, float]:
+    """Parse the values of --max-miss. A class's name may itself hold an equals sign."""
+    rates = {}
+    for pair in pairs:
+        name, _, rate = (part.strip() for part in pair.rpartition("="))
+        if name in rates:
+            raise InputError(f"--max-miss names {name!r} twice. Give one rate for each class.")
+        with suppress(ValueError):
+            rates[name] = float(rate)
+        if not name or name not in rates:
+            raise InputError(f"--max-miss takes a class and a fraction, such as defect=0.05, but it is {pair!r}.")
+    return rates
 
 
 def predict(
@@ -120,6 +154,7 @@ def predict(
     audit_rate: AuditRate = 0.0,
     ray: Ray = None,
     report: Report = None,
+    as_json: Json = False,
     index: MovedIndex = None,
     classifier: MovedClassifier = None,
     embedder: MovedEmbedder = None,
@@ -127,8 +162,8 @@ def predict(
 ) -> None:
     """Accept or reject each prediction, and give the reason."""
     from ..data.tables.results import check_table_output
+    from ..gate.decisions import Decisions
     from ..gate.gate import pipeline_of
-    from ..gate.predict import Decisions
     from ..report import text
 
     check_table_output(Decisions, output)
@@ -141,8 +176,12 @@ def predict(
         decisions = pipeline.decide(extractor, audit_rate, keep_features=False)
     decisions.save(output)
     common.warn_of_unreadable(decisions, loaded.index)
-    echo(text.describe_decisions(decisions))
-    echo(f"Wrote {output}.")
+    if as_json:
+        echo_json(decisions.summary())
+    else:
+        for sentence in (text.describe_decisions(decisions), *text.describe_estimate(decisions, loaded.error_bound)):
+            echo(sentence)
+        echo(f"Wrote {output}.")
     common.report_if_asked(loaded, decisions, report)
 
 
@@ -188,6 +227,7 @@ def evaluate(
     for sentence in (
         text.describe_groups(evaluation),
         text.describe_outcome(evaluation),
+        *text.describe_misses(evaluation),
         text.describe_verdict(evaluation),
     ):
         echo(sentence)

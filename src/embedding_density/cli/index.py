@@ -73,10 +73,10 @@ def info(
     """Print a summary of an index or a gate."""
     if Path(path).is_file():
         from ..gate.spec import read_spec
-        from ..report import text
+        from ..report import gate_text
 
         spec = read_spec(Path(path))
-        facts, sentences = spec.info(), ["", *text.describe_rule(spec)]
+        facts, sentences = spec.info(), ["", *gate_text.describe_rule(spec)]
     else:
         from ..index.index import Index
 
@@ -84,7 +84,8 @@ def info(
     if as_json:
         return echo_json(facts)
     for name, value in facts.items():
-        shown = (", ".join(value) or None) if isinstance(value, list) else value
+        listed = [f"{key}={each}" for key, each in value.items()] if isinstance(value, dict) else value
+        shown = (", ".join(listed) or None) if isinstance(listed, list) else listed
         echo(f"{name}: {'-' if shown is None else shown}")
     for sentence in sentences:
         echo(sentence)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..arrays import Bools
+from ..arrays import Bools, Ints
 from ..data.classes import Classes
 from ..index.base_set import BaseSet
 from ..scores import linear_probe
@@ -35,6 +35,10 @@ class BaseSetModel:
         self._codes = np.append(codes, -1)[base_set.class_numbers]
         self.class_names = np.array([*classes.spelled, *(base_set.classes[number] for number in extra)], dtype=object)
         self.summary = summary or self._fit(base_set)
+
+    def class_counts(self) -> Ints:
+        """Count the base items of each class code."""
+        return np.bincount(self._codes[self._codes >= 0], minlength=len(self.class_names))
 
     def _fit(self, base_set: BaseSet) -> BaseSummary:
         """Fit the Gaussians and the probe on a sample. Without usable classes, fit one Gaussian and no probe."""

@@ -1,10 +1,10 @@
 """`Gate`, the public class that accepts or rejects a classifier's predictions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,6 +26,7 @@ from .calibration.label_matching import is_labeled, require_known_label, resolve
 from .calibration.sources import read_calibration_set, read_labeled
 from .calibration.target import Target
 from .classifier_check import with_extra_canaries
+from .decisions import Decisions
 from .drift.batch import check_alpha, detect_batch_drift
 from .drift.monitor import Monitor
 from .drift.result import Drift
@@ -35,8 +36,7 @@ from .evaluation.per_class import read_slices
 from .export import export
 from .features import FeatureExtractor, can_read
 from .pipeline import HOW_TO_GIVE_OUTPUTS, Pipeline
-from .predict import Decisions
-from .spec import Certificate, GateSpec, check_gate_output, read_spec, write_spec
+from .spec import Certificate, GateSpec, OperatingPoint, check_gate_output, read_spec, write_spec
 
 type MethodName = Literal["auto", "fused", "softmax", "margin", "density"]
 type Indexes = Index | PathLike | Sequence[Index | PathLike]
@@ -78,6 +78,8 @@ class Gate:
         method: MethodName = "auto",
         max_error: float | None = None,
         mistake_cost: float | None = None,
+        max_miss: Mapping[Any, float] | None = None,
+        corrections: bool = False,
         coverage: float | None = None,
         confidence_level: float = 0.95,
         always_review: Sequence[str | int] = (),
@@ -110,7 +112,12 @@ class Gate:
             max_error: The error to certify among accepted items. The default is 0.05.
             mistake_cost: K, the number of reviews that an accepted mistake costs. The gate accepts only predictions
                 that are right with a chance of at least 1 - 1/K. The default is 2.
-            coverage: The fraction of items to accept, in place of `max_error` and with no guarantee.
+            max_miss: For some classes, the fraction of the items that truly are that class which may be accepted as
+                another. It is certified together with `max_error`.
+            corrections: Answer with the class that the classifier and the base set together find likeliest. The
+                certificate then covers that answer.
+            coverage: The fraction of items to accept, in place of `max_error`. `error_bound` then has the error that
+                can be certified.
             confidence_level: The chance that the certificate holds, over the draw of the calibration set.
             always_review: Predicted classes that are never accepted.
             class_names: The names of the classifier's outputs in their order, or a file that lists them.
@@ -125,7 +132,7 @@ class Gate:
             The gate. Its `calibration` has its metrics on these items.
 
         Raises:
-            NotCertified: The items are too few, or too often wrong, to certify `max_error`.
+            NotCertified: The items are too few, or too often wrong, to certify `max_error` or `max_miss`.
 
         Example:
             >>> Gate.calibrate(index, x_val, labels=y_val, logits=z_val, max_error=0.02).certificate.max_error
@@ -133,7 +140,9 @@ class Gate:
             >>> Gate.calibrate(image_index, "val/", classifier="timm/resnet50.a1_in1k", device="cpu").method
             'fused'
         """
-        target = Target.checked(method, max_error, coverage, confidence_level, mistake_cost)
+        target = Target.checked(
+            method, max_error, coverage, confidence_level, mistake_cost, max_miss, corrections=corrections
+        )
         index = index if isinstance(index, Index) else Index.open(index, device=device)
         device = device or unwrap(index).device
         others = index_pins.as_list(also_index)
@@ -253,6 +262,16 @@ class Gate:
     def certificate(self) -> Certificate | None:
         """The guarantee on the error, or None for a gate that was calibrated to a coverage."""
         return self.spec.certificate
+
+    @property
+    def error_bound(self) -> float | None:
+        """The certified bound on the error, also for a gate that was calibrated to a coverage."""
+        return self.spec.error_bound
+
+    @property
+    def operating_points(self) -> list[OperatingPoint]:
+        """The coverage that could be certified at errors of 1%, 2%, 5% and 10%, and at the gate's own."""
+        return self.spec.operating_points
 
     @cached_property
     def calibration(self) -> Evaluation:

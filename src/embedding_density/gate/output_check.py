@@ -18,7 +18,12 @@ def check_like_calibration(spec: GateSpec, outputs: Outputs | None) -> None:
     `outputs` is None if a classifier will run, which gives a score for every class.
     """
     kind = outputs.kind if outputs else "logits"
-    if spec.rule.method == "density" and kind in ("confidence", "predictions"):
+    rule = spec.rule
+    if (
+        rule.method == "density"
+        and not (rule.corrections or rule.miss_limits)
+        and kind in ("confidence", "predictions")
+    ):
         return  # the paper's rule reads no scores
     if _DESCRIPTIONS[kind] != _DESCRIPTIONS[spec.outputs]:
         raise InputError(

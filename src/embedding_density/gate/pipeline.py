@@ -13,10 +13,12 @@ from ..models.model import LoadOptions, Model
 from ..process import loaded_once
 from .base_set_model import BaseSetModel
 from .classifier_check import check_extra_canaries
+from .decisions import Decisions
+from .estimate import Estimator
 from .evidence import EvidenceBuilder
 from .features import FeatureExtractor
 from .output_check import check_like_calibration
-from .predict import Decisions, decide
+from .predict import decide
 from .spec import GateSpec
 from .spot_check import SpotCheck
 
@@ -33,6 +35,7 @@ class Pipeline:
         self._given_classifier = classifier
         models = [BaseSetModel(each, spec.classes, fit) for each, fit in zip(base_sets, spec.bases, strict=True)]
         self.evidence_builder = EvidenceBuilder(models, spec.classes)
+        self.estimator = Estimator(spec)
         self._spot_check = SpotCheck(spec, self.evidence_builder, lambda: self.classifier)
 
     @property
@@ -76,7 +79,9 @@ class Pipeline:
     def decide(self, extractor: FeatureExtractor, audit_rate: float, *, keep_features: bool) -> Decisions:
         """Decide on the extractor's items. With `keep_features`, a monitor can take the result."""
         check_fraction("The audit rate", audit_rate, zero=True, one=True)
-        return decide(self.spec, self.evidence_builder, extractor, audit_rate, keep_features=keep_features)
+        return decide(
+            self.spec, self.evidence_builder, self.estimator, extractor, audit_rate, keep_features=keep_features
+        )
 
     def _output_names(self, model: Model | None) -> list[str] | None:
         """Get the classifier's class names, if its outputs must be matched to the gate's classes by name.

@@ -1,18 +1,19 @@
 """Signals, the per-item numbers that a gate stores of its calibration set, and the OOD score made from them.
 
-Drift tests and OOD evaluation compare the signals of new items with the stored ones. The keys are part of the gate's
-file.
+Drift tests, accuracy estimates and OOD evaluation compare the signals of new items with the stored ones. The keys are
+part of the gate's file.
 """
 
 from typing import Any
 
 import numpy as np
 
-from ..arrays import Bools, Floats
+from ..arrays import Floats, Ints
 from ..data.classifier_outputs import Kind
 from ..scores.evidence import Evidence
 from ..scores.familiarity import support
-from ..scores.logits import joint, negative_energy
+from ..scores.logits import joint, log_odds, negative_energy
+from .rule import Assessment
 
 type Signals = dict[str, Any]
 
@@ -22,14 +23,11 @@ _OOD_WEIGHTS = {"support": 1.3, "class_fit": 0.5}
 _OOD_WEIGHTS_WITH_LOGITS = {"support": 0.5, "energy": 0.5, "joint_energy": 1.0}
 # A stored gate's "energy" signal was computed with this.
 _ENERGY_TEMPERATURE = 2.0
+_MAX_LOG_ODDS = 15.0
 
 
 def compute_signals(
-    evidence: Evidence,
-    scales: Floats,
-    kind: Kind | None,
-    confidence: Floats | None = None,
-    accepted: Bools | None = None,
+    evidence: Evidence, scales: Floats, kind: Kind | None, assessment: Assessment | None = None
 ) -> Signals:
     """Compute an array for each signal that the evidence allows. `kind` is None without classifier outputs."""
     # Probabilities have lost the logits' level, and rounding distorts their spread.
@@ -46,11 +44,23 @@ def compute_signals(
         "joint_energy": joint_energy,
         "logit_spread": None if logits is None else logits.std(axis=1),
         "top_probability": evidence.top_probability,
-        "predicted": None if kind is None else evidence.predicted.astype(np.int32),
-        "confidence": confidence,
-        "accepted": accepted,
     }
+    if assessment:
+        answers, opinion = assessment.answers, assessment.opinion
+        signals |= {
+            "predicted": answers.astype(np.int32),
+            "confidence": assessment.confidence,
+            "accepted": assessment.accepted,
+            "answer_log_odds": None if opinion is None else _log_odds(opinion, answers),
+            "original_log_odds": None if opinion is None else _log_odds(opinion, evidence.predicted),
+        }
     return {name: values for name, values in signals.items() if values is not None}
+
+
+def _log_odds(opinion: Floats, codes: Ints) -> Floats:
+    """Compute the joint opinion's log-odds of each code, within bounds. An unknown class gets the lowest."""
+    found = log_odds(opinion, codes) if opinion.shape[1] > 1 else _MAX_LOG_ODDS
+    return np.where(codes < 0, -np.inf, found).clip(-_MAX_LOG_ODDS, _MAX_LOG_ODDS).astype(np.float32)
 
 
 def negative_ood_score(signals: Signals, scale_by: Signals, *, with_logits: bool) -> Floats:

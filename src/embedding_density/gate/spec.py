@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BaseModel, Field, PlainSerializer, PlainValidator
 
+from ..arrays import Bools
 from ..data.classes import Classes
 from ..data.classifier_outputs import Kind
 from ..data.storage.atomic import atomic_write, check_output, header_contains
@@ -65,6 +66,13 @@ class IndexPin(Record, frozen=True):
     metric: str
 
 
+class MissLimit(Record, frozen=True):
+    """Rejects an answer other than the class `code` if that class's log-probability reaches `cutoff`."""
+
+    code: int
+    cutoff: float
+
+
 class Rule(Record, frozen=True):
     """Accept when the method's confidence reaches `threshold`, unless the item is unfamiliar or always reviewed.
 
@@ -76,6 +84,10 @@ class Rule(Record, frozen=True):
         support_scales: The means and deviations that standardize the support.
         lowest_support: An item with less support is unfamiliar. None for the "density" method.
         always_review: The codes of the predicted classes that are never accepted.
+        joint: The fitted parameters of the joint opinion. Empty in format 1.
+        candidate_cutoff: The lowest log-probability of a candidate, or None if only the likeliest class is listed.
+        corrections: Whether the answer is the joint opinion's class, and not the classifier's.
+        miss_limits: One for each class that `max_miss` protects.
     """
 
     method: str
@@ -85,6 +97,10 @@ class Rule(Record, frozen=True):
     support_scales: Array
     lowest_support: float | None
     always_review: list[int]
+    joint: dict[str, Array] = _added_field({})
+    candidate_cutoff: float | None = _added_field(None)
+    corrections: bool = _added_field(False)
+    miss_limits: list[MissLimit] = _added_field([])
 
 
 class BaseSummary(Record, frozen=True):
@@ -108,6 +124,8 @@ class Certificate(Record, frozen=True):
         items: The calibration items that certified it, without those that the score was fitted on.
         groups: The number of groups among all calibration items. None in format 1, which counted each as one item.
         mistake_cost: The number of reviews that an accepted mistake costs.
+        max_miss: For each protected class, the certified bound on the fraction of its items that are accepted as
+            another class.
 
     Example:
         >>> gate.certificate.statement
@@ -119,15 +137,20 @@ class Certificate(Record, frozen=True):
     items: int
     groups: int | None = _added_field(None)
     mistake_cost: float = _added_field(1.0)
+    max_miss: dict[str, float] = _added_field({})
 
     @property
     def statement(self) -> str:
         """The guarantee and its limits, in plain words."""
         counting = "" if self.groups else ", counting near-duplicates once"
+        misses = "".join(
+            f", and at most {rate * 100:.6g}% of the items that truly are {name!r} are accepted as something else"
+            for name, rate in self.max_miss.items()
+        )
         return (
             f"With {self.confidence_level * 100:.6g}% confidence, at most {self.max_error * 100:.6g}% of the accepted "
-            f"items are wrong{counting}. This covers all accepted items together, not each class "
-            "or each item, and only data drawn like the calibration set."
+            f"items are wrong{counting}{misses}. {'The first' if misses else 'This'} covers all accepted items "
+            "together, not each class or each item, and only data drawn like the calibration set."
         )
 
 
@@ -136,7 +159,8 @@ class Reference(Record, frozen=True):
 
     Attributes:
         signals: Each item's signals, by name.
-        correct: Whether each prediction was right.
+        correct: Whether each of the gate's answers was right.
+        original_correct: With corrections, the same for the classifier's predictions.
         usual_distance: How far apart unrelated items usually are, for finding groups.
         true_codes: Each item's true class. Absent in format 1.
         group_codes: With `group_weights`, it makes up `groups`. Both are absent if every item is a group by itself.
@@ -148,6 +172,12 @@ class Reference(Record, frozen=True):
     true_codes: Array | None = _added_field(None)
     group_codes: Array | None = _added_field(None)
     group_weights: Array | None = _added_field(None)
+    original_correct: Array | None = _added_field(None)
+
+    @property
+    def classifier_correct(self) -> Bools:
+        """Whether each of the classifier's own predictions was right."""
+        return np.asarray(self.correct if self.original_correct is None else self.original_correct)
 
     @property
     def groups(self) -> Groups:
@@ -183,8 +213,44 @@ class MethodResult(Record, frozen=True):
     coverage: float | None
 
 
+class OperatingPoint(Record, frozen=True):
+    """The coverage that the calibration items certify at one target error, with the gate's other settings.
+
+    A coverage is 0 if the error cannot be certified, and None if the inputs do not allow that kind of gate.
+
+    Attributes:
+        max_error: The target error.
+        coverage: That of a gate without corrections.
+        softmax: That of a gate on the classifier's own confidence.
+        corrections: That of a gate with corrections.
+        more_labels: About how many more labeled items would clearly raise this gate's coverage; None if none would.
+        coverage_with_more: The coverage to expect then.
+
+    Example:
+        >>> [point.max_error for point in gate.operating_points]
+        [0.01, 0.02, 0.05, 0.1]
+    """
+
+    max_error: float
+    coverage: float
+    softmax: float | None
+    corrections: float | None
+    more_labels: int | None
+    coverage_with_more: float | None
+
+
+class CorrectionEffect(Record, frozen=True):
+    """The fraction of the calibration items' predictions that corrections change, and the accuracy with them."""
+
+    changed: float
+    accuracy: float
+
+
 class GateSpec(Record, frozen=True):
-    """The contents of a gate's file. `indexes` and `bases` have one entry for each index."""
+    """The contents of a gate's file. `indexes` and `bases` have one entry for each index.
+
+    A gate that was calibrated to a coverage has no `certificate`, and `bound` says what can be certified of it.
+    """
 
     kind: Literal["embedding-density gate"] = "embedding-density gate"
     format: int = FORMAT
@@ -201,6 +267,9 @@ class GateSpec(Record, frozen=True):
     ncg_by_neighbors: Array
     reference: Reference
     inputs: Inputs = Inputs()
+    bound: Certificate | None = None
+    operating_points: list[OperatingPoint] = []
+    correction_effect: CorrectionEffect | None = None
 
     @cached_property
     def id(self) -> str:
@@ -217,6 +286,19 @@ class GateSpec(Record, frozen=True):
     def max_error(self) -> float | None:
         return self.certificate.max_error if self.certificate else None
 
+    @property
+    def guarantee(self) -> Certificate | None:
+        """What is certified of the gate, whether it was calibrated to an error or to a coverage."""
+        return self.certificate or self.bound
+
+    @property
+    def error_bound(self) -> float | None:
+        return self.guarantee.max_error if self.guarantee else None
+
+    @property
+    def max_miss(self) -> dict[str, float]:
+        return self.guarantee.max_miss if self.guarantee else {}
+
     def info(self) -> dict[str, Any]:
         """Summarize the gate for the `info` command, beginning with the fields that an index has too."""
         index, rule, certificate = self.index, self.rule, self.certificate
@@ -232,6 +314,9 @@ class GateSpec(Record, frozen=True):
             "neighbors": rule.distance_neighbors,
             "threshold": rule.threshold,
             "max_error": self.max_error,
+            "error_bound": self.error_bound,
+            "max_miss": self.max_miss,
+            "corrections": rule.corrections,
             "mistake_cost": certificate and certificate.mistake_cost,
             "confidence_level": certificate and certificate.confidence_level,
             "always_review": [self.classes.spelled[code] for code in rule.always_review],

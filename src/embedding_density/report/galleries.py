@@ -9,9 +9,9 @@ from ..data.contents import Content, Text, fetch, storable_text
 from ..data.images.decode import Unreadable, thumbnail
 from ..data.labels import Label
 from ..data.tables.results import NearestItems
-from ..errors import InputError
+from ..errors import InputError, preview
+from ..gate.decisions import Decisions
 from ..gate.drift.result import UnfamiliarItems
-from ..gate.predict import Decisions
 from ..index.base_set import BaseSet
 from .text import percent
 
@@ -90,6 +90,9 @@ def pick_from_decisions(
     picks = {
         "Accepted, nearest the threshold": _lowest(confidence, accepted),
         "Rejected, nearest the threshold": _lowest(-confidence, below),
+        "Corrected and accepted, least confident": _lowest(
+            confidence, accepted & (decisions.prediction != decisions.original_prediction)
+        ),
         "Farthest from the base set": _lowest(decisions.support, readable),
         "The neighbors favor another class": _lowest(decisions.vote, decisions.suggested_label != None),  # noqa: E711
     }
@@ -98,11 +101,14 @@ def pick_from_decisions(
         picks = {"The most confident of the accepted mistakes": surest, **picks}
 
     def card(row: int) -> Card:
-        facts = [f"predicted {decisions.prediction[row]}"]
+        answer, original = decisions.prediction[row], decisions.original_prediction[row]
+        facts = [f"predicted {answer}" if answer == original else f"corrected from {original} to {answer}"]
         facts += [f"labeled {labels[row]}"] if labels and labels[row] else []
         facts += [f"confidence {confidence[row]:.3f}", f"familiarity {decisions.familiarity[row]:.3f}"]
         facts += [] if np.isnan(decisions.vote[row]) else [f"neighbors' vote {percent(decisions.vote[row])}"]
         facts += [] if decisions.suggested_label[row] is None else [f"they suggest {decisions.suggested_label[row]}"]
+        if len(candidates := decisions.candidate_lists[row].as_py()) > 1:
+            facts.append(f"candidates {preview(candidates)}")
         tile = make_tile(
             decisions.id[row], "this item", None if decisions.contents is None else decisions.contents[row]
         )

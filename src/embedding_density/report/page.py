@@ -8,12 +8,12 @@ from ..arrays import Ints
 from ..data.labels import Label
 from ..data.storage.atomic import PathLike
 from ..errors import InputError
+from ..gate.decisions import Decisions
 from ..gate.drift.result import Drift
 from ..gate.evaluation.evaluate import Evaluation
 from ..gate.gate import Gate
-from ..gate.predict import Decisions
 from ..index.index import unwrap
-from . import galleries, plots, text
+from . import galleries, gate_text, plots, text
 from .html import Section, write_page
 
 _MAX_LISTED_ROWS = 200
@@ -51,11 +51,17 @@ def write_report(gate: Gate, result: Decisions | Evaluation | Drift, path: PathL
     write_page(Path(path), title, f"Gate {gate.id}, on a base set of {base.items:,} items{embedded}.", sections)
 
 
-def _rule_section(gate: Gate) -> Section:
-    return Section(
-        "What the gate was calibrated to",
-        [*text.describe_rule(gate.spec), *text.describe_classifier(gate.spec), *gate.spec.notes],
-    )
+def _rule_sections(gate: Gate) -> list[Section]:
+    """Say what the gate was calibrated to, and what other targets would give."""
+    spec = gate.spec
+    sentences = [*gate_text.describe_rule(spec), *gate_text.describe_classifier(spec), *spec.notes]
+    sections = [Section("What the gate was calibrated to", sentences)]
+    if spec.operating_points:
+        sentences = [*gate_text.describe_corrections(spec), gate_text.OPERATING_POINTS]
+        sections.append(
+            Section("What other targets would give", sentences, table=gate_text.operating_points_table(spec))
+        )
+    return sections
 
 
 def _ranking_section(gate: Gate, evaluation: Evaluation, title: str) -> Section:
@@ -115,8 +121,10 @@ def _decisions_page(gate: Gate, decisions: Decisions) -> list[Section]:
     """Lay out the page for `Gate.predict`. With no labels, its metrics are those of the calibration set."""
     warnings = [f"At calibration: {each}" for each in text.list_warnings(gate.spec, gate.calibration)]
     return [
-        Section("", [text.describe_decisions(decisions)], warnings),
-        _rule_section(gate),
+        Section(
+            "", [text.describe_decisions(decisions), *text.describe_estimate(decisions, gate.error_bound)], warnings
+        ),
+        *_rule_sections(gate),
         _ranking_section(gate, gate.calibration, "On the calibration set"),
         *_gallery_sections(gate, decisions),
         *_unreadable_sections(decisions),
@@ -128,10 +136,15 @@ def _evaluation_page(gate: Gate, evaluation: Evaluation) -> list[Section]:
     """Lay out the page for `Gate.evaluate`: the verdict, the metrics, the mistakes and the classes."""
     decisions, labels, mistakes = evaluation.decisions, evaluation.labels, evaluation.accepted_mistakes
     warnings = [*text.list_warnings(gate.spec, evaluation), *evaluation.notes]
-    lead = [text.describe_outcome(evaluation), text.describe_verdict(evaluation), text.describe_groups(evaluation)]
+    lead = [
+        text.describe_outcome(evaluation),
+        *text.describe_misses(evaluation),
+        text.describe_verdict(evaluation),
+        text.describe_groups(evaluation),
+    ]
     sections = [
         Section("", [sentence for sentence in lead if sentence not in warnings], warnings),
-        _rule_section(gate),
+        *_rule_sections(gate),
         _ranking_section(gate, evaluation, "Ranking the mistakes"),
     ]
     if evaluation.by:
@@ -182,4 +195,4 @@ def _drift_page(gate: Gate, result: Drift) -> list[Section]:
     if result.most_unfamiliar:
         cards = galleries.make_unfamiliar_cards(unwrap(gate.index), result.most_unfamiliar)
         sections.append(Section("The most unfamiliar items", cards=cards))
-    return [*sections, _rule_section(gate)]
+    return [*sections, *_rule_sections(gate)]

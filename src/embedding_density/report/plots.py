@@ -44,11 +44,14 @@ def accuracy_against_coverage(evaluation: Evaluation, max_error: float | None) -
     """Plot accuracy against coverage for the gate, softmax and a perfect ranking, and mark the gate's own point."""
     axes, outcomes = _axes("coverage", "accuracy of the accepted items"), evaluation.outcomes
     grid = np.linspace(LOWEST_COVERAGE / 2, 1, 400)
-    axes.plot(grid, np.minimum(1, evaluation.accuracy / grid), color=_GREY, linestyle=":", label="perfect ranking")
-    rankings = (("softmax", outcomes.top_probability, _ORANGE), ("this gate", outcomes.confidence, _BLUE))
-    for name, scores, color in rankings:
+    axes.plot(grid, np.minimum(1, outcomes.correct.mean() / grid), color=_GREY, linestyle=":", label="perfect ranking")
+    rankings = (
+        ("softmax", outcomes.top_probability, outcomes.original_correct, _ORANGE),
+        ("this gate", outcomes.confidence, outcomes.correct, _BLUE),
+    )
+    for name, scores, correct, color in rankings:
         if scores is not None:
-            axes.plot(grid, accuracy_at(grid, scores, outcomes.correct), color=color, label=name)
+            axes.plot(grid, accuracy_at(grid, scores, correct), color=color, label=name)
     if max_error is not None:
         axes.axhline(1 - max_error, color=_RED, linewidth=0.8, linestyle="--", label="certified")
     axes.plot(evaluation.coverage, 1 - evaluation.error, "o", color="black", label="chosen point")

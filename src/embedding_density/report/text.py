@@ -3,14 +3,13 @@
 import math
 
 from ..errors import pluralize, preview
+from ..gate.decisions import Decisions
 from ..gate.drift.result import Drift
 from ..gate.evaluation.audit import Audit
 from ..gate.evaluation.evaluate import Evaluation
 from ..gate.evaluation.ood import OodResult
 from ..gate.evaluation.per_class import ClassResult, TrueClassResult
-from ..gate.predict import Decisions
 from ..gate.spec import GateSpec
-from ..scores.methods import METHODS
 
 # The first row is the header.
 type Table = list[list[str]]
@@ -22,56 +21,12 @@ def percent(fraction: float | None) -> str:
     return "-" if fraction is None or math.isnan(fraction) else f"{fraction:.1%}"
 
 
-def _decimal(value: float | None, digits: int = 3) -> str:
+def decimal(value: float | None, digits: int = 3) -> str:
     return "-" if value is None or math.isnan(value) else f"{value:.{digits}f}"
 
 
 def _percent_range(bounds: tuple[float, float]) -> str:
     return f"{percent(bounds[0])} to {percent(bounds[1])}"
-
-
-def describe_rule(spec: GateSpec) -> list[str]:
-    """Say when the gate accepts a prediction, and what it guarantees."""
-    rule = spec.rule
-    if rule.method == "density" and len(spec.indexes) > 1:
-        counts = ", ".join(str(int(neighbors)) for neighbors in rule.parameters["neighbors"])
-        sentences = [
-            f"The gate accepts a prediction when the paper's rule does in any of its {len(spec.indexes)} indexes "
-            f"(N* = {counts}), each set to a coverage of {percent(min(1, 1 - rule.threshold))}."
-        ]
-    elif rule.method == "density":
-        sentences = [
-            f"The gate accepts a prediction when at least {pluralize(rule.distance_neighbors, 'base item')} (N*) "
-            f"{'lies' if rule.distance_neighbors == 1 else 'lie'} within a {spec.index.metric} distance of "
-            f"{-rule.threshold:.4g} (L*)."
-        ]
-    else:
-        sentences = [
-            f"The gate accepts a prediction when its confidence is at least {rule.threshold:.4g}. "
-            f"The method is {rule.method}: confidence is {METHODS[rule.method].description}."
-        ]
-    if spec.certificate and (cost := spec.certificate.mistake_cost) > 1:
-        sentences.append(
-            f"A mistake costs as much as {cost:g} reviews, so it accepts only what is right with an estimated chance "
-            f"of {percent(1 - 1 / cost)} or more."
-        )
-    if rule.lowest_support is not None:
-        refused = (spec.reference.signals["support"] < rule.lowest_support).mean()
-        beyond = f"all but {percent(refused)} of the calibration items" if refused else "every calibration item"
-        sentences.append(
-            f"However sure the classifier is, it refuses what lies further from the base set than {beyond}."
-        )
-    if rule.always_review:
-        sentences.append(
-            f"It never accepts {preview((spec.classes.spelled[code] for code in rule.always_review), 20)}."
-        )
-    promise = spec.certificate.statement if spec.certificate else "It was set by coverage, and promises no error rate."
-    return [*sentences, promise]
-
-
-def describe_classifier(spec: GateSpec) -> list[str]:
-    """State the preprocessing that the certificate is for, if the gate ran the classifier itself."""
-    return [f"The classifier's preprocessing: {spec.classifier.preprocessing}."] if spec.classifier else []
 
 
 def describe_outcome(evaluation: Evaluation, items: str = "items") -> str:
@@ -80,7 +35,38 @@ def describe_outcome(evaluation: Evaluation, items: str = "items") -> str:
     if evaluation.coverage:
         interval = _percent_range(evaluation.error_interval)
         accepted += f", and {percent(evaluation.error)} of those are wrong (95% interval {interval})"
-    return f"The classifier is right on {percent(evaluation.accuracy)} of {evaluation.items:,} {items}. {accepted}."
+    right = f"The classifier is right on {percent(evaluation.accuracy)} of {evaluation.items:,} {items}"
+    if evaluation.corrected_accuracy is not None:
+        right += f", and the corrected answer on {percent(evaluation.corrected_accuracy)}"
+    return f"{right}. {accepted}."
+
+
+def describe_misses(evaluation: Evaluation) -> list[str]:
+    """State the measured miss rate of each class that `max_miss` protects."""
+    return [
+        f"{found.missed:,} of {pluralize(found.items, 'item')} that truly are {found.name!r} were accepted as "
+        f"something else ({percent(found.miss_rate)}, 95% interval {_percent_range(found.miss_rate_interval)}), "
+        f"against the certified {percent(evaluation.max_miss[found.name])}."
+        for found in evaluation.true_classes
+        if found.name in evaluation.max_miss
+    ]
+
+
+def describe_estimate(result: Decisions | Drift, max_error: float | None) -> list[str]:
+    """State the estimated accuracy and error of items without labels, if there is an estimate."""
+    if math.isnan(result.estimated_accuracy):
+        return []
+    sentence = (
+        f"The classifier is right on about {percent(result.estimated_accuracy)} "
+        f"({_percent_range(result.estimated_accuracy_range)})."
+    )
+    if not math.isnan(result.estimated_error):
+        certified = "" if max_error is None else f", against the certified {percent(max_error)}"
+        sentence += (
+            f" About {percent(result.estimated_error)} of the accepted items are wrong "
+            f"({_percent_range(result.estimated_error_range)}){certified}."
+        )
+    return [f"{sentence} This is an estimate without labels, and no certificate."]
 
 
 def describe_groups(evaluation: Evaluation) -> str:
@@ -97,13 +83,15 @@ def describe_verdict(evaluation: Evaluation) -> str:
     if evaluation.verdict is None:
         return _NO_VERDICT
     target = percent(evaluation.max_error)
+    either = "the error or a miss rate" if evaluation.max_miss else "the error"
+    bound = "its certified bound" if evaluation.max_miss else f"the certified {target}"
     return {
         "holds": f"The certificate holds on these items: the error is at most {target}.",
         "violated": (
-            f"The certificate is violated on these items: the error is above the certified {target}. "
+            f"The certificate is violated on these items: {either} is above {bound}. "
             "They are not drawn like the calibration set, so calibrate again on items like them."
         ),
-        "too few labels": f"Too few labels to tell whether the error is above or below the certified {target}.",
+        "too few labels": f"Too few labels to tell whether {either} is above or below {bound}.",
         "not held out": "No verdict on the certificate: most of these items are not held out.",
     }[evaluation.verdict]
 
@@ -111,27 +99,14 @@ def describe_verdict(evaluation: Evaluation) -> str:
 def list_warnings(spec: GateSpec, evaluation: Evaluation) -> list[str]:
     """List what a reader must know before any table: a violated certificate, and classes that do badly."""
     violation = describe_verdict(evaluation) if evaluation.verdict == "violated" else None
-    missed = _describe_missed_classes(evaluation.true_classes)
+    missed = _describe_missed_classes(
+        [each for each in evaluation.true_classes if each.name not in evaluation.max_miss]
+    )
     doubtful = (
         _describe_doubtful(spec, evaluation.by, "The certificate covers all accepted items together, not each value."),
         _describe_doubtful(spec, evaluation.classes, "Consider calibrating with `always_review`."),
     )
     return [each for each in (violation, missed, *doubtful) if each]
-
-
-def methods_table(spec: GateSpec) -> Table:
-    """Tabulate the confidence methods that calibration compared, and mark the one that it took."""
-    certified = ["certified coverage"] if spec.certificate else []
-    rows = [
-        [
-            result.method + (" (taken)" if result.method == spec.rule.method else ""),
-            _decimal(result.ncg),
-            _decimal(result.aurc, 4),
-            *([percent(result.coverage)] if certified else []),
-        ]
-        for result in spec.comparison
-    ]
-    return [["method", "NCG", "AURC", *certified], *rows]
 
 
 def baselines_table(spec: GateSpec, evaluation: Evaluation) -> Table:
@@ -142,7 +117,7 @@ def baselines_table(spec: GateSpec, evaluation: Evaluation) -> Table:
         "perfect ranking": evaluation.perfect,
     }
     rows = [
-        [name, _decimal(ranking.ncg), _decimal(ranking.aurc, 4), _decimal(ranking.augrc, 4), percent(ranking.error)]
+        [name, decimal(ranking.ncg), decimal(ranking.aurc, 4), decimal(ranking.augrc, 4), percent(ranking.error)]
         for name, ranking in rankings.items()
         if ranking
     ]
@@ -158,7 +133,7 @@ def describe_ood(result: OodResult) -> str:
 def ood_table(result: OodResult) -> Table:
     """Tabulate the detection metrics of the gate's OOD score and of the baselines."""
     rows = [
-        [name, *map(_decimal, (found.auroc, found.aupr_in, found.aupr_out, found.fpr95, found.best_accuracy))]
+        [name, *map(decimal, (found.auroc, found.aupr_in, found.aupr_out, found.fpr95, found.best_accuracy))]
         for name, found in {"the gate's OOD score": result, **result.baselines}.items()
     ]
     return [["", "AUROC", "AUPR in", "AUPR out", "FPR95", "best accuracy"], *rows]
@@ -208,7 +183,7 @@ def _describe_missed_classes(results: list[TrueClassResult]) -> str | None:
     return (
         f"The true class {worst.name!r} is often accepted as another, mostly as {worst.accepted_as!r}: "
         f"{worst.missed:,} of its {pluralize(worst.items, 'item')} ({percent(worst.miss_rate)}).{more} "
-        "A low overall error does not protect a rare class."
+        "A low overall error does not protect a rare class; `max_miss` does."
     )
 
 
@@ -226,7 +201,9 @@ def describe_decisions(decisions: Decisions) -> str:
     reasons = decisions.reasons()
     accepted = reasons.pop("accepted")
     others = ", ".join(f"{number:,} {reason}" for reason, number in reversed(reasons.items()))
-    marked = f" {decisions.audit.sum():,} marked for audit." if decisions.audit.any() else ""
+    counts = decisions.summary()
+    done = {"corrected": counts["corrected"], "marked for audit": counts["audit"]}
+    marked = "".join(f" {number:,} {what}." for what, number in done.items() if number)
     fraction = percent(accepted / len(decisions))
     return f"{accepted:,} of {pluralize(len(decisions), 'item')} accepted ({fraction}); {others}.{marked}"
 
@@ -247,7 +224,8 @@ def describe_drift(result: Drift) -> list[str]:
         counted += f" The stream now has {result.stream_items:,}."
     if result.alarm_at is not None:
         verdict += f" The alarm rose by group {result.alarm_at:,} of the stream, and stays until it is reset."
-    sentences = [verdict, *(found.description for found in result.findings if found.moved), counted]
+    moved = (found.description for found in result.findings if found.moved)
+    sentences = [verdict, *describe_estimate(result, result.max_error), *moved, counted]
     if "predicted" not in result.signals and result.signals:
         sentences.append("Only familiarity was watched, because the classifier's outputs were not given.")
     if result.drifted:

@@ -34,6 +34,11 @@ def _log_sum_exp(values: Floats) -> Floats:
     return top + np.log(terms.sum(axis=1, dtype=np.float64))
 
 
+def log_softmax(logits: Floats) -> Floats:
+    """Normalize logits to log-probabilities, in their own precision."""
+    return logits - _log_sum_exp(logits).astype(logits.dtype)[:, None]
+
+
 def log_odds(logits: Floats, predicted: Ints, scale: float = 1.0) -> Floats:
     """Compute the log-odds of the predicted class's softmax probability, which unlike it never round to a tie."""
     return -_log_sum_exp(_gaps(logits, predicted) * scale)

@@ -27,6 +27,12 @@ class Vote:
         """Sum each item's weights for the class with the given code."""
         return np.where((self.classes == codes[:, None]) & (self.classes >= 0), self.weights, 0).sum(axis=1).clip(max=1)
 
+    def fractions(self, classes: int) -> Floats:
+        """Sum each item's weights for each of the first `classes` codes, in the shape (items, classes)."""
+        known = (self.classes >= 0) & (self.classes < classes)
+        cells = (self.classes + classes * np.arange(len(self.classes))[:, None])[known]
+        return np.bincount(cells, self.weights[known], len(self.classes) * classes).reshape(-1, classes)
+
     def log_odds(self, codes: Ints) -> Floats:
         """Compute the log-odds of the vote for the given class against all others.
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from ..errors import InputError, first_line, warn
+from ..gate.decisions import Decisions
 from ..gate.drift.monitor import Monitor
-from ..gate.predict import Decisions
 
 UPDATE_INTERVAL_SECONDS = 5.0
 _MAX_HELD_ITEMS = 4096

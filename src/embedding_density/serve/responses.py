@@ -32,6 +32,8 @@ class Decision(BaseModel):
     audit: bool
     gate: str
     problem: str | None
+    original_prediction: str | int | None
+    candidates: list[str | int]
     group: str | None = Field(None, description="Only if the request named groups.")
 
 
@@ -44,7 +46,8 @@ class Health(BaseModel):
 class Stream(BaseModel):
     """The drift monitor's status.
 
-    `stream_items` counts each group once, and neither base items nor what could not be read.
+    `stream_items` counts each group once, and neither base items nor what could not be read. The estimates are of
+    the latest items, and carry no guarantee.
     """
 
     drifted: bool
@@ -53,6 +56,10 @@ class Stream(BaseModel):
     gate: str
     stream_items: int
     alarm_at: int | None
+    estimated_accuracy: float | None
+    estimated_accuracy_range: tuple[float | None, float | None]
+    estimated_error: float | None
+    estimated_error_range: tuple[float | None, float | None]
     findings: list[Finding]
     problem: str | None
 

@@ -124,7 +124,7 @@ def _neighbor_detectors(
             outputs = study.outputs(classifier, part)
             evidence = evidence_builder.evidence(replace(features[part], outputs=outputs))
             scales = support_scales(evidence.take(tuning_rows(study, part))) if scales is None else scales
-            signals[part] = compute_signals(evidence, scales, outputs.kind, None, None)
+            signals[part] = compute_signals(evidence, scales, outputs.kind)
         reference = take_signals(signals["validation"], tuning_rows(study, "validation"))
         scores = {part: -negative_ood_score(signals[part], reference, with_logits=True) for part in SETS}
         yield _precomputed_detector(f"{embedder} + {name}", DEFAULT_GATE, {"": scores.__getitem__})

@@ -9,7 +9,7 @@ from ..arrays import Bools, Floats, Ints
 from ..gate.base_set_model import BaseSetModel
 from ..gate.calibration.class_order import check_class_order
 from ..gate.calibration.data_split import fit_indices
-from ..gate.calibration.method_selection import select_method
+from ..gate.calibration.method_selection import MethodSelector
 from ..gate.calibration.target import Target
 from ..gate.evidence import EvidenceBuilder
 from ..gate.features import Features
@@ -131,11 +131,14 @@ def _run_trial(
         true = classifier.classes.codes(study.sets["internal"].labels)
         check_class_order(classifier.classes, predicted["internal"][is_tuning], true[is_tuning], by_name=False)
     groups = Groups.independent(len(tuning))
-    selection = select_method(_TARGET, tuning, correct, np.ones(len(tuning), bool), groups, max_neighbors(study))
-    # As a certified gate is fitted, not on all of the labels.
-    fitted = METHODS[selection.method].prepare(tuning, correct, fit_indices(groups), max_neighbors(study))[0]
-    paper = selection.parameters["density"]
-    methods = {"density": ("density", paper), "softmax": ("softmax", {}), DEFAULT_GATE: (selection.method, fitted)}
+    everything, most = np.arange(len(tuning)), max_neighbors(study)
+    selector = MethodSelector(_TARGET, tuning, correct, np.ones(len(tuning), bool), groups, fit_indices(groups), most)
+    chosen, paper = selector.by_preference[0], METHODS["density"].prepare(tuning, correct, everything, most)[0]
+    methods = {
+        "density": ("density", paper),
+        "softmax": ("softmax", {}),
+        DEFAULT_GATE: (chosen, selector.fitted(chosen).parameters),
+    }
 
     def confidences(of: Evidence) -> dict[str, Floats]:
         return {title: METHODS[method].confidence(of, parameters) for title, (method, parameters) in methods.items()}

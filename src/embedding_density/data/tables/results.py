@@ -60,6 +60,8 @@ class ResultTable:
     COLUMNS: ClassVar[tuple[str, ...]]
     # Trailing columns that a table has only if their attribute is not None.
     OPTIONAL_COLUMNS: ClassVar[tuple[str, ...]] = ()
+    # The columns that a table of an earlier release lacks.
+    ADDED_COLUMNS: ClassVar[tuple[str, ...]] = ()
 
     id: Objects
     problem: Objects
@@ -88,6 +90,10 @@ class ResultTable:
     def neighbors(self) -> Objects:
         """Each item's nearest neighbors, as a list of `{id, label, distance}`."""
         return np.fromiter(self.nearest_items.to_arrow().to_pylist(), dtype=object, count=len(self))
+
+    def _derived_columns(self) -> dict[str, pa.Array]:
+        """Build the columns that are no field of their own."""
+        return {"nearest": self.nearest_items.nearest(), "neighbors": self.nearest_items.to_arrow()}
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -126,7 +132,7 @@ class ResultTable:
 
         Example:
             >>> decisions[:3].to_pandas().shape
-            (3, 14)
+            (3, 16)
         """
         return self.to_arrow().to_pandas()
 
@@ -142,7 +148,7 @@ class ResultTable:
         """
         stored = {each.name for each in fields(self)} & set(self.columns) - set(self.carried)
         columns = {name: pa.array(getattr(self, name), from_pandas=True) for name in stored}
-        columns |= {"nearest": self.nearest_items.nearest(), "neighbors": self.nearest_items.to_arrow()} | self.carried
+        columns |= self._derived_columns() | self.carried
         # A column with no values still has its type, so that tables of several runs can be joined.
         return pa.table({
             name: columns[name].cast(pa.string()) if pa.types.is_null(columns[name].type) else columns[name]
@@ -174,7 +180,8 @@ def check_table_output(kind: type[ResultTable], path: Path) -> None:
     def is_ours(existing: Path) -> bool:
         if _receipt_file(existing).is_file() and _receipt_file(existing).read_text() == _receipt(kind, existing):
             return True
-        return any(_has_only(columns, existing) for columns in {kind.COLUMNS, kind.COLUMNS + kind.OPTIONAL_COLUMNS})
+        earlier = tuple(name for name in kind.COLUMNS if name not in kind.ADDED_COLUMNS)
+        return any(_has_only(each, existing) for each in {kind.COLUMNS, kind.COLUMNS + kind.OPTIONAL_COLUMNS, earlier})
 
     check_output(path, f"a table of {kind.__name__.lower()}", is_ours)
 
@@ -195,6 +202,8 @@ def _take(column: Any, positions: Ints) -> Any:
         return replace(column, rows=column.rows[positions], distances=column.distances[positions])
     if isinstance(column, np.ndarray):
         return column[positions]
+    if isinstance(column, pa.Array):
+        return column.take(positions)
     if isinstance(column, dict):
         return {name: cells.take(positions) for name, cells in column.items()}
     return [column[position] for position in positions.tolist()] if isinstance(column, Sequence) else column

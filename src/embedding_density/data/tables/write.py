@@ -39,7 +39,7 @@ def write_table(table: pa.Table, path: Path) -> None:
 def _cells(column: pa.Array) -> list[Any]:
     """Format a column for CSV, with an apostrophe before text that a spreadsheet would run as a formula."""
     if pa.types.is_list(column.type):
-        return _neighbors_as_json(column).to_pylist()
+        return _as_json(column).to_pylist()
     if pa.types.is_boolean(column.type) or pa.types.is_float32(column.type):
         return pc.cast(column, pa.string()).to_pylist()
     cells = column.to_pylist()
@@ -50,18 +50,20 @@ def _cells(column: pa.Array) -> list[Any]:
     ]
 
 
-def _neighbors_as_json(lists: pa.ListArray) -> pa.Array:
-    """Encode each item's neighbors as one JSON string.
+def _as_json(values: pa.Array) -> pa.Array:
+    """Encode each cell, which may be a list or a record, as one JSON string.
 
     Arrow joins the parts, and each distinct text is encoded once, which is much faster than going row by row.
     """
-
-    def encoded(values: pa.Array) -> pa.Array:
-        distinct = pc.dictionary_encode(values, null_encoding="encode")
-        return pa.array(map(_to_json, distinct.dictionary.to_pylist()), pa.string()).take(distinct.indices)
-
-    ids, labels, distances = lists.flatten().flatten()
-    parts = '{"id": ', encoded(ids), ', "label": ', encoded(labels), ', "distance": ', distances.cast(pa.string()), "}"
-    objects = pc.binary_join_element_wise(*parts, "")
-    offsets = pc.subtract(lists.offsets, lists.offsets[0])
-    return pc.binary_join_element_wise("[", pc.binary_join(pa.ListArray.from_arrays(offsets, objects), ", "), "]", "")
+    if pa.types.is_list(values.type):
+        lists = pa.ListArray.from_arrays(pc.subtract(values.offsets, values.offsets[0]), _as_json(values.flatten()))
+        return pc.binary_join_element_wise("[", pc.binary_join(lists, ", "), "]", "")
+    if pa.types.is_struct(values.type):
+        parts: list[Any] = []
+        for field, cells in zip(values.type, values.flatten(), strict=True):
+            parts += [f"{', ' if parts else '{'}{_to_json(field.name)}: ", _as_json(cells)]
+        return pc.binary_join_element_wise(*parts, "}", "")
+    if pa.types.is_floating(values.type):
+        return values.cast(pa.string())
+    distinct = pc.dictionary_encode(values, null_encoding="encode")
+    return pa.array(map(_to_json, distinct.dictionary.to_pylist()), pa.string()).take(distinct.indices)

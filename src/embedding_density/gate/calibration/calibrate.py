@@ -8,25 +8,30 @@ import numpy as np
 from ...arrays import Bools, Floats, Ints
 from ...data.classes import Classes
 from ...data.classifier_outputs import Outputs
-from ...data.labels import as_text
 from ...errors import InputError, NotCertified, pluralize, preview, warn
 from ...index.base_set import BaseSet
 from ...metrics.groups import Groups
 from ...models.fingerprint import ModelRecord
+from ...scores.conformal import CANDIDATE_LEVEL, MAX_CANDIDATES
 from ...scores.density import DEFAULT_NEIGHBORS
 from ...scores.familiarity import support, support_scales
+from ...scores.joint import has_second_opinion
 from ...scores.knn_distance import ncg_by_neighbors
 from ...scores.vote import VOTE_NEIGHBORS
 from ..base_set_model import BaseSetModel, in_base_set
 from ..evidence import EvidenceBuilder
 from ..features import FeatureExtractor, Features
 from ..groups import MAX_GROUPED, GroupingInput
+from ..rule import apply_rule
 from ..signals import compute_signals
-from ..spec import Certificate, GateSpec, IndexPin, Inputs, Reference, Rule
+from ..spec import Certificate, CorrectionEffect, GateSpec, IndexPin, Inputs, OperatingPoint, Reference, Rule
 from .class_order import check_base_order, check_class_order
-from .label_matching import is_labeled, matches_by_name, warn_of_unknown_labels
-from .method_selection import Selection, select_method
-from .target import Target
+from .label_matching import is_labeled, matches_by_name, named_codes, warn_of_unknown_labels
+from .method_selection import MethodSelector
+from .miss_limits import check_enough_of_each, protected_rates
+from .operating_points import operating_points
+from .rule_fit import LabeledEvidence
+from .target import Target, percent
 
 # Items with a lower familiarity are rejected. A gate stores the support that this comes to.
 MIN_FAMILIARITY = 0.01
@@ -49,10 +54,13 @@ def calibrate(
     labels, and then selects the method and its threshold. `sample` is the classifier's outputs as `resolve_classes` saw
     them. What the user should know is both warned of and kept in the gate's `notes`.
     """
-    reviewed, by_name = _reviewed_codes(classes, always_review), matches_by_name(extractor.items, sample)
+    reviewed = sorted(set(named_codes(classes, always_review, "always_review")))
+    protected, by_name = protected_rates(classes, target), matches_by_name(extractor.items, sample)
     notes: list[str] = []
     extractor = _limit_size(_drop_unlabeled(extractor, classes, notes), target, notes)
     base_set, items = extractor.base_set, extractor.items
+    true = classes.codes(items.labels or [])
+    check_enough_of_each(classes, target, true, Groups.independent(len(true)))
     features = extractor.extract_all(max(max_neighbors, VOTE_NEIGHBORS))
     is_new = _is_held_out(extractor, features, notes)
     grouping = GroupingInput.from_features(base_set, features)
@@ -64,61 +72,70 @@ def calibrate(
     bases = [BaseSetModel(each, classes) for each in extractor.base_sets]
     evidence = EvidenceBuilder(bases, classes).evidence(features)
     labels = [(items.labels or [])[position] or "" for position in features.positions]
-    true, kind = classes.codes(labels), (features.outputs or sample).kind
+    true, kind = true[features.positions], (features.outputs or sample).kind
     check_class_order(classes, evidence.predicted, true, by_name=by_name)
     if evidence.vote is not None:
         check_base_order(bases[0].class_names, evidence.vote.top_class()[0], true)
     warn_of_unknown_labels(classes, labels)
     _warn_of_unpredicted_labels(classes, base_set, evidence.predicted, true)
-    correct = (evidence.predicted == true) & (true >= 0)
 
     scales = support_scales(evidence)
     supports = support(evidence, scales)
-    lowest_support = None if target.method == "density" else _lowest_support(supports, notes)
-    allowed = ~np.isin(evidence.predicted, [*reviewed, -1])
-    if lowest_support is not None:
-        allowed &= supports >= lowest_support
+    lowest_support = _lowest_support(supports, target, notes)
+    base_counts = max((base.class_counts()[: len(classes)] for base in bases), key=np.sum)
+    labeled = LabeledEvidence(
+        evidence, true, groups, are_found, supports >= lowest_support, base_counts, reviewed, protected, max_neighbors
+    )
+    original_correct = labeled.is_right(evidence.predicted)
+    check_enough_of_each(classes, target, true, labeled.units(original_correct))
+    fit = labeled.fit_rule(target)
+    selector, points = fit.selector, operating_points(labeled, target, fit.selector)
     try:
-        # Found groups are a guess, and may join items whose mistakes have nothing to do with each other.
-        units = groups.with_correlation_of(~correct) if are_found else groups
-        selection = select_method(target, evidence, correct, allowed, units, max_neighbors)
+        selection = selector.select()
     except NotCertified as error:
-        raise NotCertified(f"{error}{_absent_classes_hint(classes, base_set, evidence.predicted, true)}") from None
-    neighbors = _distance_neighbors(selection, base_set, max_neighbors, notes)
-    accepted = allowed & (selection.confidence >= selection.threshold)
-    certificate = None
-    if target.max_error is not None:
-        certificate = Certificate(
-            max_error=target.max_error,
-            confidence_level=target.confidence_level,
-            items=selection.certifying_items,
-            groups=groups.count,
-            mistake_cost=target.mistake_cost,
-        )
+        hints = _corrections_hint(target, points) + _absent_classes_hint(classes, base_set, evidence.predicted, true)
+        raise NotCertified(f"{error}{hints}") from None
+    rule = Rule(
+        method=selection.method,
+        parameters=selector.fitted(selection.method).parameters,
+        distance_neighbors=_distance_neighbors(selection.method, selector, base_set, max_neighbors, notes),
+        threshold=selection.threshold,
+        support_scales=scales,
+        lowest_support=None if target.method == "density" else lowest_support,
+        always_review=reviewed,
+        joint=labeled.joint_parameters,
+        candidate_cutoff=_candidate_cutoff(labeled, notes),
+        corrections=target.corrections,
+        miss_limits=fit.miss_limits,
+    )
+    guarantee = Certificate(
+        max_error=selection.max_error,
+        confidence_level=target.confidence_level,
+        items=len(selector.rows),
+        groups=groups.count,
+        mistake_cost=target.applied_cost,
+        max_miss={classes.spelled[code]: rate for code, rate in protected.items()},
+    )
     are_grouped = groups.count < len(features)
     return GateSpec(
         indexes=list(map(_pin, extractor.base_sets)),
         search=extractor.search,
         classifier=classifier,
         outputs=kind,
-        certificate=certificate,
-        comparison=selection.comparison,
+        certificate=None if target.max_error is None else guarantee,
+        bound=guarantee if target.max_error is None else None,
+        comparison=selector.comparison(),
+        operating_points=points,
+        correction_effect=_correction_effect(labeled),
         notes=notes,
-        rule=Rule(
-            method=selection.method,
-            parameters=selection.parameters[selection.method],
-            distance_neighbors=neighbors,
-            threshold=selection.threshold,
-            support_scales=scales,
-            lowest_support=lowest_support,
-            always_review=reviewed,
-        ),
+        rule=rule,
         classes=classes,
         bases=[base.summary for base in bases],
-        ncg_by_neighbors=_ncg_curve(selection, evidence.distances[:, :max_neighbors], correct),
+        ncg_by_neighbors=_ncg_curve(selector, evidence.distances[:, :max_neighbors]),
         reference=Reference(
-            signals=compute_signals(evidence, scales, kind, selection.confidence, accepted),
-            correct=correct,
+            signals=compute_signals(evidence, scales, kind, apply_rule(rule, evidence, labeled.opinion)),
+            correct=selector.correct,
+            original_correct=original_correct if target.corrections else None,
             usual_distance=usual_distance,
             true_codes=true.astype(np.int32),
             group_codes=groups.codes.astype(np.int32) if are_grouped else None,
@@ -159,25 +176,40 @@ def _pin(base_set: BaseSet) -> IndexPin:
     return IndexPin(**{name: value for name, value in base_set.info().items() if name in IndexPin.model_fields})
 
 
-def _ncg_curve(selection: Selection, distances: Floats, correct: Bools) -> Floats:
+def _ncg_curve(selector: MethodSelector, distances: Floats) -> Floats:
     """Get the NCG for each N, for the report: as it was tuned or, if no label was spared for that, on all items."""
-    tuned = selection.parameters["density"]["ncg_by_neighbors"]
-    return tuned if len(tuned) else ncg_by_neighbors(distances, correct)
+    tuned = selector.fitted("density").parameters["ncg_by_neighbors"]
+    return tuned if len(tuned) else ncg_by_neighbors(distances, selector.correct)
+
+
+def _corrections_hint(target: Target, points: list[OperatingPoint]) -> str:
+    """Suggest corrections if they would certify the error that was refused."""
+    coverage = next(point.corrections for point in points if point.max_error == target.max_error)
+    return f" With `corrections=True`, it can be certified for {percent(coverage)} of the items." if coverage else ""
+
+
+def _correction_effect(labeled: LabeledEvidence) -> CorrectionEffect | None:
+    if not has_second_opinion(labeled.evidence):
+        return None
+    answers = labeled.opinion.argmax(axis=1)
+    changed = answers != labeled.evidence.predicted
+    return CorrectionEffect(changed=changed.mean(), accuracy=labeled.is_right(answers).mean())
+
+
+def _candidate_cutoff(labeled: LabeledEvidence, notes: list[str]) -> float | None:
+    """Calibrate the candidates, and note if they cannot have their guarantee."""
+    cutoff = labeled.candidate_cutoff()
+    if cutoff is None:
+        notes.append(
+            f"Even {MAX_CANDIDATES} candidates cannot be shown to hold the true class for {CANDIDATE_LEVEL:.0%} of the "
+            "items, so only the likeliest is listed."
+        )
+    return cutoff
 
 
 def _note(notes: list[str], message: str) -> None:
     notes.append(message)
     warn(message)
-
-
-def _reviewed_codes(classes: Classes, always_review: Sequence[object]) -> list[int]:
-    """Look up the codes of the `always_review` classes, and refuse unknown ones."""
-    names = as_text(np.array(always_review, dtype=object).reshape(-1))
-    codes = classes.codes(names)
-    if (codes < 0).any():
-        unknown = preview(name for name, code in zip(names, codes, strict=True) if code < 0)
-        raise InputError(f"`always_review` names {unknown}, but the classes are {preview(classes.spelled, 10)}.")
-    return sorted(set(codes.tolist()))
 
 
 def _drop_unlabeled(extractor: FeatureExtractor, classes: Classes, notes: list[str]) -> FeatureExtractor:
@@ -193,7 +225,8 @@ def _limit_size(extractor: FeatureExtractor, target: Target, notes: list[str]) -
     labeled = len(extractor.items)
     target.check_enough(Groups.independent(labeled))
     max_items = max(MAX_GROUPED, 0 if target.max_error is None else math.ceil(_ALLOWED_MISTAKES / target.max_error))
-    extractor = extractor.subsample(max_items)
+    # A protected class may be rare, and need every label that it has.
+    extractor = extractor if target.max_miss else extractor.subsample(max_items)
     if (used := len(extractor.items)) < labeled:
         _note(notes, f"{labeled:,} items have a label, and a random {used:,} are used; more would change little.")
     return extractor
@@ -217,10 +250,10 @@ def _is_held_out(extractor: FeatureExtractor, features: Features, notes: list[st
     return ~known
 
 
-def _lowest_support(supports: Floats, notes: list[str]) -> float:
+def _lowest_support(supports: Floats, target: Target, notes: list[str]) -> float:
     """Find the support cutoff for "unfamiliar": where the p-value falls under 0.01, or else the lowest support."""
     beyond = math.ceil(round(MIN_FAMILIARITY * (len(supports) + 1), 9)) - 1
-    if beyond < 1:
+    if beyond < 1 and target.method != "density":
         _note(
             notes,
             f"With {pluralize(len(supports), 'calibration item')} no familiarity can fall under {MIN_FAMILIARITY}, so "
@@ -230,11 +263,13 @@ def _lowest_support(supports: Floats, notes: list[str]) -> float:
     return float(np.sort(supports)[max(beyond, 1) - 1])
 
 
-def _distance_neighbors(selection: Selection, base_set: BaseSet, max_neighbors: int, notes: list[str]) -> int:
+def _distance_neighbors(
+    method: str, selector: MethodSelector, base_set: BaseSet, max_neighbors: int, notes: list[str]
+) -> int:
     """Choose the neighbor that a decision's `distance` is measured to, and note a poorly tuned N."""
-    if selection.method != "density":
+    if method != "density":
         return min(DEFAULT_NEIGHBORS, len(base_set))
-    parameters = selection.parameters["density"]
+    parameters = selector.fitted("density").parameters
     best = int(parameters["neighbors"][0])
     if not len(parameters["ncg_by_neighbors"]):
         _note(notes, f"N is {best} by default: tuning it takes mistakes among labels that the certificate can spare.")

@@ -1,8 +1,10 @@
 """Split the calibration rows into those that fit a score and those that certify its threshold."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
-from ...arrays import Ints
+from ...arrays import Bools, Ints
 from ...metrics.groups import Groups
 
 # Below this many items, every label is worth more to the certificate than to a fit.
@@ -18,13 +20,14 @@ def fit_size(items: int) -> int:
     return 0 if items < _MIN_ITEMS_TO_SPLIT else min(int(items * _FIT_FRACTION), _MAX_FIT_ITEMS)
 
 
-def fit_indices(groups: Groups) -> Ints:
+def fit_indices(groups: Groups, protected: Iterable[Bools] = ()) -> Ints:
     """Draw the rows to fit on, keeping each group together.
 
-    Large groups and heavily repeated items are split by row, so that the certifying rows still represent them.
+    Large groups and heavily repeated items are split by row, so that the certifying rows still represent them. No row
+    is drawn unless each of the `protected` classes, which has a bound of its own to certify, can spare some too.
     """
-    rows = len(groups.codes)
+    rows, fewest = len(groups.codes), min([groups.count, *(groups.take(members).count for members in protected)])
     drawn = np.zeros(rows, bool)
-    drawn[np.random.default_rng(0).permutation(rows)[: fit_size(rows) if fit_size(groups.count) else 0]] = True
+    drawn[np.random.default_rng(0).permutation(rows)[: fit_size(rows) if fit_size(fewest) else 0]] = True
     is_split = (groups.weights < 1) | (groups.sizes[groups.codes] > _LARGE_GROUP_FRACTION * rows)
     return np.flatnonzero(np.where(is_split, drawn, drawn[groups.first_rows][groups.codes]))

@@ -1,6 +1,6 @@
 """Match labels to the classifier's classes, and report those that do not match."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from ...arrays import Bools
 from ...data.classes import Classes, is_number, read_class_names
 from ...data.classifier_outputs import Outputs
 from ...data.items import Items
-from ...data.labels import Label
+from ...data.labels import Label, as_text
 from ...errors import InputError, pluralize, preview, warn
 
 _REMEDY = "Name the classifier's outputs in order with `class_names`."
@@ -85,6 +85,16 @@ def _restrict(classes: Classes, kept: list[int], outputs: Outputs) -> Classes:
             "Index a folder with one subfolder for each class."
         )
     return classes.only(kept)
+
+
+def named_codes(classes: Classes, names: Sequence[object], keyword: str) -> list[int]:
+    """Look up the codes of the classes that the argument `keyword` names, and refuse unknown ones."""
+    texts = as_text(np.array(names, dtype=object).reshape(-1))
+    codes = classes.codes(texts)
+    if (codes < 0).any():
+        unknown = preview(name for name, code in zip(texts, codes, strict=True) if code < 0)
+        raise InputError(f"`{keyword}` names {unknown}, but the classes are {preview(classes.spelled, 10)}.")
+    return list(codes.tolist())
 
 
 def is_labeled(classes: Classes, labels: list[Label]) -> Bools:

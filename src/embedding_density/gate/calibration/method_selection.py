@@ -1,13 +1,15 @@
 """Select the confidence method and its threshold, from evidence and labels alone."""
 
 import math
-from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from ...arrays import Bools, Floats, Ints
 from ...errors import InputError, NotCertified, pluralize, warn
 from ...metrics.groups import Groups
+from ...metrics.intervals import upper_bound
 from ...metrics.selective import aurc, ncg
 from ...scores.evidence import Evidence, Parameters
 from ...scores.methods import METHODS
@@ -15,7 +17,6 @@ from ...scores.ranks import items_below
 from ..groups import describe_size
 from ..spec import MethodResult
 from .certify_threshold import certified_thresholds, min_items_to_certify
-from .data_split import fit_indices
 from .target import OTHERWISE, Target, items_needed, percent
 
 # What `auto` keeps back from the risk, so that the labels may overrule its first choice.
@@ -24,156 +25,177 @@ _RISK_FOR_OTHERS = 0.1
 _MIN_Z_SCORE = 2.0
 
 
-@dataclass(frozen=True)
-class Selection:
-    """The selected method and threshold.
+class FittedMethod(NamedTuple):
+    """A method's parameters and each item's confidence. Under `lowest`, a review is cheaper than the risk."""
 
-    Attributes:
-        method: The method's name.
-        parameters: The fitted parameters of every method that was tried, by name.
-        confidence: Each calibration item's confidence by the selected method.
-        threshold: The lowest confidence that is accepted.
-        certifying_items: The number of items that the threshold was set on.
-        comparison: Every method's metrics on those items.
-    """
+    parameters: Parameters
+    confidence: Floats
+    lowest: float
+
+
+class Selection(NamedTuple):
+    """The selected method, the lowest confidence that is accepted, and the error that is certified above it."""
 
     method: str
-    parameters: dict[str, Parameters]
-    confidence: Floats
     threshold: float
-    certifying_items: int
-    comparison: list[MethodResult]
+    max_error: float
 
 
-def select_method(
-    target: Target, evidence: Evidence, correct: Bools, allowed: Bools, groups: Groups, max_neighbors: int
-) -> Selection:
-    """Fit every method that the evidence allows, and select one with a threshold that meets the target.
+class MethodSelector:
+    """Fits the methods on some calibration rows, compares them on the others, and sets the threshold there.
 
-    `allowed` marks the items that the gate's other rules leave open to acceptance.
+    Attributes:
+        correct: Whether each item's answer is right.
+        allowed: The items that the gate's other rules leave open to acceptance.
+        rows: The rows that certify.
     """
-    names = [name for name, method in METHODS.items() if method.lacks(evidence) is None]
-    if target.method not in ("auto", *names):
-        raise InputError(
-            f"The method {target.method} needs {METHODS[target.method].lacks(evidence)}. "
-            'Give that, or use `method="auto"`.'
-        )
-    fit_rows, certify_rows = _split(target, groups)
-    parameters, scores = {}, {}
-    for name in names:
-        parameters[name], scores[name] = METHODS[name].prepare(evidence, correct, fit_rows, max_neighbors)
-    lowest = {name: METHODS[name].lowest_confidence(scores[name], correct, target.min_probability) for name in names}
-    held_out = {name: values[certify_rows] for name, values in scores.items()}
-    selector = _MethodSelector(
-        target, held_out, lowest, correct[certify_rows], allowed[certify_rows], groups.take(certify_rows)
-    )
-    chosen, threshold = selector.for_coverage() if target.max_error is None else selector.for_error(target.max_error)
-    return Selection(chosen, parameters, scores[chosen], threshold, len(certify_rows), selector.comparison())
 
+    def __init__(
+        self,
+        target: Target,
+        evidence: Evidence,
+        correct: Bools,
+        allowed: Bools,
+        groups: Groups,
+        fit_rows: Ints,
+        max_neighbors: int,
+    ) -> None:
+        self._names = [name for name, method in METHODS.items() if method.lacks(evidence) is None]
+        if target.method not in ("auto", *self._names):
+            raise InputError(
+                f"The method {target.method} needs {METHODS[target.method].lacks(evidence)}. "
+                'Give that, or use `method="auto"`.'
+            )
+        self._target, self._evidence, self._max_neighbors = target, evidence, max_neighbors
+        self.correct, self.allowed, self._all_groups = correct, allowed, groups
+        self._risk, everything = target.risk, np.arange(len(correct))
+        self._choices = self._names if target.method == "auto" else [target.method]
+        is_paper_rule = self._choices == ["density"] and target.max_error is None
+        has_fit = any(METHODS[name].fit for name in self._choices) and not is_paper_rule
+        self._fit_rows = fit_rows if has_fit or target.corrections or target.max_miss else fit_rows[:0]
+        self.rows = np.delete(everything, self._fit_rows)
+        if is_paper_rule:
+            # The paper tunes N on all labels, so the bound must hold for every N that could have been chosen.
+            self._fit_rows, self._risk = everything, target.risk / max_neighbors ** len(evidence.views)
+        self._open_rows = self.rows[allowed[self.rows]]
+        self._groups = groups.take(self._open_rows)
+        self._fitted: dict[str, FittedMethod] = {}
 
-def _split(target: Target, groups: Groups) -> tuple[Ints, Ints]:
-    """Split the rows into those to fit on and those to certify on. Without a certificate, both are all rows."""
-    rows = np.arange(len(groups.codes))
-    if target.max_error is None:
-        return rows, rows
-    fit_rows = fit_indices(groups) if target.method == "auto" or METHODS[target.method].fit else rows[:0]
-    return fit_rows, np.delete(rows, fit_rows)
+    def fitted(self, name: str) -> FittedMethod:
+        """Get a method's fit, which is made on first use."""
+        if name not in self._fitted:
+            method = METHODS[name]
+            parameters, scores = method.prepare(self._evidence, self.correct, self._fit_rows, self._max_neighbors)
+            lowest = method.lowest_confidence(scores, self.correct, self._target.min_probability)
+            self._fitted[name] = FittedMethod(parameters, scores, lowest)
+        return self._fitted[name]
 
+    def select(self) -> Selection:
+        """Select a method and threshold that meet the target, or raise `NotCertified` with cause and remedy."""
+        if (max_error := self._target.max_error) is None:
+            return self._for_coverage()
+        if found := self.certified(max_error):
+            return found
+        raise NotCertified(self._refusal(max_error))
 
-@dataclass(frozen=True)
-class _MethodSelector:
-    """Compares the methods' scores on the certifying rows, and sets the threshold."""
+    def accepted(self, selection: Selection) -> Bools:
+        """Mark the calibration items that a selection accepts."""
+        return self.allowed & (self.fitted(selection.method).confidence >= selection.threshold)
 
-    target: Target
-    scores: dict[str, Floats]
-    # For each method, the confidence under which a review is cheaper than the risk of a mistake.
-    lowest: dict[str, float]
-    correct: Bools
-    allowed: Bools
-    groups: Groups
-
-    def _by_preference(self) -> list[str]:
-        """Order the methods: those with a significantly lower AURC than the default, then it, then the rest."""
-        if self.target.method != "auto":
-            return [self.target.method]
-        first, *others = self.scores
-        costs = {name: _aurc_contributions(values, self.correct) for name, values in self.scores.items()}
+    @cached_property
+    def by_preference(self) -> list[str]:
+        """The methods in order: those with a significantly lower AURC than the default, then it, then the rest."""
+        first, *others = self._choices
+        correct = self.correct[self.rows]
+        costs = {name: _aurc_contributions(self.fitted(name).confidence[self.rows], correct) for name in self._choices}
         others.sort(key=lambda name: costs[name].sum())
         better = [name for name in others if _is_clearly_positive(costs[first] - costs[name])]
         return [*better, first, *(name for name in others if name not in better)]
 
-    def for_coverage(self) -> tuple[str, float]:
-        """Select the preferred method, with the threshold that accepts the target coverage."""
-        name = self._by_preference()[0]
-        ranked = np.sort(self.scores[name][self.allowed])[::-1]
-        wanted = max(1, math.ceil(self.target.coverage * len(self.allowed) - 1e-9))
+    def _risks(self, max_error: float | None) -> dict[str, float]:
+        """Divide the risk among the methods that may be chosen, so that the guarantee covers the choice too."""
+        first, *others = self._choices
+        reserve = self._risk * _RISK_FOR_OTHERS / max(len(others), 1)
+        # A risk too small to certify anything with is not worth keeping back.
+        if max_error is not None and self.effective_size < 2 * min_items_to_certify(max_error, reserve):
+            reserve = 0.0
+        return dict.fromkeys(others, reserve) | {first: self._risk - reserve * len(others)}
+
+    @cached_property
+    def effective_size(self) -> float:
+        """The effective number of certifying rows that may be accepted."""
+        return self._groups.effective_size()
+
+    def _for_coverage(self) -> Selection:
+        """Select the preferred method, with the threshold that accepts the target coverage, and bound its error."""
+        name = self.by_preference[0]
+        confidence = self.fitted(name).confidence
+        ranked = np.sort(confidence[self.allowed])[::-1]
+        wanted = max(1, math.ceil(self._target.coverage * len(self.allowed) - 1e-9))
         if not len(ranked):
-            raise InputError("Every prediction is of a class that is always reviewed. Review fewer classes.")
+            raise InputError(
+                "No prediction can be accepted: all are of a class that is always reviewed, or may be a miss. "
+                "Review fewer classes."
+            )
         if wanted > len(ranked):
             warn(
                 f"The coverage reaches only {percent(len(ranked) / len(self.allowed))}: "
-                "the other items are unfamiliar, or always reviewed."
+                "the other items are unfamiliar, always reviewed, or may be a miss."
             )
-        return name, float(ranked[:wanted][-1])
+        threshold, rows = float(ranked[:wanted][-1]), self._open_rows
+        counts = self._groups.effective_counts(~self.correct[rows], confidence[rows] >= threshold)
+        return Selection(name, threshold, math.ceil(upper_bound(*counts, self._risks(None)[name]) * 1000) / 1000)
 
-    def _first_certified(self, max_error: float) -> tuple[str, float] | None:
-        """Find the most preferred method that certifies `max_error`, with its threshold.
-
-        For "auto" the risk is divided among the methods, so that the guarantee covers the choice too.
-        """
-        first, *others = self.scores if self.target.method == "auto" else [self.target.method]
-        risk = self.target.risk
-        reserve = risk * _RISK_FOR_OTHERS / max(len(others), 1)
-        # A risk too small to certify anything with is not worth keeping back.
-        if not others or self.groups.effective_size(self.allowed) < 2 * min_items_to_certify(max_error, reserve):
-            reserve = 0.0
-        for name in self._by_preference():
-            own = risk - reserve * len(others) if name == first else reserve
-            if own and (threshold := self._certify(name, max_error, own)) is not None:
-                return name, threshold
+    def certified(self, max_error: float, *, at_any_cost: bool = False) -> Selection | None:
+        """Find the most preferred method that certifies `max_error`, with its laxest threshold that the cost allows."""
+        risks = self._risks(max_error)
+        for name in filter(risks.get, self.by_preference):
+            lowest = -math.inf if at_any_cost else self.fitted(name).lowest
+            if (threshold := self._certify(name, max_error, risks[name], lowest)) is not None:
+                return Selection(name, threshold, max_error)
         return None
 
-    def _certify(self, name: str, max_error: float, risk: float) -> float | None:
-        """Find a method's laxest certified threshold that the cost of mistakes allows.
+    def _certify(self, name: str, max_error: float, risk: float, lowest: float) -> float | None:
+        """Find a method's laxest certified threshold from `lowest` up.
 
         It is always one of the tested thresholds: any other would carry no guarantee.
         """
-        rows, scores = self.allowed, self.scores[name]
-        thresholds = certified_thresholds(scores[rows], self.correct[rows], self.groups.take(rows), max_error, risk)
-        return min(thresholds[thresholds >= self.lowest[name]].tolist(), default=None)
+        rows = self._open_rows
+        confidence = self.fitted(name).confidence[rows]
+        thresholds = certified_thresholds(confidence, self.correct[rows], self._groups, max_error, risk)
+        return min(thresholds[thresholds >= lowest].tolist(), default=None)
 
-    def for_error(self, max_error: float) -> tuple[str, float]:
-        """Select a method and threshold that certify `max_error`, or raise `NotCertified` with cause and remedy."""
-        if found := self._first_certified(max_error):
-            return found
-        mistakes = pluralize(int((~self.correct).sum()), "mistake")
-        cause = (
-            f"An error of {percent(max_error)} cannot be certified from {describe_size(self.groups)} with {mistakes}"
-        )
-        if self.allowed.sum() < min_items_to_certify(max_error, self.target.risk):
-            needed = items_needed(max_error, self.target.risk)
-            cause += f", of which {self.allowed.sum():,} may be accepted: that takes {needed:,}"
-        elif replace(self, lowest=dict.fromkeys(self.lowest, -math.inf))._first_certified(max_error):
-            raise NotCertified(
-                f"{cause}: too few predictions are right with the {percent(self.target.min_probability)} chance that "
-                f"a mistake cost of {self.target.mistake_cost:g} asks for. Lower `mistake_cost`, or add items."
+    def _refusal(self, max_error: float) -> str:
+        """Say why `max_error` cannot be certified, and what would help."""
+        items, target = describe_size(self._all_groups.take(self.rows)), self._target
+        mistakes = pluralize(int((~self.correct[self.rows]).sum()), "mistake")
+        cause = f"An error of {percent(max_error)} cannot be certified from {items} with {mistakes}"
+        if len(self._open_rows) < min_items_to_certify(max_error, self._risk):
+            needed = items_needed(max_error, self._risk)
+            cause += f", of which {len(self._open_rows):,} may be accepted: that takes {needed:,}"
+        elif self.certified(max_error, at_any_cost=True):
+            return (
+                f"{cause}: too few predictions are right with the {percent(target.min_probability)} chance that "
+                f"a mistake cost of {target.mistake_cost:g} asks for. Lower `mistake_cost`, or add items."
             )
         else:
             cause += ": even the most confident predictions are too few, or too often wrong"
         laxer = (float(f"{max_error * 1.12**step:.2g}") for step in range(1, 100))
-        supported = next((error for error in laxer if error < 1 and self._first_certified(error)), None)
+        supported = next((error for error in laxer if error < 1 and self.certified(error)), None)
         remedy = f"These items support `max_error={supported}`. Use that, add items" if supported else "Add items"
-        raise NotCertified(f"{cause}. {remedy}, {OTHERWISE}.")
+        return f"{cause}. {remedy}, {OTHERWISE}."
 
     def comparison(self) -> list[MethodResult]:
-        """Measure each method, with the coverage that it would certify given all of the risk."""
-        results = []
-        for name, values in self.scores.items():
+        """Measure each method on the certifying rows, with the coverage that it would certify given all of the risk."""
+        results, correct, max_error = [], self.correct[self.rows], self._target.max_error
+        for name in self._names:
+            _, confidence, lowest = self.fitted(name)
             coverage = None
-            if self.target.max_error is not None:
-                threshold = self._certify(name, self.target.max_error, self.target.risk)
-                coverage = 0.0 if threshold is None else float((self.allowed & (values >= threshold)).mean())
-            gain, area = ncg(values, self.correct), aurc(values, self.correct)
+            if max_error is not None:
+                threshold = self._certify(name, max_error, self._risk, lowest)
+                accepted = 0 if threshold is None else int((confidence[self._open_rows] >= threshold).sum())
+                coverage = accepted / len(self.rows)
+            gain, area = ncg(confidence[self.rows], correct), aurc(confidence[self.rows], correct)
             defined_gain = None if math.isnan(gain) else gain
             results.append(MethodResult(method=name, ncg=defined_gain, aurc=area, coverage=coverage))
         return results

@@ -1,9 +1,14 @@
-"""What a gate is calibrated to: a certified error and a cost of mistakes, or a coverage."""
+"""What a gate is calibrated to: a certified error and a cost of mistakes, or a coverage; and limits on misses."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from numbers import Real
+from typing import Any
 
+import numpy as np
+
+from ...data.labels import as_text
 from ...errors import InputError, NotCertified, check_fraction, pluralize, warn
 from ...metrics.groups import Groups
 from ...scores.methods import METHODS
@@ -12,7 +17,7 @@ from .data_split import fit_size
 
 DEFAULT_MAX_ERROR = 0.05
 DEFAULT_MISTAKE_COST = 2.0
-OTHERWISE = "or ask for `coverage`, which carries no guarantee"
+OTHERWISE = "or ask for `coverage`, which states the error that it can certify"
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,8 @@ class Target:
         coverage: The fraction of items to accept. It is 1 beside `max_error`: as many as can be certified.
         confidence_level: The chance that the certificate holds.
         mistake_cost: The number of reviews that an accepted mistake costs.
+        max_miss: Pairs of a class's name and the fraction of its items that may be accepted as another class.
+        corrections: Whether the gate answers with the joint opinion's class.
     """
 
     method: str
@@ -32,6 +39,8 @@ class Target:
     coverage: float
     confidence_level: float
     mistake_cost: float
+    max_miss: tuple[tuple[str, float], ...] = ()
+    corrections: bool = False
 
     @classmethod
     def checked(
@@ -41,6 +50,9 @@ class Target:
         coverage: float | None,
         confidence_level: float,
         mistake_cost: float | None = None,
+        max_miss: Mapping[Any, float] | None = None,
+        *,
+        corrections: bool = False,
     ) -> Target:
         """Validate a user's arguments, and fill in the defaults."""
         if method != "auto" and method not in METHODS:
@@ -56,22 +68,35 @@ class Target:
         cost = DEFAULT_MISTAKE_COST if mistake_cost is None else mistake_cost
         if not isinstance(cost, Real) or not 1 <= cost < math.inf:
             raise InputError(f"The mistake cost is a number of reviews, and must be at least 1, but it is {cost!r}.")
-        if coverage is not None or method == "density":
-            if mistake_cost not in (None, 1):
-                setting = '`method="density"`' if coverage is None else "`coverage`"
-                warn(f"`mistake_cost` has no effect beside {setting}, which sets the threshold by itself.")
-            cost = 1
-        return cls(method, max_error, coverage or 1.0, confidence_level, float(cost))
+        if (coverage is not None or method == "density") and mistake_cost not in (None, 1):
+            setting = '`method="density"`' if coverage is None else "`coverage`"
+            warn(f"`mistake_cost` has no effect beside {setting}, which sets the threshold by itself.")
+        limits = _checked_miss_rates({} if max_miss is None else max_miss)
+        return cls(method, max_error, coverage or 1.0, confidence_level, float(cost), limits, bool(corrections))
+
+    def with_error(self, max_error: float) -> Target:
+        """Copy the target, with another error to certify in place of its own error or coverage."""
+        return replace(self, max_error=max_error, coverage=1.0)
 
     @property
     def risk(self) -> float:
-        """The chance that the certificate may fail."""
-        return 1 - self.confidence_level
+        """The chance that the bound on the error may fail. Limits on misses take half of the certificate's."""
+        return (1 - self.confidence_level) / (2 if self.max_miss else 1)
+
+    @property
+    def miss_risk(self) -> float:
+        """The chance that one limit on misses may fail."""
+        return self.risk / len(self.max_miss)
+
+    @property
+    def applied_cost(self) -> float:
+        """The cost of a mistake, or 1 where the threshold is set without it."""
+        return 1.0 if self.max_error is None or self.method == "density" else self.mistake_cost
 
     @property
     def min_probability(self) -> float:
         """The chance of being right at which accepting costs as much as reviewing."""
-        return 1 - 1 / self.mistake_cost
+        return 1 - 1 / self.applied_cost
 
     def check_enough(self, groups: Groups, *, are_found: bool = False) -> None:
         """Raise `NotCertified` if the groups are too few to certify `max_error` even with no mistake.
@@ -90,6 +115,15 @@ class Target:
             f"{items} cannot certify an error of {percent(self.max_error)}: that takes at least "
             f"{items_needed(self.max_error, self.risk):,}, all correct. {remedy}, raise `max_error`, {OTHERWISE}."
         )
+
+
+def _checked_miss_rates(max_miss: Mapping[Any, float]) -> tuple[tuple[str, float], ...]:
+    if not isinstance(max_miss, Mapping):
+        raise InputError(f"`max_miss` gives a rate for each class, such as {{'defect': 0.05}}, but it is {max_miss!r}.")
+    names = as_text(np.fromiter(max_miss, object))
+    for name, rate in zip(names, max_miss.values(), strict=True):
+        check_fraction(f"The miss rate of {name!r}", rate)
+    return tuple((name or "", float(rate)) for name, rate in zip(names, max_miss.values(), strict=True))
 
 
 def items_needed(max_error: float, risk: float) -> int:

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..predict import Decisions
+from ..decisions import Decisions
 
 # A test takes some 20 ms, however few items it has.
 _MIN_ITEMS_TESTED_AT_ONCE, _MAX_WAITING_ITEMS = 32, 128

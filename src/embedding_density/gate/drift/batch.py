@@ -43,13 +43,14 @@ def detect_batch_drift(pipeline: Pipeline, extractor: FeatureExtractor, alpha: f
     findings = [UnreadableTest().update(spec, len(extractor.problems), len(extractor.items), alpha, is_last=True)]
     if not findings[0].moved:
         extractor.check_any_read()
-    counted, signals, reference = [], {}, spec.reference
+    counted, signals, reference, design_effect = [], {}, spec.reference, 1.0
     if parts:
         parts = [batch := DriftSample.concat(parts)]
         groups = batch.grouping.groups(extractor.base_set, reference.usual_distance)
         findings.append(detect_stuck_input(spec, groups.codes, batch.ids, len(batch)))
         signals, groups = take_signals(batch.signals, batch.is_new), groups.take(batch.is_new)
         counted = [batch.take(np.flatnonzero(batch.is_new)[groups.first_rows])]
+        design_effect = len(groups.codes) / max(groups.effective_size(), 1)
         if not (refusal := _refusal(extractor.items.name, groups, reference.groups.count, alpha)):
             p_values = compare((reference.signals, signals), (reference.groups, groups), alpha)
             findings[:0] = [describe_finding(name, p, alpha, spec, signals) for name, p in p_values.items()]
@@ -58,6 +59,7 @@ def detect_batch_drift(pipeline: Pipeline, extractor: FeatureExtractor, alpha: f
     findings.sort(key=lambda found: found.p_value)
     p_value = findings[0].p_value
     verdict = {"drifted": p_value <= alpha, "p_value": p_value, "alpha": alpha, "findings": findings}
+    verdict |= pipeline.estimator.estimate(signals, design_effect)._asdict()
     tested = TestedInput.of(extractor)
     result = build_result(pipeline, tested, parts, counted, signals=signals if any(counted) else {}, **verdict)
     return replace(result, items=given, unsampled=given - result.items)

@@ -12,15 +12,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...arrays import Floats
+from ...arrays import Floats, with_nulls
 from ...data.argument_types import GroupNames, ItemValues
 from ...data.read_outputs import given_outputs
 from ...data.storage.atomic import PathLike
 from ...errors import InputError, check_fraction, warn
 from ...index.index import Source
+from ..decisions import Decisions
 from ..groups import GroupingInput, in_blocks
 from ..pipeline import Pipeline
-from ..predict import MAX_KEPT_FEATURES, Decisions
+from ..predict import MAX_KEPT_FEATURES
 from ..signals import Signals, concat_signals, take_signals
 from .backlog import Backlog
 from .input_faults import detect_stuck_input, largest_ordinary_group
@@ -30,7 +31,7 @@ from .result import DESCRIBED_ITEMS, Drift, Finding, describe_finding
 from .samples import DriftSample, TestedInput, build_result, extract_readable, from_decisions, to_drift_samples
 from .signal_table import DRIFT_SIGNALS, by_finding, drift_values
 
-# How long a group is remembered by its name or exact content, in distinct keys; and by its embeddings, in rows.
+# How long a group is remembered: by name or exact content, in distinct keys; by embeddings and signals, in rows.
 KEY_WINDOW = 100_000
 ROW_WINDOW = 1000
 
@@ -146,7 +147,7 @@ class Monitor:
 
         Returns:
             A dictionary for JSON, with the fields of `Drift` that describe a stream: `drifted`, `p_value`, `alpha`,
-            `gate`, `stream_items`, `alarm_at` and `findings`.
+            `gate`, `stream_items`, `alarm_at`, `findings`, and the estimates with their ranges. An unknown one is None.
 
         Example:
             >>> gate.monitor().status()["stream_items"]
@@ -154,7 +155,8 @@ class Monitor:
         """
         with self._lock:
             self._catch_up()
-            return self._verdict() | {"gate": self._spec.id, "findings": list(map(vars, self._current_findings()))}
+            findings = list(map(vars, self._current_findings()))
+            return with_nulls(self._verdict()) | {"gate": self._spec.id, "findings": findings}
 
     def reset(self) -> None:
         """Clear the alarm and the evidence, and begin a new stream.
@@ -203,7 +205,7 @@ class Monitor:
         with self._transaction(reset=reset) as state:
             counted = [part for parts in batches for part in self._count(state, parts)]
             self._check_alarm(state, tested.unreadable, tested.items)
-        verdict = self._verdict() | {"findings": self._current_findings(), "signals": state.recent_signals}
+        verdict = self._verdict() | {"findings": self._current_findings(), "signals": _described(state)}
         result = build_result(self._pipeline, tested, list(chain(*batches)), counted, **verdict)
         self._latest = build_result(self._pipeline, TestedInput(0, 0, tested.groups_named, None), [], [], **verdict)
         return result
@@ -216,6 +218,7 @@ class Monitor:
             "alpha": self.alpha,
             "stream_items": state.counted,
             "alarm_at": state.alarm.at if state.alarm else None,
+            **self._pipeline.estimator.estimate_latest(state.recent_signals)._asdict(),
         }
 
     def _reload(self) -> None:
@@ -270,7 +273,7 @@ class Monitor:
         return {name: values for name, values in tested.items() if DRIFT_SIGNALS[name].stream_weight}
 
     def _bet(self, state: MonitorState, signals: Signals) -> None:
-        """Update each signal's martingale with these rows, and keep the latest rows to describe findings from."""
+        """Update each signal's martingale with these rows, and keep the latest rows for findings and estimates."""
         size, random = len(signals["support"]), _random(state)
         # A folder comes sorted by class or by name, and that order is not drift.
         signals = take_signals(signals, random.permutation(size))
@@ -282,7 +285,7 @@ class Monitor:
         earlier = (
             state.recent_signals if state.recent_signals.keys() == signals.keys() else take_signals(signals, slice(0))
         )
-        state.recent_signals = take_signals(concat_signals(earlier, signals), slice(-DESCRIBED_ITEMS, None))
+        state.recent_signals = take_signals(concat_signals(earlier, signals), slice(-ROW_WINDOW, None))
 
     def _check_alarm(self, state: MonitorState, unreadable: int, items: int) -> None:
         """Update the test of unreadable items, and raise the drift alarm if any p-value has reached alpha."""
@@ -310,7 +313,7 @@ class Monitor:
 
     def _signal_findings(self, state: MonitorState) -> list[Finding]:
         """Describe each signal's finding from the latest items."""
-        recent = state.recent_signals
+        recent = _described(state)
         described = {DRIFT_SIGNALS[name].finding for name in DRIFT_SIGNALS if name in recent}
         return [
             describe_finding(signal, p_value, self.alpha, self._spec, recent)
@@ -323,6 +326,10 @@ def write_state_now(monitor: Monitor) -> None:
     """Write a monitor's state file as it is, for use within the library."""
     with monitor._lock, monitor._transaction():
         pass
+
+
+def _described(state: MonitorState) -> Signals:
+    return take_signals(state.recent_signals, slice(-DESCRIBED_ITEMS, None))
 
 
 def _random(state: MonitorState) -> np.random.Generator:

@@ -38,7 +38,7 @@ class MonitorState(BaseModel):
         counted: The number of groups since the last reset.
         alarm: The alarm, once it is raised.
         bettors: The martingale of each signal.
-        recent_signals: The signals of the latest counted rows, to describe findings from.
+        recent_signals: The signals of the latest counted rows, for findings and estimates.
         seen: The keys of the latest distinct items or named groups, so that none counts twice.
         window: The latest rows, which new rows are grouped with.
         unreadable: The test for a rise in unreadable items.

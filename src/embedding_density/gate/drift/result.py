@@ -139,6 +139,12 @@ class Drift:
         gate: The gate's id.
         findings: One for each signal and input fault, lowest p-value first.
         groups_named: Whether the groups were given, and not found from the embeddings.
+        estimated_accuracy: An estimate, with no guarantee, of the classifier's accuracy. NaN without its outputs. For a
+            monitor, it is of the latest 1,000 groups, or of those since their last clear change.
+        estimated_accuracy_range: The lowest and the highest plausible value of that.
+        estimated_error: The same for the error among the accepted items. NaN if there are none.
+        estimated_error_range: The lowest and the highest plausible value of that.
+        max_error: The certified error to compare that with, if any.
         unsampled: The number of items that were not read, since a very large batch is sampled.
         stream_items: For a monitor, the number of groups counted since its last reset.
         alarm_at: For a monitor with an alarm, `stream_items` when it was raised.
@@ -163,6 +169,11 @@ class Drift:
     gate: str
     findings: list[Finding]
     groups_named: bool
+    estimated_accuracy: float
+    estimated_accuracy_range: tuple[float, float]
+    estimated_error: float
+    estimated_error_range: tuple[float, float]
+    max_error: float | None
     unsampled: int = 0
     stream_items: int | None = None
     alarm_at: int | None = None

@@ -12,11 +12,13 @@ from ...data.tables.results import LISTED_NEIGHBORS
 from ...errors import pluralize, preview, warn
 from ...scores.familiarity import familiarity
 from ..base_set_model import in_base_set
+from ..decisions import Decisions
 from ..evidence import EvidenceBuilder
 from ..features import FeatureExtractor, Features
 from ..groups import GroupingInput
 from ..pipeline import Pipeline
-from ..predict import Decisions, apply_rule, neighbors_needed
+from ..predict import neighbors_needed
+from ..rule import apply_rule
 from ..signals import Signals, compute_signals, concat_signals, take_signals
 from ..spec import GateSpec
 from .result import Drift, UnfamiliarItems
@@ -81,11 +83,8 @@ def to_drift_samples(pipeline: Pipeline, parts: Iterable[Features]) -> list[Drif
 def read_signals(spec: GateSpec, evidence_builder: EvidenceBuilder, features: Features) -> Signals:
     """Compute the items' signals. With classifier outputs, they include the gate's confidence and decision."""
     evidence, outputs = evidence_builder.evidence(features), features.outputs
-    signals = compute_signals(evidence, spec.rule.support_scales, outputs.kind if outputs else None)
-    if outputs:
-        confidence, reasons = apply_rule(spec.rule, evidence, signals["support"])
-        signals |= {"confidence": confidence, "accepted": reasons == "accepted"}
-    return signals
+    assessment = outputs and apply_rule(spec.rule, evidence)
+    return compute_signals(evidence, spec.rule.support_scales, outputs and outputs.kind, assessment)
 
 
 class TestedInput(NamedTuple):
@@ -133,6 +132,7 @@ def build_result(
         unreadable=tested.unreadable,
         gate=pipeline.spec.id,
         groups_named=tested.groups_named,
+        max_error=pipeline.spec.error_bound,
         most_unfamiliar=_most_unfamiliar(pipeline, tested.contents, counted) if groups else None,
         **verdict,
     )

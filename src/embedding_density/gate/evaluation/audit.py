@@ -17,7 +17,7 @@ from ...errors import InputError, pluralize, preview, warn
 from ...metrics.groups import Groups
 from ...metrics.intervals import anytime_interval
 from ..calibration.label_matching import grade_predictions, is_labeled, require_known_label
-from ..predict import Decisions
+from ..decisions import Decisions
 from ..spec import GateSpec
 from .verdict import Verdict, verdict_of
 

@@ -12,12 +12,13 @@ from ...data.labels import Label
 from ...errors import InputError, pluralize, preview, warn
 from ...metrics.intervals import interval
 from ..calibration.label_matching import grade_predictions
+from ..decisions import Decisions
 from ..drift.samples import extract_readable, read_signals
 from ..features import FeatureExtractor, Features
 from ..pipeline import Pipeline
-from ..predict import Decisions, decide
+from ..predict import decide
 from ..signals import Signals, concat_signals
-from ..spec import GateSpec
+from ..spec import Certificate, GateSpec
 from .leakage import LeakageTracker
 from .ood import OodResult, evaluate_ood
 from .per_class import ClassResult, Outcomes, TrueClassResult, by_true_class, by_value
@@ -47,6 +48,7 @@ class Evaluation:
         groups: The number of independent groups among the measured items.
         groups_named: Whether the groups were given, and not found from the embeddings.
         accuracy: The classifier's accuracy on all measured items.
+        corrected_accuracy: That of the gate's answers, if it makes corrections. Otherwise None.
         coverage: The fraction of items that the gate accepts.
         error: The error rate among the accepted items.
         error_interval: Its 95% confidence interval, allowing for the groups.
@@ -59,8 +61,9 @@ class Evaluation:
         true_classes: How often each true class is accepted as another, most often first.
         outcomes: The prediction, confidence, decision and correctness of each measured item.
         max_error: The certified error, if any.
-        verdict: "holds", "violated", "too few labels" or "not held out". None without a certificate, and for
-            `Gate.calibration`.
+        max_miss: The certified miss rate of each protected class. `true_classes` has the measured ones.
+        verdict: "holds", "violated", "too few labels" or "not held out", for all of the certificate's bounds together.
+            None without a certificate, and for `Gate.calibration`.
         in_base_set: The number of items that are also in the base set.
         in_calibration_set: The number of items that are also in the calibration set.
         notes: The warnings about those two overlaps.
@@ -82,6 +85,7 @@ class Evaluation:
     groups: int
     groups_named: bool
     accuracy: float
+    corrected_accuracy: float | None
     coverage: float
     error: float
     error_interval: tuple[float, float]
@@ -94,6 +98,7 @@ class Evaluation:
     true_classes: list[TrueClassResult]
     outcomes: Outcomes
     max_error: float | None
+    max_miss: dict[str, float]
     verdict: Verdict | None = None
     in_base_set: int = 0
     in_calibration_set: int = 0
@@ -132,12 +137,13 @@ def _ranking(confidence: Floats, correct: Bools, coverage: float) -> Ranking:
 
 
 def _error_interval(outcomes: Outcomes, rows: Bools) -> tuple[float, float]:
-    return interval(*outcomes.groups.effective_counts(~outcomes.correct, rows))
+    """Compute the interval for the fraction of `rows` that are accepted and wrong."""
+    return interval(*outcomes.groups.effective_counts(outcomes.accepted & ~outcomes.correct, rows))
 
 
 def _measure(spec: GateSpec, outcomes: Outcomes, unreadable: int = 0, unlabeled: int = 0, **details: Any) -> Evaluation:
     """Compute the metrics of some outcomes. `details` are the other fields of the result."""
-    correct, accepted = outcomes.correct, outcomes.accepted
+    correct, original, accepted = outcomes.correct, outcomes.original_correct, outcomes.accepted
     coverage, taken, wrong = float(accepted.mean()), int(accepted.sum()), int((accepted & ~correct).sum())
     own = _ranking(outcomes.confidence, correct, coverage)
     return Evaluation(
@@ -145,18 +151,20 @@ def _measure(spec: GateSpec, outcomes: Outcomes, unreadable: int = 0, unlabeled:
         unreadable=unreadable,
         unlabeled=unlabeled,
         groups=outcomes.groups.count,
-        accuracy=float(correct.mean()),
+        accuracy=float(original.mean()),
+        corrected_accuracy=float(correct.mean()) if spec.rule.corrections else None,
         coverage=coverage,
         error=wrong / taken if taken else math.nan,
         error_interval=_error_interval(outcomes, accepted),
         ncg=own.ncg,
         aurc=own.aurc,
         augrc=own.augrc,
-        softmax=None if outcomes.top_probability is None else _ranking(outcomes.top_probability, correct, coverage),
+        softmax=None if outcomes.top_probability is None else _ranking(outcomes.top_probability, original, coverage),
         perfect=_ranking(correct + np.linspace(0, 0.5, len(correct)), correct, coverage),
         classes=by_value(outcomes, outcomes.predictions, spec.max_error),
         true_classes=by_true_class(outcomes, spec.max_error),
         max_error=spec.max_error,
+        max_miss=spec.max_miss,
         outcomes=outcomes,
         **details,
     )
@@ -168,7 +176,7 @@ def on_calibration_set(spec: GateSpec) -> Evaluation:
     names = np.array([*spec.classes.spelled, "(no class)"], object)
     labels = None if reference.true_codes is None else names[reference.true_codes]
     known = (signals["confidence"], signals.get("top_probability"), signals["accepted"], reference.correct)
-    outcomes = Outcomes(names[signals["predicted"]], *known, labels, reference.groups)
+    outcomes = Outcomes(names[signals["predicted"]], *known, reference.classifier_correct, labels, reference.groups)
     return _measure(spec, outcomes, groups_named=spec.inputs.groups_named)
 
 
@@ -188,12 +196,11 @@ def evaluate(
     tracker = LeakageTracker(spec, pipeline.base_set)
     signals: list[Signals] = []
 
-    def collect(features: Features) -> None:
+    def collect(features: Features, its_signals: Signals) -> None:
         tracker.add(features)
-        if ood_extractor:
-            signals.append(read_signals(spec, builder, features))
+        signals.append(its_signals)
 
-    decisions = decide(spec, builder, extractor, 0, collect)
+    decisions = decide(spec, builder, pipeline.estimator, extractor, 0, collect)
     result = _evaluate_decisions(spec, decisions, tracker, extractor.items.labels or [], unlabeled)
     if slices is not None:
         measured = slices[decisions.reason != "unreadable"]
@@ -221,7 +228,10 @@ def _evaluate_decisions(
     top, accepted, codes = decisions.top_probability[rows], decisions.accepted[rows], spec.classes.codes(true)
     names = np.where(codes < 0, np.array(true, object), np.array(spec.classes.spelled, object)[codes])
     known = (decisions.confidence[rows], None if np.isnan(top).any() else top, accepted, correct)
-    outcomes = Outcomes(predictions, *known, names, tracker.groups())
+    original = correct
+    if spec.rule.corrections:
+        original = spec.classes.agree(decisions.original_prediction[rows].astype(str).tolist(), true)
+    outcomes = Outcomes(predictions, *known, original, names, tracker.groups())
     in_base, in_calibration = tracker.in_base_set(), tracker.in_calibration_set()
     notes = [
         f"{leaked.sum():,} of the {pluralize(len(rows), 'item')} {'is' if leaked.sum() == 1 else 'are'} also "
@@ -238,7 +248,7 @@ def _evaluate_decisions(
         unreadable,
         unlabeled,
         groups_named=decisions.group is not None,
-        verdict=None if spec.max_error is None else _verdict(outcomes, in_base, in_calibration, spec.max_error),
+        verdict=None if spec.certificate is None else _verdict(outcomes, in_base, in_calibration, spec.certificate),
         in_base_set=int(in_base.sum()),
         in_calibration_set=int(in_calibration.sum()),
         notes=notes,
@@ -248,11 +258,16 @@ def _evaluate_decisions(
     )
 
 
-def _verdict(outcomes: Outcomes, in_base: Bools, in_calibration: Bools, max_error: float) -> Verdict:
+def _verdict(outcomes: Outcomes, in_base: Bools, in_calibration: Bools, certificate: Certificate) -> Verdict:
     """Judge the certificate. Base items are ignored, and calibration items count toward "violated" only."""
-    covered = outcomes.accepted & ~in_base
-    if verdict_of(_error_interval(outcomes, covered), max_error) == "violated":
+    bounds = [(outcomes.accepted, certificate.max_error)]
+    bounds += [(outcomes.labels == name, rate) for name, rate in certificate.max_miss.items()]
+
+    def verdicts(counted: Bools) -> set[Verdict]:
+        return {verdict_of(_error_interval(outcomes, rows & counted), rate) for rows, rate in bounds}
+
+    if "violated" in verdicts(~in_base):
         return "violated"
-    if verdict_of(_error_interval(outcomes, covered & ~in_calibration), max_error) == "holds":
+    if verdicts(~in_base & ~in_calibration) == {"holds"}:
         return "holds"
     return "not held out" if (in_base | in_calibration).mean() > 0.5 else "too few labels"

@@ -20,6 +20,7 @@ class Outcomes:
     """The result for each measured item.
 
     `top_probability` is None without the classifier's scores, and `labels` for a format 1 gate's calibration set.
+    `correct` is of the gate's answers, and `original_correct` of the classifier's own predictions.
     """
 
     predictions: Objects
@@ -27,6 +28,7 @@ class Outcomes:
     top_probability: Floats | None
     accepted: Bools
     correct: Bools
+    original_correct: Bools
     labels: Objects | None
     groups: Groups
 

@@ -15,6 +15,7 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 _WEIGHT_PATTERNS = ("model*.safetensors", "pytorch_model*.bin")
 _SMALL_FILES = ("*.json", "vocab.txt", "merges.txt", "*.model")
+_MAX_TIMEOUT_SECONDS = 86_400
 _LOG_IN = "and log in with `hf auth login` or set HF_TOKEN."
 _KINDS = (
     "a Hugging Face id such as facebook/dinov2-small, a model's folder, torchvision/NAME[:FILE], timm/NAME:FILE, "
@@ -99,8 +100,10 @@ def _download(name: ModelName) -> Path:
 @contextmanager
 def _translate_hub_errors(name: ModelName) -> Iterator[None]:
     """Turn a failed request to the Hub into a message that names the cause and the remedy."""
-    from huggingface_hub import errors
+    from huggingface_hub import constants, errors
 
+    # Users write a huge number for "no limit", and the client's wait for a connection overflows on it.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _MAX_TIMEOUT_SECONDS)
     try:
         yield
     except Exception as error:  # from the Hub's client, its HTTP library or the disk

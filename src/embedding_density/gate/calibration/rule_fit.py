@@ -1,0 +1,102 @@
+"""Fit a gate's rule to a target, from the calibration set's evidence and labels alone."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ...arrays import Bools, Floats, Ints
+from ...errors import InputError
+from ...metrics.groups import Groups
+from ...scores import joint
+from ...scores.conformal import fit_cutoff
+from ...scores.evidence import Evidence, Parameters
+from ..rule import may_be_missed
+from ..spec import MissLimit
+from .data_split import fit_indices
+from .method_selection import MethodSelector
+from .miss_limits import certified_cutoff
+from .target import Target
+
+
+@dataclass(frozen=True)
+class RuleFit:
+    """A rule's limits on misses, and what sets its threshold."""
+
+    miss_limits: list[MissLimit]
+    selector: MethodSelector
+
+
+@dataclass(frozen=True)
+class LabeledEvidence:
+    """The calibration set, with what all rules that may be fitted to it have in common.
+
+    Attributes:
+        evidence: That of the classifier's own predictions.
+        true: Each item's class code; -1 for a label that the gate does not know.
+        groups: The items' groups.
+        are_found: Whether the groups come from clustering.
+        is_familiar: The items that pass the familiarity check.
+        base_counts: The number of base items of each class.
+        reviewed: The codes of the classes that are never accepted.
+        protected: The miss rate to certify, by class code.
+        max_neighbors: The largest N for the "density" method.
+    """
+
+    evidence: Evidence
+    true: Ints
+    groups: Groups
+    are_found: bool
+    is_familiar: Bools
+    base_counts: Ints
+    reviewed: list[int]
+    protected: dict[int, float]
+    max_neighbors: int
+
+    @cached_property
+    def fit_rows(self) -> Ints:
+        return fit_indices(self.groups, (self.true == code for code in self.protected))
+
+    @cached_property
+    def joint_parameters(self) -> Parameters:
+        return joint.fit(self.evidence, self.base_counts, self.true, self.fit_rows)
+
+    @cached_property
+    def opinion(self) -> Floats:
+        """The joint opinion's log-probabilities."""
+        return joint.log_probabilities(self.evidence, self.joint_parameters)
+
+    def is_right(self, answers: Ints) -> Bools:
+        return np.asarray((answers == self.true) & (self.true >= 0))
+
+    def units(self, correct: Bools) -> Groups:
+        """Get the groups to certify with. Found ones are a guess, and may join items whose mistakes are unrelated."""
+        return self.groups.with_correlation_of(~correct) if self.are_found else self.groups
+
+    def candidate_cutoff(self) -> float | None:
+        """Calibrate the candidates, on the rows that the joint opinion was not fitted on."""
+        rows = np.setdiff1d(np.flatnonzero(self.true >= 0), self.fit_rows)
+        size = self.units(self.is_right(self.opinion.argmax(axis=1))).effective_size(rows)
+        return fit_cutoff(self.opinion[rows], self.true[rows], size)
+
+    def fit_rule(self, target: Target) -> RuleFit:
+        """Settle the answers, and which of them the threshold may accept."""
+        evidence = self.evidence
+        if target.corrections:
+            if not joint.has_second_opinion(evidence):
+                raise InputError(
+                    "`corrections=True` needs base labels that match the classifier's classes. "
+                    "Index a folder with one subfolder for each class."
+                )
+            evidence = joint.corrected(evidence, self.opinion, self.joint_parameters)
+        answers, correct = evidence.predicted, self.is_right(evidence.predicted)
+        allowed = ~np.isin(answers, [*self.reviewed, -1]) & (self.is_familiar | (target.method == "density"))
+        units, limits = self.units(correct), []
+        for code, rate in self.protected.items():
+            rows = np.setdiff1d(np.flatnonzero(self.true == code), self.fit_rows)
+            is_exposed = (allowed & ~correct)[rows]
+            cutoff = certified_cutoff(self.opinion[rows, code], is_exposed, units.take(rows), rate, target.miss_risk)
+            limits.append(MissLimit(code=code, cutoff=cutoff))
+        allowed &= ~may_be_missed(limits, self.opinion, answers)
+        selector = MethodSelector(target, evidence, correct, allowed, units, self.fit_rows, self.max_neighbors)
+        return RuleFit(limits, selector)
