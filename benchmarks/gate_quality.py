@@ -1,5 +1,9 @@
-"""The default gate on the three suites: calibrated on `val`, measured on `test`, beside MAPIE."""
+"""The default gate on the image suites: calibrated on `val`, measured on `test`, beside MAPIE.
 
+Usage: gate_quality.py [SUITE]...
+"""
+
+import sys
 import warnings
 
 import numpy as np
@@ -8,18 +12,10 @@ from mapie.risk_control import BinaryClassificationController
 from scipy.special import logsumexp, softmax
 from suites import base_index, split
 
-from embedding_density import Gate, InputError, metrics
+from embedding_density import InputError, metrics
 
 warnings.simplefilter("ignore")
-SUITES = ("tiny", "fashion", "dogs")
-
-
-def calibrate(index, val, **options):
-    return Gate.calibrate(index, val.embeddings, labels=val.labels, logits=val.logits, **options)
-
-
-def evaluate(gate, test):
-    return gate.evaluate(test.embeddings, labels=test.labels, logits=test.logits)
+SUITES = ("tiny", "fashion", "tuned", "dogs")
 
 
 def logit_scores(logits):
@@ -62,8 +58,8 @@ def mapie_coverages(val, test):
 
 def figures(suite):
     index, val, test = base_index(suite), split(suite, "val"), split(suite, "test")
-    gate = calibrate(index, val)
-    result = evaluate(gate, test)
+    gate = val.calibrate(index)
+    result = test.evaluate(gate)
     correct, confidence = result.outcomes.correct, result.outcomes.confidence
     excess = metrics.excess_aurc(confidence, correct)
     # The baseline is picked on `test` itself, which can only favor it.
@@ -75,21 +71,21 @@ def figures(suite):
         "method taken": gate.method,
         "NCG, default gate": f"{result.ncg:.4f}",
         "NCG, softmax": result.softmax.ncg,
-        "NCG, the paper's density": evaluate(calibrate(index, val, method="density", coverage=0.8), test).ncg,
+        "NCG, the paper's density": test.evaluate(val.calibrate(index, method="density", coverage=0.8)).ncg,
         "NCG, perfect ranking": result.perfect.ncg,
         "excess AURC, default gate": f"{excess:.4f}",
         "excess AURC, best logit score": f"{by_logits[best]:.4f} ({best})",
         "ratio": f"{by_logits[best] / excess:.2f}x",
         "coverage certified at 5%, default gate": result.coverage,
         "its error on test": result.error,
-        "coverage certified, --method softmax": evaluate(calibrate(index, val, method="softmax"), test).coverage,
+        "coverage certified, --method softmax": test.evaluate(val.calibrate(index, method="softmax")).coverage,
         **{f"coverage certified, MAPIE {name}": value for name, value in mapie_coverages(val, test).items()},
         "expected calibration error": np.abs(np.bincount(bins, confidence - correct)).sum() / len(correct),
         "textures rejected": "",
     }
-    if suite != "fashion":
+    if suite in ("tiny", "dogs"):
         textures = split(suite, "textures")
-        rejected = ~gate.predict(textures.embeddings, logits=textures.logits).accepted
+        rejected = ~textures.predict(gate).accepted
         # The familiarity score was chosen with the even rows.
         found["textures rejected"] = f"{rejected.mean():.3f} (odd rows: {rejected[1::2].mean():.3f})"
     return found
@@ -100,7 +96,7 @@ def from_few_labels(size, draws):
     random, results = np.random.default_rng(0), []
     for _ in range(draws):
         try:
-            result = evaluate(calibrate(index, val[random.choice(len(val), size, replace=False)]), test)
+            result = test.evaluate(val[random.choice(len(val), size, replace=False)].calibrate(index))
             results.append((result.coverage, result.error > 0.05))
         except InputError:
             results.append((0.0, False))
@@ -109,9 +105,9 @@ def from_few_labels(size, draws):
 
 
 if __name__ == "__main__":
-    table = {suite: figures(suite) for suite in SUITES}
-    heading("", *SUITES)
-    for name in table["tiny"]:
-        row(name, *(table[suite][name] for suite in SUITES))
+    table = {suite: figures(suite) for suite in sys.argv[1:] or scaled(SUITES, ["tiny"])}
+    heading("", *table)
+    for name in next(iter(table.values())):
+        row(name, *(found[name] for found in table.values()))
     heading("items of tiny's val", "draws", "mean coverage", "not certified", "error above 5% on test")
     from_few_labels(400, scaled(100, 1))

@@ -2,13 +2,16 @@
 
 Each item's chance of being wrong is known, so a gate's true error is that chance averaged over
 the accepted part of a large population.
+
+Usage: guarantee.py [options], to run only the second table.
 """
 
+import sys
 import warnings
 
 import numpy as np
 from common import heading, row, scaled
-from from_tests import World
+from from_tests import World, populations
 from scipy.special import expit
 
 from embedding_density import Gate, InputError
@@ -56,7 +59,30 @@ def trial(case, size):
     row(case, f"{size:,}", len(errors), others, sum(coverages) / DRAWS, f"{broken} ({broken / DRAWS:.1%})")
 
 
-heading("mistakes fall", "items", f"certified, of {DRAWS}", "not by fused", "mean coverage", "true error above 5%")
-for case in ("by margin and neighbors", "by distance alone", "sharp: every item 5.1%"):
-    for size in scaled((100, 400, 5000), (2000,)):
-        trial(case, size)
+def with_options():
+    usual = populations.Population(World(apart=2.5, skill=1.8), scaled(10_000, 500))
+    cases = [
+        ("ordinary", usual, {"corrections": True}),
+        (
+            "sharp: 5.1% of the labels random",
+            populations.with_random_labels(scaled(20_000, 500)),
+            {"corrections": True},
+        ),
+        ("ordinary", usual, {"max_miss": {0: 0.08}}),
+        ("sharp: 10.5% of a class hidden", populations.with_hidden_defects(), {"max_miss": {1: 0.1}, "max_error": 0.2}),
+        ("ordinary", usual, {"coverage": 0.7}),
+        ("sharp: mistakes at random", populations.with_random_mistakes(), {"coverage": 0.5}),
+    ]
+    heading("population", "options", "items", f"certified, of {DRAWS}", "a bound is wrong")
+    for name, population, options in cases:
+        for size in scaled((400, 1500), (400,)):
+            certified, broken = population.failures(DRAWS, size, **options)
+            row(name, ", ".join(options), f"{size:,}", certified, f"{broken} ({broken / DRAWS:.1%})")
+
+
+if sys.argv[1:] != ["options"]:
+    heading("mistakes fall", "items", f"certified, of {DRAWS}", "not by fused", "mean coverage", "true error above 5%")
+    for case in ("by margin and neighbors", "by distance alone", "sharp: every item 5.1%"):
+        for size in scaled((100, 400, 5000), (2000,)):
+            trial(case, size)
+with_options()

@@ -8,11 +8,9 @@ import sys
 import tempfile
 
 import numpy as np
+from classifiers import train_on_texts
 from common import heading, machine, row, scaled, timed
 from sentence_transformers import SentenceTransformer
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
 from suites import data_folder
 
 from embedding_density import Gate, Index, metrics
@@ -46,12 +44,8 @@ def main(choosing):
 
 
 def quality(index, texts, labels):
-    words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
-    classifier = make_pipeline(words, LogisticRegression(alpha=0.01, max_iter=300)).fit(texts["train"], labels["train"])
-    names = list(classifier.classes_)
-    gate = Gate.calibrate(
-        index, texts["val"], labels=labels["val"], classifier=classifier.decision_function, class_names=names
-    )
+    classifier, names = train_on_texts(texts["train"], labels["train"]), sorted(set(labels["train"]))
+    gate = Gate.calibrate(index, texts["val"], labels=labels["val"], classifier=classifier, class_names=names)
     result = gate.evaluate(texts["test"], labels=labels["test"], ood=texts["oos_test"])
     outcomes = result.outcomes
     ours, softmax = (

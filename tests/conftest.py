@@ -3,6 +3,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+import huggingface_hub.constants
 import pytest
 from hypothesis import settings
 from playwright.sync_api import sync_playwright
@@ -10,6 +11,11 @@ from servers import S3
 from worlds import COLORS, paint
 
 from embedding_density.cli import main
+
+# As in models/loaders/hub.py, for the tests and benchmarks that download a peer's model themselves.
+if int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 0)) > 86_400:
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = "86400"
+    huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT = 86_400
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

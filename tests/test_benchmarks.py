@@ -11,8 +11,8 @@ import pytest
 from worlds import World, paint
 
 BENCHMARKS = Path(__file__).parent.parent / "benchmarks"
-HELPERS = {"common", "from_tests", "workloads"}
-WITH_PEERS = {"array_speed", "drift_batches", "gate_quality", "model_speed", "search_speed"}
+HELPERS = {"alterations", "classifiers", "common", "from_tests", "workloads"}
+WITH_PEERS = {"array_speed", "drift_batches", "gate_quality", "joint_opinion", "model_speed", "search_speed"}
 PEERS_PYTHON = Path(sys.prefix, "peers/bin/python")
 WORDNET_IDS = ["n01440764", "n01443537"]
 
@@ -62,7 +62,18 @@ def write_suites(cache):
     world = World(apart=3)
     for suite in ("tiny", "dogs", "fashion"):
         (cache / suite).mkdir(parents=True)
-        for name in ("base", "val", "test", "blurred", "bursts", "crops-test", "sketches", "unseen", "textures"):
+        for name in (
+            "base",
+            "val",
+            "test",
+            "blurred",
+            "noisy",
+            "bursts",
+            "crops-test",
+            "sketches",
+            "unseen",
+            "textures",
+        ):
             sample = world.unseen(100) if name in ("unseen", "textures") else world.draw(420)
             sample.save(cache / suite / f"{name}.npz")
 

@@ -65,3 +65,10 @@ def test_a_newer_index_gets_a_clear_message(stored):
     dataset.update_schema_metadata({"embedding-density": json.dumps(manifest)})
     with pytest.raises(InputError, match=r"format 99.*Upgrade"):
         Index.open(stored / "base.index")
+
+
+def test_a_stored_gate_estimates_and_its_stored_table_may_be_replaced(stored):
+    decisions = Gate.load(stored / "fused.json").predict(stored / "new.npz")
+    assert decisions.estimated_accuracy == pytest.approx(decisions.confidence.mean(), abs=0.15)
+    decisions.save(stored / "fused.csv")
+    assert read_csv(stored / "fused.csv")[0]["original_prediction"] == str(decisions.prediction[0])

@@ -5,10 +5,20 @@ from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
+from scipy.special import softmax
 
 from embedding_density import Gate, Index
 
 COLORS = ["blue", "green", "red"]
+# Each way to give a classifier's outputs, made from its logits.
+FORMS = {
+    "logits": lambda z: {"logits": z},
+    "probabilities": lambda z: {"probabilities": softmax(z, axis=1)},
+    "rounded probabilities": lambda z: {"probabilities": softmax(z, axis=1).round(3)},
+    "confidence": lambda z: {"predictions": z.argmax(axis=1), "confidence": softmax(z, axis=1).max(axis=1)},
+    "unbounded confidence": lambda z: {"predictions": z.argmax(axis=1), "confidence": z.max(axis=1)},
+    "predictions": lambda z: {"predictions": z.argmax(axis=1)},
+}
 _TINTS = {"red": (190, 70, 70), "green": (70, 190, 70), "blue": (70, 70, 190), "grey": (128, 128, 128)}
 
 
@@ -51,6 +61,15 @@ class Sample:
     def correct(self):
         return self.z.argmax(axis=1) == self.y
 
+    def calibrate(self, index, **options):
+        return Gate.calibrate(index, self.x, labels=self.y, logits=self.z, **options)
+
+    def predict(self, gate, **options):
+        return gate.predict(self.x, logits=self.z, **options)
+
+    def evaluate(self, gate):
+        return gate.evaluate(self.x, labels=self.y, logits=self.z)
+
     def save(self, path, **more):
         np.savez(path, embeddings=self.x, labels=self.y, logits=self.z, **more)
         return path
@@ -89,9 +108,11 @@ class World:
         return self.draw(size, self.classes + np.arange(20))
 
     def index(self, size=1500, **options):
-        base = self.draw(size)
+        return self.index_of(self.draw(size), **options)
+
+    @staticmethod
+    def index_of(base, **options):
         return Index.from_embeddings(base.x, labels=base.y, **options)
 
     def gate(self, size=600, index=None, **options):
-        val = self.draw(size)
-        return Gate.calibrate(index or self.index(), val.x, labels=val.y, logits=val.z, **options)
+        return self.draw(size).calibrate(index or self.index(), **options)

@@ -4,20 +4,11 @@ import shutil
 import numpy as np
 import pytest
 from scipy.special import softmax
-from worlds import World
+from worlds import FORMS, World
 
 from embedding_density import Gate, Index, InputError, InputWarning, metrics
 from embedding_density.gate.calibration import calibrate
 from embedding_density.scores.vote import vote
-
-FORMS = {
-    "logits": lambda z: {"logits": z},
-    "probabilities": lambda z: {"probabilities": softmax(z, axis=1)},
-    "rounded probabilities": lambda z: {"probabilities": softmax(z, axis=1).round(3)},
-    "confidence": lambda z: {"predictions": z.argmax(axis=1), "confidence": softmax(z, axis=1).max(axis=1)},
-    "unbounded confidence": lambda z: {"predictions": z.argmax(axis=1), "confidence": z.max(axis=1)},
-    "predictions": lambda z: {"predictions": z.argmax(axis=1)},
-}
 
 
 @pytest.fixture

@@ -44,7 +44,7 @@ def test_pages_work_offline_and_keep_text_as_text(browser, job, tmp_path, action
     page.on("request", lambda request: requests.append(request.url))
     page.goto((tmp_path / "page.html").as_uri())
     text = page.inner_text("body")
-    for expected in (*headings, "What the gate was calibrated to", MARKUP):
+    for expected in (*headings, "What the gate was calibrated to", "What other targets would give", MARKUP):
         assert expected in text
     assert [url for url in requests if not url.startswith("data:")] == [page.url]
     assert page.locator(".card img").count() >= 30

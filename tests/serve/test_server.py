@@ -337,6 +337,7 @@ def test_drift_outlasts_a_restart_and_a_token_guards_it(arrays, tmp_path):
             300,
             1,
         )
+        assert served.metric("estimated_accuracy") == pytest.approx(ordinary.correct.mean(), abs=0.04)
         served.http.post("/predict", json=body(world.unseen(300)))
     with Served(gate, "--state", state, token=TOKEN) as served:
         for path in ("/drift", "/metrics", "/base?id=0"):
@@ -346,7 +347,9 @@ def test_drift_outlasts_a_restart_and_a_token_guards_it(arrays, tmp_path):
         stream = responses.Stream.model_validate(served.http.get("/drift").json())
         assert (stream.drifted, stream.findings[0].moved) == (True, True)
         assert 590 <= stream.stream_items <= 600
-        assert served.http.post("/drift/reset").json()["drifted"] is False
+        assert stream.estimated_error_range[1] > stream.estimated_error > 0.3
+        cleared = served.http.post("/drift/reset").json()
+        assert (cleared["drifted"], cleared["estimated_error"]) == (False, None)
         assert TOKEN not in served.log
 
 

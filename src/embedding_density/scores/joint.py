@@ -17,8 +17,12 @@ from .logits import log_softmax
 from .scales import fit_scales, squash, stated_log_odds
 
 # These were chosen on the validation splits of the suites in benchmarks/, for an index that is fully trusted.
-_CLASSIFIER_WEIGHT, _PROBE_WEIGHT, _VOTE_WEIGHT = 0.6, 0.6, 0.2
-_L2_STRENGTH = 30.0
+_CLASSIFIER_WEIGHT, _PROBE_WEIGHT, _VOTE_WEIGHT = 0.6, 0.45, 0.25
+_L2_STRENGTH = 10.0
+# From this trust up, the labels may move an index's weights freely. Under it, they would mostly fit noise.
+_AMPLE_TRUST = 1 / 3
+# Where the vote contradicts fewer predictions than this, the prior weights do as well as those from a few labels.
+_MIN_DISAGREEMENT = 0.12
 # The fit looks at this many of each item's likeliest classes. A label outside of them may well be wrong.
 _FITTED_CLASSES = 20
 # Read when a stored gate decides: what is added to each class's vote, and the log-odds of a bare prediction.
@@ -28,6 +32,16 @@ _VOTE_SMOOTHING, _BARE_LOG_ODDS = 0.01, 2.0
 def has_second_opinion(evidence: Evidence) -> bool:
     """Tell whether the base set has labels that could overrule the classifier."""
     return any(view.vote is not None for view in evidence.views)
+
+
+def is_contested(evidence: Evidence) -> bool:
+    """Tell whether a useful index often contradicts the classifier, so that only labels can say whom to believe."""
+    return any(
+        view.vote
+        and trust > _AMPLE_TRUST / 3
+        and (view.vote.top_class()[0] != evidence.predicted).mean() > _MIN_DISAGREEMENT
+        for view, trust in zip(evidence.views, fit_scales(evidence)["trust"], strict=True)
+    )
 
 
 def _detail(evidence: Evidence) -> int:
@@ -69,14 +83,19 @@ def _experts(evidence: Evidence, parameters: Parameters) -> Iterator[tuple[str, 
             yield f"{name}_{number}", opinion
 
 
-def _prior_weights(names: list[str], trust: Floats) -> Floats:
-    """Weight the experts by the trust in their index. With no trust, the classifier speaks alone."""
-    weights = {"classifier": 1 - (1 - _CLASSIFIER_WEIGHT) * trust.sum()}
+def _prior(names: list[str], trust: Floats) -> tuple[Floats, Floats]:
+    """Give each expert's prior weight, and the penalty for leaving it. With no trust, the classifier speaks alone."""
+    weights, trusted = (
+        {"classifier": 1 - (1 - _CLASSIFIER_WEIGHT) * trust.sum()},
+        {"classifier": 1, "shares": trust.sum()},
+    )
     for number, factor in enumerate(trust):
         weights |= {f"probe_{number}": _PROBE_WEIGHT * factor, f"vote_{number}": _VOTE_WEIGHT * factor}
+        trusted |= {f"probe_{number}": factor, f"vote_{number}": factor}
     # Every expert has learned how common each class is. Counted more than once, that would bury the rare ones.
     weights["shares"] = 1 - sum(weights.get(name, 0) for name in names)
-    return np.array([weights[name] for name in names])
+    freedom = np.clip([trusted[name] / _AMPLE_TRUST for name in names], 0.01, 1)
+    return np.array([weights[name] for name in names]), _L2_STRENGTH / freedom**2
 
 
 def fit(evidence: Evidence, base_counts: Ints, true: Ints, rows: Ints) -> Parameters:
@@ -94,13 +113,13 @@ def fit(evidence: Evidence, base_counts: Ints, true: Ints, rows: Ints) -> Parame
         "unknown_classes": unknown.astype(np.int32),
     }
     experts = dict(_experts(evidence.take(rows), parameters))
-    weights = _prior_weights(list(experts), parameters["trust"])
+    weights, l2_strength = _prior(list(experts), parameters["trust"])
     if len(rows):
-        weights = _refine(np.stack(list(experts.values()), axis=-1), true[rows], weights)
+        weights = _refine(np.stack(list(experts.values()), axis=-1), true[rows], weights, l2_strength)
     return parameters | {f"weight_{name}": np.array(weight) for name, weight in zip(experts, weights, strict=True)}
 
 
-def _refine(experts: Floats, true: Ints, prior: Floats) -> Floats:
+def _refine(experts: Floats, true: Ints, prior: Floats, l2_strength: Floats) -> Floats:
     """Minimize the log loss, with a penalty for leaving the `prior` weights. `experts` is (items, classes, experts)."""
     likeliest = np.argsort(-(experts @ prior.astype(np.float32)), axis=1)[:, :_FITTED_CLASSES]
     is_true = likeliest == true[:, None]
@@ -109,10 +128,12 @@ def _refine(experts: Floats, true: Ints, prior: Floats) -> Floats:
 
     def loss_and_gradient(weights: Floats) -> tuple[float, Floats]:
         found, moved = log_softmax(values @ weights), weights - prior
-        gradient = np.tensordot(np.exp(found) - is_true, values) + _L2_STRENGTH * moved
-        return float(_L2_STRENGTH * moved @ moved / 2 - found[is_true].sum()), gradient
+        gradient = np.tensordot(np.exp(found) - is_true, values) + l2_strength * moved
+        return float(l2_strength @ moved**2 / 2 - found[is_true].sum()), gradient
 
-    return np.asarray(scipy.optimize.minimize(loss_and_gradient, prior, jac=True, method="L-BFGS-B").x)
+    # The first expert is the classifier, whose order must not be turned around.
+    bounds = [(0.01, None), *[(None, None)] * (len(prior) - 1)]
+    return np.asarray(scipy.optimize.minimize(loss_and_gradient, prior, jac=True, method="L-BFGS-B", bounds=bounds).x)
 
 
 def log_probabilities(evidence: Evidence, parameters: Parameters) -> Floats:

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from scipy.stats import binom
+from populations import Population, allowed, with_hidden_defects, with_random_labels, with_random_mistakes
 from worlds import World
 
 from embedding_density import Gate, InputError, InputWarning, NotCertified
@@ -13,11 +13,6 @@ from embedding_density.gate.calibration.certify_threshold import certified_thres
 from embedding_density.metrics.groups import Groups
 
 pytestmark = pytest.mark.filterwarnings("ignore::embedding_density.InputWarning")
-
-
-def allowed(draws):
-    """The most failures that a true rate of 5% gives, but for one run in a hundred."""
-    return binom.ppf(0.99, draws, 0.05)
 
 
 def certify(scores, correct, max_error, risk, groups=None):
@@ -191,3 +186,39 @@ def test_the_cost_of_mistakes_leaves_a_coverage_and_the_paper_s_rule_alone(optio
 def test_an_impossible_cost_of_mistakes(cost, cause):
     with pytest.raises(InputError, match=cause):
         World().gate(mistake_cost=cost)
+
+
+@pytest.mark.parametrize("size", [300, 1500])
+def test_corrections_in_the_sharp_case(size):
+    population = with_random_labels()
+    assert population.failures(1, size, corrections=True, max_error=0.12) == (1, 0)
+    assert population.failures(100, size, corrections=True)[0] <= allowed(100)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"corrections": True},
+        {"coverage": 0.7},
+        {"coverage": 0.7, "method": "density"},
+        {"coverage": 0.9, "corrections": True},
+        {"max_miss": {0: 0.08}},
+        {"max_miss": {0: 0.08, 1: 0.1}, "corrections": True},
+        {"max_miss": {0: 0.08}, "coverage": 0.7},
+    ],
+    ids=str,
+)
+def test_each_bound_on_a_known_population(options):
+    certified, broken = Population(World(apart=2.5, skill=1.8), 3000).failures(60, 1100, **options)
+    assert certified > 50
+    assert broken <= allowed(60)
+
+
+def test_the_bound_at_a_coverage_in_the_sharp_case():
+    assert with_random_mistakes().failures(150, 120, coverage=0.5)[1] <= allowed(150)
+
+
+def test_a_miss_limit_in_the_sharp_case():
+    certified, broken = with_hidden_defects().failures(150, 400, max_error=0.2, max_miss={1: 0.1})
+    assert certified > 100
+    assert broken <= allowed(150)

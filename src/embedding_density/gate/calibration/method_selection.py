@@ -72,7 +72,7 @@ class MethodSelector:
         self._choices = self._names if target.method == "auto" else [target.method]
         is_paper_rule = self._choices == ["density"] and target.max_error is None
         has_fit = any(METHODS[name].fit for name in self._choices) and not is_paper_rule
-        self._fit_rows = fit_rows if has_fit or target.corrections or target.max_miss else fit_rows[:0]
+        self._fit_rows = fit_rows if has_fit or target.reads_joint_opinion else fit_rows[:0]
         self.rows = np.delete(everything, self._fit_rows)
         if is_paper_rule:
             # The paper tunes N on all labels, so the bound must hold for every N that could have been chosen.

@@ -1,5 +1,6 @@
 """Fit a gate's rule to a target, from the calibration set's evidence and labels alone."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,10 +14,13 @@ from ...scores.conformal import fit_cutoff
 from ...scores.evidence import Evidence, Parameters
 from ..rule import may_be_missed
 from ..spec import MissLimit
-from .data_split import fit_indices
+from .data_split import fit_indices, fit_size, joint_fit_size
 from .method_selection import MethodSelector
 from .miss_limits import certified_cutoff
 from .target import Target
+
+# A protected class can spare labels if its rate allows this many misses among its items.
+_AMPLE_MISSES = 15
 
 
 @dataclass(frozen=True)
@@ -54,12 +58,24 @@ class LabeledEvidence:
     max_neighbors: int
 
     @cached_property
-    def fit_rows(self) -> Ints:
-        return fit_indices(self.groups, (self.true == code for code in self.protected))
+    def _can_spare_labels(self) -> bool:
+        """Whether each protected class has ample items for its bound, even if some are set aside."""
+        return all(
+            self.groups.effective_size(self.true == code) >= _AMPLE_MISSES / rate
+            for code, rate in self.protected.items()
+        )
+
+    def _set_aside(self, size_for: Callable[[int], int]) -> Ints:
+        return fit_indices(self.groups, size_for) if self._can_spare_labels else np.empty(0, int)
+
+    @cached_property
+    def joint_rows(self) -> Ints:
+        """The rows that the joint opinion is fitted on, and which so cannot certify anything that reads it."""
+        return self._set_aside(joint_fit_size if joint.is_contested(self.evidence) else fit_size)
 
     @cached_property
     def joint_parameters(self) -> Parameters:
-        return joint.fit(self.evidence, self.base_counts, self.true, self.fit_rows)
+        return joint.fit(self.evidence, self.base_counts, self.true, self.joint_rows)
 
     @cached_property
     def opinion(self) -> Floats:
@@ -75,7 +91,7 @@ class LabeledEvidence:
 
     def candidate_cutoff(self) -> float | None:
         """Calibrate the candidates, on the rows that the joint opinion was not fitted on."""
-        rows = np.setdiff1d(np.flatnonzero(self.true >= 0), self.fit_rows)
+        rows = np.setdiff1d(np.flatnonzero(self.true >= 0), self.joint_rows)
         size = self.units(self.is_right(self.opinion.argmax(axis=1))).effective_size(rows)
         return fit_cutoff(self.opinion[rows], self.true[rows], size)
 
@@ -93,10 +109,11 @@ class LabeledEvidence:
         allowed = ~np.isin(answers, [*self.reviewed, -1]) & (self.is_familiar | (target.method == "density"))
         units, limits = self.units(correct), []
         for code, rate in self.protected.items():
-            rows = np.setdiff1d(np.flatnonzero(self.true == code), self.fit_rows)
+            rows = np.setdiff1d(np.flatnonzero(self.true == code), self.joint_rows)
             is_exposed = (allowed & ~correct)[rows]
             cutoff = certified_cutoff(self.opinion[rows, code], is_exposed, units.take(rows), rate, target.miss_risk)
             limits.append(MissLimit(code=code, cutoff=cutoff))
         allowed &= ~may_be_missed(limits, self.opinion, answers)
-        selector = MethodSelector(target, evidence, correct, allowed, units, self.fit_rows, self.max_neighbors)
+        fit_rows = self.joint_rows if target.reads_joint_opinion else self._set_aside(fit_size)
+        selector = MethodSelector(target, evidence, correct, allowed, units, fit_rows, self.max_neighbors)
         return RuleFit(limits, selector)

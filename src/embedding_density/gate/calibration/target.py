@@ -79,6 +79,11 @@ class Target:
         return replace(self, max_error=max_error, coverage=1.0)
 
     @property
+    def reads_joint_opinion(self) -> bool:
+        """Whether the joint opinion takes part in the decisions."""
+        return self.corrections or bool(self.max_miss)
+
+    @property
     def risk(self) -> float:
         """The chance that the bound on the error may fail. Limits on misses take half of the certificate's."""
         return (1 - self.confidence_level) / (2 if self.max_miss else 1)
