@@ -1,7 +1,5 @@
 """The ways in which the suites' images are shifted. Each takes an image and a random generator."""
 
-import io
-
 import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
@@ -13,11 +11,6 @@ def blurred(image, random):
 def noisy(image, random, deviation=20):
     pixels = np.asarray(image)
     return Image.fromarray((pixels + random.normal(0, deviation, pixels.shape)).clip(0, 255).astype(np.uint8))
-
-
-def compressed(image, random):
-    image.save(file := io.BytesIO(), "JPEG", quality=15)
-    return Image.open(file)
 
 
 def video_frame(image, random):

@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from common import scaled
 from torch import nn
 
 _BATCH_SIZE = 100
@@ -28,10 +27,10 @@ def mirrored_and_moved(images):
     return images.roll(torch.randint(-1, 2, (2,)).tolist(), (-2, -1))
 
 
-def train_on_images(make_network, augment, images, labels, weights_file):
-    """Train for six epochs on grey images, or load the weights of an earlier run."""
+def train_on_images(make_network, augment, epochs, images, labels, weights_file):
+    """Train on grey images, or load the weights of an earlier run."""
     torch.manual_seed(0)
-    network, epochs = make_network(), scaled(6, 1)
+    network = make_network()
     if not weights_file.exists():
         optimizer = torch.optim.Adam(network.parameters())
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 2e-3, total_steps=epochs * len(images) // _BATCH_SIZE)

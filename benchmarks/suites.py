@@ -1,7 +1,7 @@
 """The quality suites as arrays, embedded once and cached outside the repository.
 
 Usage: suites.py [SUITE/SPLIT]..., to fill the cache. EMBEDDING_DENSITY_DATA names the data folder, and
-EMBEDDING_DENSITY_CACHE the cache.
+EMBEDDING_DENSITY_CACHE the cache. SUITE_EMBEDDER names another embedder of images, which needs a cache of its own.
 """
 
 import functools
@@ -22,7 +22,7 @@ from embedding_density.index.index import unwrap
 from embedding_density.models.fingerprint import DEFAULT_EMBEDDERS, load_recorded
 from embedding_density.models.inference import run_models
 
-EMBEDDER = "facebook/dinov2-small"
+EMBEDDER = os.environ.get("SUITE_EMBEDDER", "facebook/dinov2-small")
 CLASSIFIER = "timm/resnet50.a1_in1k"
 CACHE = Path(os.environ.get("EMBEDDING_DENSITY_CACHE", Path.home() / ".cache" / "embedding-density-benchmarks"))
 FASHION = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
@@ -32,7 +32,6 @@ SUITES = ("tiny", "fashion", "tuned", "dogs", "clinc")
 _ALTERED = {
     "blurred": (alterations.blurred, 600, 1),
     "noisy": (alterations.noisy, 500, 1),
-    "compressed": (alterations.compressed, 500, 1),
     "bursts": (alterations.video_frame, 200, FRAMES),
     "crops": (alterations.cropped, None, CROPS),
     "sketches": (alterations.sketched, None, 1),
@@ -153,8 +152,8 @@ def _fashion_classifier(suite):
     import classifiers
 
     recipe = {
-        "fashion": (classifiers.two_convolutions, lambda images: images),
-        "tuned": (classifiers.pretrained_resnet, classifiers.mirrored_and_moved),
+        "fashion": (classifiers.two_convolutions, lambda images: images, 6),
+        "tuned": (classifiers.pretrained_resnet, classifiers.mirrored_and_moved, 4),
     }
     images, labels = _fashion_images("base")
     return classifiers.train_on_images(*recipe[suite], np.stack(images), labels, CACHE / suite / "classifier.pt")
@@ -182,7 +181,7 @@ def _clinc(suite, name):
 if __name__ == "__main__":
     shifts = ["textures", "blurred", "blurred-val", "noisy"]
     extras = {
-        "tiny": [*shifts, "unseen", "bursts", "compressed"],
+        "tiny": [*shifts, "unseen", "bursts"],
         "fashion": shifts,
         "tuned": shifts,
         "dogs": ["textures", "crops-val", "crops-test", "sketches"],

@@ -25,7 +25,13 @@ def job(cli):
 
 def test_calibrate_says_what_else_it_could_do_and_drift_what_it_costs(cli, job):
     printed = job().out
-    for expected in ("--corrections would change", "5% (taken)", "cannot be certified", "with corrections", " more: "):
+    for expected in (
+        "--corrections would change",
+        "5% (taken)",
+        "cannot be certified",
+        "with corrections",
+        "more labels",
+    ):
         assert expected in printed
     drift = cli("drift", "gate.json", "other.npz").out
     assert "of the accepted items are wrong" in drift

@@ -143,6 +143,7 @@ def test_a_gated_model_and_a_hub_that_is_down(tmp_path):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
         threading.Thread(target=hub.serve_forever, daemon=True).start()
         settings = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": str(tmp_path), "no_proxy": "*"}
+        settings["HF_HUB_ETAG_TIMEOUT"] = "1500000000"
         printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | settings, text=True)
         hub.shutdown()
     gated, down = printed.splitlines()

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -78,7 +78,7 @@ class Gate:
         method: MethodName = "auto",
         max_error: float | None = None,
         mistake_cost: float | None = None,
-        max_miss: Mapping[Any, float] | None = None,
+        max_miss: Mapping[str, float] | Mapping[int, float] | None = None,
         corrections: bool = False,
         coverage: float | None = None,
         confidence_level: float = 0.95,
