@@ -9,7 +9,6 @@ from embedding_density.gate.calibration.rule_fit import LabeledEvidence
 from embedding_density.gate.calibration.target import Target
 from embedding_density.gate.gate import pipeline_of
 from embedding_density.gate.rule import apply_rule
-from embedding_density.gate.spec import Rule
 from embedding_density.metrics.groups import Groups
 
 
@@ -26,12 +25,12 @@ class Population:
         pipeline = pipeline_of(world.gate(300, world.index_of(base), coverage=0.5))
         features = pipeline.extractor(sample.x, {"logits": sample.z}).extract_all(30)
         self.evidence, self.true = pipeline.evidence_builder.evidence(features), sample.y.copy()
-        self.base_counts = np.bincount(base.y, minlength=world.classes)
+        self.base_counts, self.scales = np.bincount(base.y, minlength=world.classes), pipeline.spec.rule.support_scales
 
     def draw(self, size, protected=None):
         rows = self.random.integers(len(self.true), size=size)
-        items = self.evidence.take(rows), self.true[rows], Groups.independent(size), False, np.ones(size, bool)
-        return LabeledEvidence(*items, self.base_counts, [], protected or {}, 30)
+        items = self.evidence.take(rows), self.true[rows], Groups.independent(size), False
+        return LabeledEvidence(*items, self.scales, -1e9, self.base_counts, [], protected or {}, 30)
 
     def trial(self, size, *, method="auto", max_error=None, coverage=None, max_miss=None, corrections=False):
         """Calibrate on a new draw. Gives the certified error, the answers and what is accepted; None if refused."""
@@ -42,16 +41,7 @@ class Population:
             selection = fit.selector.select()
         except NotCertified:
             return None
-        rule = Rule(
-            method=selection.method,
-            parameters=fit.selector.fitted(selection.method).parameters,
-            threshold=selection.threshold,
-            joint=labeled.joint_parameters,
-            corrections=corrections,
-            miss_limits=fit.miss_limits,
-            **{"distance_neighbors": 10, "support_scales": [], "lowest_support": None, "always_review": []},
-        )
-        found = apply_rule(rule, self.evidence)
+        found = apply_rule(labeled.rule(target, fit, selection), self.evidence)
         return selection.max_error, found.answers, found.accepted
 
     def failures(self, draws, size, **options):

@@ -1,7 +1,7 @@
 """Estimate the classifier's accuracy and the gate's error on items that have no labels.
 
-Each item's chance of being right is read from the joint opinion, and calibrated on the calibration set. That set has no
-item of an unseen class, so the chances are then lowered by how much more out of distribution the batch is than it.
+Each item's chance of being right is read from the joint opinion, calibrated on the calibration set, and then lowered if
+the batch seems to hold unseen classes.
 """
 
 import math
@@ -12,15 +12,14 @@ from scipy.special import expit, ndtri
 
 from ..arrays import Bools, Floats
 from ..scores.logistic import fit_logistic
+from ..scores.unseen_classes import Usual, adjustments
 from .signals import Signals, negative_ood_score, take_signals
 from .spec import GateSpec
 
 # For each item: the classifier's chance of being right and the answer's, each as lowest, likeliest and highest.
 CHANCES_SHAPE = (2, 3)
-# The log-odds that an item loses for each standard deviation of the batch's shift, and how far that may be off.
-_SHIFT_PENALTY, _PENALTY_RANGE = 1.0, np.array([2.5, 1.0, 0.0])
-# In standard errors: a smaller shift of a batch may be chance, and so may a smaller change within a stream.
-_MIN_SHIFT, _MIN_CHANGE = 2.0, 4.0
+# In standard errors: a smaller change within a stream may be chance.
+_MIN_CHANGE = 4.0
 _MIN_ITEMS_SINCE_CHANGE = 20
 _Z_95 = 1.96
 # For the features: the log-odds, the OOD score, whether the item is accepted, and a constant.
@@ -40,12 +39,13 @@ class _ChanceModel:
     """A logistic model of whether a prediction is right, from the signals that `reference` has."""
 
     def __init__(self, reference: Signals, correct: Bools, log_odds: str, independent_items: float) -> None:
-        self._reference, self._log_odds, self.independent_items = reference, log_odds, independent_items
+        self._reference, self._log_odds, self._size = reference, log_odds, independent_items
         self._sorted_ood = np.sort(negative_ood_score(reference, reference, with_logits=True))
         self._sorted_confidence = np.sort(reference["confidence"])
         features = self.features(reference)
         self._weights = fit_logistic(features, correct.astype(float), _PRIOR_WEIGHTS, _L2_STRENGTH)
         chances = expit(features @ self._weights)
+        self._usual = Usual.of(features @ self._weights, features[:, 1])
         information = (features.T * (chances * (1 - chances))) @ features * independent_items / len(correct)
         self._covariance = np.linalg.inv(information + np.diag(_L2_STRENGTH))
 
@@ -61,10 +61,9 @@ class _ChanceModel:
     def chances(self, signals: Signals, design_effect: float) -> Floats:
         """Give each item's lowest, likeliest and highest chance of being right, in the shape (items, 3)."""
         features = self.features(signals)
-        shift, error = -features[:, 1].mean(), math.sqrt(design_effect / len(features) + 1 / self.independent_items)
-        penalty = _SHIFT_PENALTY * (shift - (_MIN_SHIFT * error) ** 2 / shift) if shift > _MIN_SHIFT * error else 0.0
+        log_odds, error = features @ self._weights, math.sqrt(design_effect / len(features) + 1 / self._size)
         margin = np.sqrt(((features @ self._covariance) * features).sum(axis=1))[:, None] * [-_Z_95, 0, _Z_95]
-        return np.asarray(expit((features @ self._weights)[:, None] - penalty * _PENALTY_RANGE + margin))
+        return np.asarray(expit(log_odds[:, None] + adjustments(log_odds, features[:, 1], self._usual, error) + margin))
 
 
 class Estimator:

@@ -108,7 +108,9 @@ def _decide_chunk(
     """Compute one chunk's columns, and its signals. `reference` is the calibration set's support, sorted."""
     rule, names, evidence = spec.rule, evidence_builder.class_names, evidence_builder.evidence(features)
     assessment = apply_rule(rule, evidence)
-    signals = compute_signals(evidence, rule.support_scales, features.outputs and features.outputs.kind, assessment)
+    signals = compute_signals(
+        evidence, rule.support_scales, features.outputs.kind if features.outputs else None, assessment
+    )
     answers, original = assessment.answers, evidence_builder.predicted_names(features, evidence)
     columns = {
         "prediction": names[answers] if rule.corrections else original,

@@ -105,12 +105,12 @@ def fit(evidence: Evidence, base_counts: Ints, true: Ints, rows: Ints) -> Parame
     unless the `true` codes show that such classes occur.
     """
     is_lacking = base_counts == 0
-    shares = np.where(is_lacking, 1 / max((~is_lacking).sum(), 1), base_counts / max(base_counts.sum(), 1))
+    shares = np.where(is_lacking, 1 / (np.count_nonzero(base_counts) or 1), base_counts / (int(base_counts.sum()) or 1))
     unknown = np.flatnonzero(is_lacking & is_lacking[true[true >= 0]].any())
     parameters = fit_scales(evidence) | {
         "detail": np.array(float(_detail(evidence))),
         "log_shares": np.log(shares),
-        "unknown_classes": unknown.astype(np.int32),
+        "unknown_classes": unknown.astype(float),
     }
     experts = dict(_experts(evidence.take(rows), parameters))
     weights, l2_strength = _prior(list(experts), parameters["trust"])

@@ -13,9 +13,7 @@ from ...index.base_set import BaseSet
 from ...metrics.groups import Groups
 from ...models.fingerprint import ModelRecord
 from ...scores.conformal import CANDIDATE_LEVEL, MAX_CANDIDATES
-from ...scores.density import DEFAULT_NEIGHBORS
 from ...scores.familiarity import support, support_scales
-from ...scores.joint import has_second_opinion
 from ...scores.knn_distance import ncg_by_neighbors
 from ...scores.vote import VOTE_NEIGHBORS
 from ..base_set_model import BaseSetModel, in_base_set
@@ -24,7 +22,7 @@ from ..features import FeatureExtractor, Features
 from ..groups import MAX_GROUPED, GroupingInput
 from ..rule import apply_rule
 from ..signals import compute_signals
-from ..spec import Certificate, CorrectionEffect, GateSpec, IndexPin, Inputs, OperatingPoint, Reference, Rule
+from ..spec import Certificate, GateSpec, IndexPin, Inputs, OperatingPoint, Reference, Rule
 from .class_order import check_base_order, check_class_order
 from .label_matching import is_labeled, matches_by_name, named_codes, warn_of_unknown_labels
 from .method_selection import MethodSelector
@@ -80,11 +78,10 @@ def calibrate(
     _warn_of_unpredicted_labels(classes, base_set, evidence.predicted, true)
 
     scales = support_scales(evidence)
-    supports = support(evidence, scales)
-    lowest_support = _lowest_support(supports, target, notes)
+    lowest_support = _lowest_support(support(evidence, scales), target, notes)
     base_counts = max((base.class_counts()[: len(classes)] for base in bases), key=np.sum)
     labeled = LabeledEvidence(
-        evidence, true, groups, are_found, supports >= lowest_support, base_counts, reviewed, protected, max_neighbors
+        evidence, true, groups, are_found, scales, lowest_support, base_counts, reviewed, protected, max_neighbors
     )
     original_correct = labeled.is_right(evidence.predicted)
     check_enough_of_each(classes, target, true, labeled.units(original_correct))
@@ -95,19 +92,8 @@ def calibrate(
     except NotCertified as error:
         hints = _corrections_hint(target, points) + _absent_classes_hint(classes, base_set, evidence.predicted, true)
         raise NotCertified(f"{error}{hints}") from None
-    rule = Rule(
-        method=selection.method,
-        parameters=selector.fitted(selection.method).parameters,
-        distance_neighbors=_distance_neighbors(selection.method, selector, base_set, max_neighbors, notes),
-        threshold=selection.threshold,
-        support_scales=scales,
-        lowest_support=None if target.method == "density" else lowest_support,
-        always_review=reviewed,
-        joint=labeled.joint_parameters,
-        candidate_cutoff=_candidate_cutoff(labeled, notes),
-        corrections=target.corrections,
-        miss_limits=fit.miss_limits,
-    )
+    rule = labeled.rule(target, fit, selection)
+    _note_shortfalls(rule, base_set, max_neighbors, notes)
     guarantee = Certificate(
         max_error=selection.max_error,
         confidence_level=target.confidence_level,
@@ -126,7 +112,7 @@ def calibrate(
         bound=guarantee if target.max_error is None else None,
         comparison=selector.comparison(),
         operating_points=points,
-        correction_effect=_correction_effect(labeled),
+        correction_effect=labeled.correction_effect(),
         notes=notes,
         rule=rule,
         classes=classes,
@@ -188,25 +174,6 @@ def _corrections_hint(target: Target, points: list[OperatingPoint]) -> str:
     return f" With `corrections=True`, it can be certified for {percent(coverage)} of the items." if coverage else ""
 
 
-def _correction_effect(labeled: LabeledEvidence) -> CorrectionEffect | None:
-    if not has_second_opinion(labeled.evidence):
-        return None
-    answers = labeled.opinion.argmax(axis=1)
-    changed = answers != labeled.evidence.predicted
-    return CorrectionEffect(changed=changed.mean(), accuracy=labeled.is_right(answers).mean())
-
-
-def _candidate_cutoff(labeled: LabeledEvidence, notes: list[str]) -> float | None:
-    """Calibrate the candidates, and note if they cannot have their guarantee."""
-    cutoff = labeled.candidate_cutoff()
-    if cutoff is None:
-        notes.append(
-            f"Even {MAX_CANDIDATES} candidates cannot be shown to hold the true class for {CANDIDATE_LEVEL:.0%} of the "
-            "items, so only the likeliest is listed."
-        )
-    return cutoff
-
-
 def _note(notes: list[str], message: str) -> None:
     notes.append(message)
     warn(message)
@@ -263,16 +230,17 @@ def _lowest_support(supports: Floats, target: Target, notes: list[str]) -> float
     return float(np.sort(supports)[max(beyond, 1) - 1])
 
 
-def _distance_neighbors(
-    method: str, selector: MethodSelector, base_set: BaseSet, max_neighbors: int, notes: list[str]
-) -> int:
-    """Choose the neighbor that a decision's `distance` is measured to, and note a poorly tuned N."""
-    if method != "density":
-        return min(DEFAULT_NEIGHBORS, len(base_set))
-    parameters = selector.fitted("density").parameters
-    best = int(parameters["neighbors"][0])
-    if not len(parameters["ncg_by_neighbors"]):
+def _note_shortfalls(rule: Rule, base_set: BaseSet, max_neighbors: int, notes: list[str]) -> None:
+    """Note candidates that cannot have their guarantee, and a poorly tuned N."""
+    if rule.candidate_cutoff is None:
+        notes.append(
+            f"Even {MAX_CANDIDATES} candidates cannot be shown to hold the true class for {CANDIDATE_LEVEL:.0%} of the "
+            "items, so only the likeliest is listed."
+        )
+    if rule.method != "density":
+        return
+    best, largest = rule.distance_neighbors, int(rule.parameters["neighbors"].max())
+    if not len(rule.parameters["ncg_by_neighbors"]):
         _note(notes, f"N is {best} by default: tuning it takes mistakes among labels that the certificate can spare.")
-    elif 1 < max_neighbors < len(base_set) and (largest := int(parameters["neighbors"].max())) >= 0.9 * max_neighbors:
+    elif 1 < max_neighbors < len(base_set) and largest >= 0.9 * max_neighbors:
         _note(notes, f"N* = {largest} lies near the largest N tried, {max_neighbors}. Try a larger `max_neighbors`.")
-    return best

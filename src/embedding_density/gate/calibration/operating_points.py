@@ -22,26 +22,26 @@ def operating_points(labeled: LabeledEvidence, target: Target, own: MethodSelect
 
     `own` is the selector that was fitted for `target`.
     """
-    asked = target.with_error(target.max_error or DEFAULT_MAX_ERROR)
+    own_error = target.max_error or DEFAULT_MAX_ERROR
 
-    def selector(**changes: object) -> MethodSelector:
-        variant = replace(asked, **changes)  # type: ignore[arg-type]
+    def selector(method: str, *, corrections: bool) -> MethodSelector:
+        variant = replace(target, method=method, max_error=own_error, coverage=1.0, corrections=corrections)
         return own if variant == target else labeled.fit_rule(variant).selector
 
-    plain = selector(corrections=False)
-    softmax = None if labeled.evidence.top_probability is None else selector(method="softmax", corrections=False)
-    corrected = selector(corrections=True) if has_second_opinion(labeled.evidence) else None
+    plain = selector(target.method, corrections=False)
+    softmax = None if labeled.evidence.top_probability is None else selector("softmax", corrections=False)
+    corrected = selector(target.method, corrections=True) if has_second_opinion(labeled.evidence) else None
     points = []
-    for error in sorted({*_USUAL_ERRORS, asked.max_error or DEFAULT_MAX_ERROR}):
-        coverage, with_corrections = _coverage(plain, error), corrected and _coverage(corrected, error)
-        mine, now = (corrected, with_corrections) if corrected and target.corrections else (plain, coverage)
-        more, then = _with_more_labels(mine, error, now or 0.0, target.risk)
+    for error in sorted({*_USUAL_ERRORS, own_error}):
+        coverages = {each: _coverage(each, error) for each in (plain, softmax, corrected) if each}
+        mine = corrected if corrected and target.corrections else plain
+        more, then = _with_more_labels(mine, error, coverages[mine], target.risk)
         points.append(
             OperatingPoint(
                 max_error=error,
-                coverage=coverage,
-                softmax=softmax and _coverage(softmax, error),
-                corrections=with_corrections,
+                coverage=coverages[plain],
+                softmax=coverages[softmax] if softmax else None,
+                corrections=coverages[corrected] if corrected else None,
                 more_labels=more,
                 coverage_with_more=then,
             )

@@ -11,11 +11,13 @@ from ...errors import InputError
 from ...metrics.groups import Groups
 from ...scores import joint
 from ...scores.conformal import fit_cutoff
+from ...scores.density import DEFAULT_NEIGHBORS
 from ...scores.evidence import Evidence, Parameters
+from ...scores.familiarity import support
 from ..rule import may_be_missed
-from ..spec import MissLimit
+from ..spec import CorrectionEffect, MissLimit, Rule
 from .data_split import fit_indices, fit_size, joint_fit_size
-from .method_selection import MethodSelector
+from .method_selection import MethodSelector, Selection
 from .miss_limits import certified_cutoff
 from .target import Target
 
@@ -40,7 +42,8 @@ class LabeledEvidence:
         true: Each item's class code; -1 for a label that the gate does not know.
         groups: The items' groups.
         are_found: Whether the groups come from clustering.
-        is_familiar: The items that pass the familiarity check.
+        support_scales: Those that standardize the support.
+        lowest_support: An item with less support is unfamiliar.
         base_counts: The number of base items of each class.
         reviewed: The codes of the classes that are never accepted.
         protected: The miss rate to certify, by class code.
@@ -51,7 +54,8 @@ class LabeledEvidence:
     true: Ints
     groups: Groups
     are_found: bool
-    is_familiar: Bools
+    support_scales: Floats
+    lowest_support: float
     base_counts: Ints
     reviewed: list[int]
     protected: dict[int, float]
@@ -106,7 +110,9 @@ class LabeledEvidence:
                 )
             evidence = joint.corrected(evidence, self.opinion, self.joint_parameters)
         answers, correct = evidence.predicted, self.is_right(evidence.predicted)
-        allowed = ~np.isin(answers, [*self.reviewed, -1]) & (self.is_familiar | (target.method == "density"))
+        allowed = ~np.isin(answers, [*self.reviewed, -1])
+        if target.method != "density":
+            allowed &= support(self.evidence, self.support_scales) >= self.lowest_support
         units, limits = self.units(correct), []
         for code, rate in self.protected.items():
             rows = np.setdiff1d(np.flatnonzero(self.true == code), self.joint_rows)
@@ -117,3 +123,29 @@ class LabeledEvidence:
         fit_rows = self.joint_rows if target.reads_joint_opinion else self._set_aside(fit_size)
         selector = MethodSelector(target, evidence, correct, allowed, units, fit_rows, self.max_neighbors)
         return RuleFit(limits, selector)
+
+    def rule(self, target: Target, fit: RuleFit, selection: Selection) -> Rule:
+        """Put together the rule that a gate stores."""
+        parameters = fit.selector.fitted(selection.method).parameters
+        usual_neighbors = min(DEFAULT_NEIGHBORS, self.evidence.distances.shape[1])
+        return Rule(
+            method=selection.method,
+            parameters=parameters,
+            distance_neighbors=int(parameters.get("neighbors", [usual_neighbors])[0]),
+            threshold=selection.threshold,
+            support_scales=self.support_scales,
+            lowest_support=None if target.method == "density" else self.lowest_support,
+            always_review=self.reviewed,
+            joint=self.joint_parameters,
+            candidate_cutoff=self.candidate_cutoff(),
+            corrections=target.corrections,
+            miss_limits=fit.miss_limits,
+        )
+
+    def correction_effect(self) -> CorrectionEffect | None:
+        """Measure what corrections change, if they are possible."""
+        if not joint.has_second_opinion(self.evidence):
+            return None
+        answers = self.opinion.argmax(axis=1)
+        changed = answers != self.evidence.predicted
+        return CorrectionEffect(changed=changed.mean(), accuracy=self.is_right(answers).mean())

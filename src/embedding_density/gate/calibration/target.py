@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -73,10 +73,6 @@ class Target:
             warn(f"`mistake_cost` has no effect beside {setting}, which sets the threshold by itself.")
         limits = _checked_miss_rates({} if max_miss is None else max_miss)
         return cls(method, max_error, coverage or 1.0, confidence_level, float(cost), limits, bool(corrections))
-
-    def with_error(self, max_error: float) -> Target:
-        """Copy the target, with another error to certify in place of its own error or coverage."""
-        return replace(self, max_error=max_error, coverage=1.0)
 
     @property
     def reads_joint_opinion(self) -> bool:

@@ -83,8 +83,8 @@ def to_drift_samples(pipeline: Pipeline, parts: Iterable[Features]) -> list[Drif
 def read_signals(spec: GateSpec, evidence_builder: EvidenceBuilder, features: Features) -> Signals:
     """Compute the items' signals. With classifier outputs, they include the gate's confidence and decision."""
     evidence, outputs = evidence_builder.evidence(features), features.outputs
-    assessment = outputs and apply_rule(spec.rule, evidence)
-    return compute_signals(evidence, spec.rule.support_scales, outputs and outputs.kind, assessment)
+    kind, assessment = (outputs.kind, apply_rule(spec.rule, evidence)) if outputs else (None, None)
+    return compute_signals(evidence, spec.rule.support_scales, kind, assessment)
 
 
 class TestedInput(NamedTuple):

@@ -261,7 +261,7 @@ def _evaluate_decisions(
 def _verdict(outcomes: Outcomes, in_base: Bools, in_calibration: Bools, certificate: Certificate) -> Verdict:
     """Judge the certificate. Base items are ignored, and calibration items count toward "violated" only."""
     bounds = [(outcomes.accepted, certificate.max_error)]
-    bounds += [(outcomes.labels == name, rate) for name, rate in certificate.max_miss.items()]
+    bounds += [(np.asarray(outcomes.labels == name), rate) for name, rate in certificate.max_miss.items()]
 
     def verdicts(counted: Bools) -> set[Verdict]:
         return {verdict_of(_error_interval(outcomes, rows & counted), rate) for rows, rate in bounds}

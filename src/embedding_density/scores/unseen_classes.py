@@ -1,0 +1,63 @@
+"""Lower the chances of being right in a batch that seems to hold unseen classes.
+
+A calibration set has no such items, so chances that are calibrated on it are too hopeful about them. They show as an
+excess of items far out of distribution. Noise and blur put items there too, but the classifier and the base set then
+still agree on them, and their chances stay high.
+
+Here `typicality` is minus the OOD score, as a standard normal score among the calibration items. The constants were
+chosen on validation data, as docs/benchmarks.md says.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import expit, logit
+
+from ..arrays import Floats
+
+# The typicality under which an item is far out of distribution.
+_FAR = -1.8
+# The log-odds that an item loses for each standard deviation of its OOD score: for each unit of excess, and at most.
+_PENALTY, _MAX_PENALTY = 18.0, 4.0
+# From how far under the usual log-odds the atypical items begin to count as unseen, and from where they do in full.
+_DOUBT = (1.45, 1.9)
+# For the lowest, the likeliest and the highest chance: a factor of the penalty, a change of that doubt, and the
+# log-odds that each standard deviation of a shift may move all items.
+_FACTORS, _DOUBT_CHANGES, _MARGINS = np.array([1.5, 1, 0.3]), np.array([0.2, 0, -0.2]), np.array([-0.6, 0, 0.4])
+_MIN_Z_SCORE = 2.0
+
+
+class Usual(NamedTuple):
+    """The calibration set's mean chance, and the mean and the deviation of how far out its items are."""
+
+    chance: float
+    far: float
+    far_deviation: float
+
+    @classmethod
+    def of(cls, log_odds: Floats, typicality: Floats) -> Self:
+        far = _softly_below(typicality, _FAR)
+        return cls(float(expit(log_odds).mean()), float(far.mean()), float(far.std()))
+
+
+def adjustments(log_odds: Floats, typicality: Floats, usual: Usual, relative_error: float) -> Floats:
+    """Compute the lowest, the likeliest and the highest change of each item's log-odds, in the shape (items, 3).
+
+    `relative_error` is the standard error of a difference from the calibration set, for a unit of deviation.
+    """
+    excess = _significant(_softly_below(typicality, _FAR).mean() - usual.far, usual.far_deviation * relative_error)
+    atypical_chance = np.average(expit(log_odds), weights=_softly_below(typicality, _FAR + 0.5))
+    unseen = np.interp(logit(usual.chance) - logit(atypical_chance) + _DOUBT_CHANGES, _DOUBT, (0, 1))
+    penalties = min(_PENALTY * excess, _MAX_PENALTY) * unseen * _FACTORS
+    shift = min(_significant(abs(typicality.mean()), relative_error), 1)
+    return np.asarray(np.minimum(typicality, 0)[:, None] * penalties + shift * _MARGINS)
+
+
+def _softly_below(values: Floats, limit: float) -> Floats:
+    return np.asarray(expit(3 * (limit - values)))
+
+
+def _significant(difference: float, standard_error: float) -> float:
+    """Shrink a positive difference toward 0, and to 0 if it may be chance (the non-negative garrote)."""
+    limit = _MIN_Z_SCORE * standard_error
+    return difference - limit**2 / difference if difference > limit else 0.0
