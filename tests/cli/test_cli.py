@@ -57,7 +57,7 @@ def test_from_folders_to_decisions(cli, tmp_path, small_embedder, color_classifi
     rows = read_csv("decisions.csv")
     assert " ".join(rows[0]) == (
         "id prediction accepted reason confidence distance familiarity vote suggested_label "
-        "nearest neighbors audit gate problem"
+        "nearest neighbors audit gate problem original_prediction candidates"
     )
     assert [row["id"] for row in rows] == sorted(str(path.relative_to(job / "new")) for path in job.glob("new/*/*"))
     assert [rows[-1][name] for name in ("accepted", "reason", "confidence")] == ["false", "unreadable", ""]
