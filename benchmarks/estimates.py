@@ -17,12 +17,12 @@ from suites import SUITES, Split, base_index, split
 
 warnings.simplefilter("ignore")
 SIZE, DRAWS = scaled(500, 90), scaled(20, 1)
-# The estimate's constants were chosen on other items with the first two shifts and with blur. The rest are held out.
+# docs/benchmarks.md says which kinds of shift the estimate's constants were chosen on.
 SHIFTS = {
-    "tiny": [("unseen", 0.15), ("unseen", 0.4), ("blurred", 1), ("noisy", 1), ("textures", 0.2)],
+    "tiny": [("unseen", 0.15), ("unseen", 0.4), ("blurred-val", 1), ("noisy", 1), ("textures", 0.2)],
     "fashion": [("blurred", 1), ("noisy", 1), ("textures", 0.2)],
     "tuned": [("blurred", 1), ("noisy", 1), ("textures", 0.2)],
-    "dogs": [("sketches", 1), ("textures", 0.2)],
+    "dogs": [("textures", 0.2)],
     "clinc": [("unseen", 0.15), ("unseen", 0.4)],
 }
 

@@ -179,9 +179,9 @@ def _clinc(suite, name):
 
 
 if __name__ == "__main__":
-    shifts = ["textures", "blurred", "blurred-val", "noisy"]
+    shifts = ["textures", "blurred", "noisy"]
     extras = {
-        "tiny": [*shifts, "unseen", "bursts"],
+        "tiny": [*shifts, "blurred-val", "unseen", "bursts"],
         "fashion": shifts,
         "tuned": shifts,
         "dogs": ["textures", "crops-val", "crops-test", "sketches"],

@@ -67,6 +67,7 @@ def write_suites(cache):
             "val",
             "test",
             "blurred",
+            "blurred-val",
             "noisy",
             "bursts",
             "crops-test",

@@ -85,11 +85,9 @@ def _experts(evidence: Evidence, parameters: Parameters) -> Iterator[tuple[str, 
 
 def _prior(names: list[str], trust: Floats) -> tuple[Floats, Floats]:
     """Give each expert's prior weight, and the penalty for leaving it. With no trust, the classifier speaks alone."""
-    weights, trusted = (
-        {"classifier": 1 - (1 - _CLASSIFIER_WEIGHT) * trust.sum()},
-        {"classifier": 1, "shares": trust.sum()},
-    )
-    for number, factor in enumerate(trust):
+    total = float(trust.sum())
+    weights, trusted = {"classifier": 1 - (1 - _CLASSIFIER_WEIGHT) * total}, {"classifier": 1.0, "shares": total}
+    for number, factor in enumerate(trust.tolist()):
         weights |= {f"probe_{number}": _PROBE_WEIGHT * factor, f"vote_{number}": _VOTE_WEIGHT * factor}
         trusted |= {f"probe_{number}": factor, f"vote_{number}": factor}
     # Every expert has learned how common each class is. Counted more than once, that would bury the rare ones.

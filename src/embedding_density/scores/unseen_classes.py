@@ -45,11 +45,12 @@ def adjustments(log_odds: Floats, typicality: Floats, usual: Usual, relative_err
 
     `relative_error` is the standard error of a difference from the calibration set, for a unit of deviation.
     """
-    excess = _significant(_softly_below(typicality, _FAR).mean() - usual.far, usual.far_deviation * relative_error)
+    far = float(_softly_below(typicality, _FAR).mean())
+    excess = _significant(far - usual.far, usual.far_deviation * relative_error)
     atypical_chance = np.average(expit(log_odds), weights=_softly_below(typicality, _FAR + 0.5))
     unseen = np.interp(logit(usual.chance) - logit(atypical_chance) + _DOUBT_CHANGES, _DOUBT, (0, 1))
     penalties = min(_PENALTY * excess, _MAX_PENALTY) * unseen * _FACTORS
-    shift = min(_significant(abs(typicality.mean()), relative_error), 1)
+    shift = min(_significant(abs(float(typicality.mean())), relative_error), 1)
     return np.asarray(np.minimum(typicality, 0)[:, None] * penalties + shift * _MARGINS)
 
 
