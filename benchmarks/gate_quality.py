@@ -1,4 +1,4 @@
-"""The default gate on the image suites: calibrated on `val`, measured on `test`, beside MAPIE.
+"""The default gate on three suites: calibrated on `val`, measured on `test`, beside MAPIE.
 
 Usage: gate_quality.py [SUITE]...
 """
@@ -15,7 +15,7 @@ from suites import base_index, split
 from embedding_density import InputError, metrics
 
 warnings.simplefilter("ignore")
-SUITES = ("tiny", "fashion", "tuned", "dogs")
+SUITES = ("tiny", "fashion", "dogs")
 
 
 def logit_scores(logits):

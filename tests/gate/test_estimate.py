@@ -43,6 +43,14 @@ def test_unseen_classes_lower_the_estimate_in_every_result(job):
     assert decisions[:400].estimated_accuracy > 0.6 > 0.2 > decisions[400:].estimated_accuracy
 
 
+def test_far_off_items_do_not_drag_down_the_others(job):
+    world, gate = job
+    ordinary, junk = world.draw(800), world.unseen(200)
+    junk.x, junk.z = world.random.normal(size=junk.x.shape).astype(np.float32), junk.z / 3
+    decisions = (ordinary + junk).predict(gate)
+    assert decisions.estimated_accuracy == pytest.approx(0.8 * ordinary.correct.mean(), abs=0.03)
+
+
 def test_a_stream_s_estimate_follows_a_change_and_outlasts_a_restart(job, tmp_path):
     world, gate = job
     monitor = gate.monitor(state=tmp_path / "state")

@@ -12,7 +12,7 @@ from scipy.special import expit, ndtri
 
 from ..arrays import Bools, Floats
 from ..scores.logistic import fit_logistic
-from ..scores.unseen_classes import Usual, adjustments
+from ..scores.unseen_classes import Usual, adjusted_log_odds
 from .signals import Signals, negative_ood_score, take_signals
 from .spec import GateSpec
 
@@ -63,7 +63,7 @@ class _ChanceModel:
         features = self.features(signals)
         log_odds, error = features @ self._weights, math.sqrt(design_effect / len(features) + 1 / self._size)
         margin = np.sqrt(((features @ self._covariance) * features).sum(axis=1))[:, None] * [-_Z_95, 0, _Z_95]
-        return np.asarray(expit(log_odds[:, None] + adjustments(log_odds, features[:, 1], self._usual, error) + margin))
+        return np.asarray(expit(adjusted_log_odds(log_odds, features[:, 1], self._usual, error) + margin))
 
 
 class Estimator:

@@ -24,6 +24,8 @@ _DOUBT = (1.45, 1.9)
 # For the lowest, the likeliest and the highest chance: a factor of the penalty, a change of that doubt, and the
 # log-odds that each standard deviation of a shift may move all items.
 _FACTORS, _DOUBT_CHANGES, _MARGINS = np.array([1.5, 1, 0.3]), np.array([0.2, 0, -0.2]), np.array([-0.6, 0, 0.4])
+# A little over 1, since some unseen items fall in the typical half.
+_LOSS_LIMIT = 1.15
 _MIN_Z_SCORE = 2.0
 
 
@@ -40,18 +42,23 @@ class Usual(NamedTuple):
         return cls(float(expit(log_odds).mean()), float(far.mean()), float(far.std()))
 
 
-def adjustments(log_odds: Floats, typicality: Floats, usual: Usual, relative_error: float) -> Floats:
-    """Compute the lowest, the likeliest and the highest change of each item's log-odds, in the shape (items, 3).
+def adjusted_log_odds(log_odds: Floats, typicality: Floats, usual: Usual, relative_error: float) -> Floats:
+    """Compute the lowest, the likeliest and the highest log-odds of each item, in the shape (items, 3).
 
     `relative_error` is the standard error of a difference from the calibration set, for a unit of deviation.
     """
     far = float(_softly_below(typicality, _FAR).mean())
     excess = _significant(far - usual.far, usual.far_deviation * relative_error)
-    atypical_chance = np.average(expit(log_odds), weights=_softly_below(typicality, _FAR + 0.5))
+    chances = expit(log_odds)[:, None]
+    atypical_chance = np.average(chances[:, 0], weights=_softly_below(typicality, _FAR + 0.5))
     unseen = np.interp(logit(usual.chance) - logit(atypical_chance) + _DOUBT_CHANGES, _DOUBT, (0, 1))
     penalties = min(_PENALTY * excess, _MAX_PENALTY) * unseen * _FACTORS
+    losses = chances - expit(log_odds[:, None] + np.minimum(typicality, 0)[:, None] * penalties)
+    # No more is taken than the new items have. Storey's estimator bounds their share by what the typical half lost.
+    limits = _LOSS_LIMIT * _FACTORS * max(1 - 2 * float((typicality > 0).mean()), 0) * atypical_chance
+    losses *= np.minimum(limits / np.maximum(losses.mean(axis=0), 1e-12), 1)
     shift = min(_significant(abs(float(typicality.mean())), relative_error), 1)
-    return np.asarray(np.minimum(typicality, 0)[:, None] * penalties + shift * _MARGINS)
+    return np.asarray(logit(chances - losses) + shift * _MARGINS)
 
 
 def _softly_below(values: Floats, limit: float) -> Floats:
