@@ -21,10 +21,13 @@ def index(
     embedder: Annotated[
         str | None,
         Option(
-            metavar="MODEL",
-            help="Such as facebook/dinov2-small, for a CPU.  [default: the index's own, or else facebook/dinov2-base; "
+            metavar="fast|MODEL",
+            help="fast is the cheapest good one.  [default: the index's own, or else facebook/dinov2-base; "
             "for texts sentence-transformers/all-MiniLM-L6-v2]",
         ),
+    ] = None,
+    embedder_size: Annotated[
+        int | None, Option(metavar="PIXELS", help="The side of the embedder's input. Smaller is faster.")
     ] = None,
     embedder_prompt: Annotated[
         str | None, Option(metavar="TEXT", help="What a text embedder puts before every text, such as 'query: '.")
@@ -43,6 +46,7 @@ def index(
             source,
             output,
             embedder=embedder,
+            embedder_size=embedder_size,
             embedder_prompt=embedder_prompt,
             metric=cast("Metric | None", metric),
             add=add,

@@ -308,7 +308,6 @@ class GateSpec(Record, frozen=True):
             "also_indexes": [pin.path for pin in self.indexes[1:]],
             "search": self.search,
             "gate": self.id,
-            "classifier": self.classifier and self.classifier.title,
             **describe_model(self.classifier, "classifier"),
             "method": rule.method,
             "neighbors": rule.distance_neighbors,

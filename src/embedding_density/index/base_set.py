@@ -115,7 +115,6 @@ class BaseSet(StoredItems):
             "items": len(self),
             "dimensions": self.dimensions,
             "classes": len(self.classes),
-            "embedder": self.manifest.embedder and self.manifest.embedder.title,
             **describe_model(self.manifest.embedder, "embedder"),
             "metric": self.metric,
             "sources": [str(source.find(self.path) or source.name) for source in self.manifest.sources],

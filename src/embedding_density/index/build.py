@@ -92,9 +92,14 @@ class Options:
     prune: bool = False
     batch_size: int | None = None
     prompt: str | None = None
+    size: int | None = None
     # If the source is an index: its embedder and its pixel ranges.
     made_by: ModelRecord | None = None
     pixel_ranges: dict[str, Range] = field(default_factory=dict)
+
+    @property
+    def names_embedder(self) -> bool:
+        return self.embedder is not None or self.size is not None
 
 
 def update(path: PathOrS3, items: Items, options: Options) -> tuple[Changes, Loaded | None]:
@@ -157,12 +162,15 @@ class _Update:
         """Make the manifest of a new index, loading the embedder if one is named or needed."""
         items, options = self._items, self._options
         metric, record = check_metric(options.metric or "cosine"), options.made_by
-        if record and options.embedder is not None:
-            self.loaded = load_verified(record, options.embedder, "embedder", options.device)
-        elif items.embeddings is None or options.embedder is not None:
+        if record and options.names_embedder:
+            self.loaded = load_verified(record, options.embedder, "embedder", options.device, options.size)
+        elif items.embeddings is None or options.names_embedder:
             embedder = DEFAULT_EMBEDDERS[items.modality] if options.embedder is None else options.embedder
             self.loaded = load_recorded(
-                embedder, "embedder", options.device, LoadOptions(items.modality, prompt=options.prompt)
+                embedder,
+                "embedder",
+                options.device,
+                LoadOptions(items.modality, prompt=options.prompt, size=options.size),
             )
         record = self.loaded.record if self.loaded else record
         dimensions = len(record.probe) if record else np.asarray(items.embeddings).shape[1]
@@ -179,7 +187,7 @@ class _Update:
         if options.prompt not in (None, record and record.prompt):
             raise InputError(f"{self._path} was not built with that prompt. For another, build a new index.")
         if record is None:
-            if items.embeddings is None or options.embedder is not None or options.made_by:
+            if items.embeddings is None or options.names_embedder or options.made_by:
                 raise InputError(
                     f"{self._path} was built from bare embeddings, so no model's vectors can be matched to it. "
                     "Add embeddings from the same model, or build a new index."
@@ -191,8 +199,8 @@ class _Update:
                 f"{self._path} holds vectors of {record.title}, and {items.name} of {options.made_by.title}. "
                 "Keep one index for each embedder."
             )
-        if options.embedder is not None:
-            self.loaded = load_verified(record, options.embedder, "embedder", options.device)
+        if options.names_embedder:
+            self.loaded = load_verified(record, options.embedder, "embedder", options.device, options.size)
             if self.loaded.record.name:
                 record = record.model_copy(update=self.loaded.record.model_dump(include={"name", "revision"}))
         elif items.embeddings is not None and not options.made_by:

@@ -84,6 +84,7 @@ class Index:
         path: PathLike,
         *,
         embedder: ModelSource | None = None,
+        embedder_size: int | None = None,
         embedder_prompt: str | None = None,
         metric: Metric | None = None,
         add: bool = False,
@@ -100,8 +101,11 @@ class Index:
         Args:
             source: Images or texts: a folder, a table, shards, a list or a Dataset. Or embeddings, or another index.
             path: The index's folder, on disk or in S3.
-            embedder: A model's name or path, a `(module, transform)` pair, or a function. An existing index keeps its
-                own. A new one defaults to facebook/dinov2-base, or for texts sentence-transformers/all-MiniLM-L6-v2.
+            embedder: "fast", a model's name or path, a `(module, transform)` pair, or a function. An existing index
+                keeps its own. A new one defaults to facebook/dinov2-base, or for texts
+                sentence-transformers/all-MiniLM-L6-v2.
+            embedder_size: The side, in pixels, of the images that the embedder gets, in place of its own. Smaller is
+                faster. The index keeps it.
             embedder_prompt: What a text embedder puts before every text, such as "query: " for e5. The index keeps it.
             metric: The distance. An existing index keeps its own, and a new one defaults to cosine.
             add: Add a source that the index does not know yet, beside its others.
@@ -119,7 +123,7 @@ class Index:
             60
         """
         location = locate(path)
-        options = build.Options(embedder, metric, device, add, prune, batch_size, embedder_prompt)
+        options = build.Options(embedder, metric, device, add, prune, batch_size, embedder_prompt, embedder_size)
         if other := as_base_set(unwrap(source)):
             options.made_by, options.metric = other.manifest.embedder, metric or other.metric
             options.pixel_ranges = other.manifest.pixel_ranges

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from functools import partial
+from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -21,6 +22,10 @@ from .model import Input, LoadOptions, Model, Role
 from .names import ModelName
 
 DEFAULT_EMBEDDERS = {"image": "facebook/dinov2-base", "text": "sentence-transformers/all-MiniLM-L6-v2"}
+# The embedder's name for the cheapest one that keeps most of the coverage. An index records what it stood for.
+FAST = "fast"
+_FAST_MODEL, _FAST_SIZE = "facebook/dinov2-small", 154
+_MIN_SIZE, _MAX_SIZE = 28, 1024
 
 
 class ModelChanged(InputError):
@@ -52,11 +57,19 @@ class ModelRecord(BaseModel, frozen=True):
     revision: str | None = None
     # What the user had a text embedder put before each text.
     prompt: str | None = None
+    # An embedder's input size in pixels, if that is not its own.
+    size: int | None = None
+    # Whether an embedder is quantized. Its `probe` is from before that.
+    int8: bool = False
+
+    @property
+    def short_title(self) -> str:
+        return self.name or "a model passed in Python"
 
     @property
     def title(self) -> str:
-        """The model's name in messages."""
-        return self.name or "a model passed in Python"
+        """The model's name in messages, with what sets it apart from others of that name."""
+        return self.short_title + (f" at {self.size} pixels" if self.size else "") + " in int8" * self.int8
 
     @property
     def source_modality(self) -> Modality | None:
@@ -83,8 +96,8 @@ class ModelRecord(BaseModel, frozen=True):
         return self
 
     def is_same_model(self, other: ModelRecord) -> bool:
-        """Tell whether two records have the same canary output, whatever their names."""
-        return not outputs_differ(self.probe, other.probe)
+        """Tell whether two records have the same canary output and quantization, whatever their names."""
+        return self.int8 == other.int8 and not outputs_differ(self.probe, other.probe)
 
 
 class Loaded(NamedTuple):
@@ -112,6 +125,9 @@ def load_recorded(model: Any, role: Role, device: str | None, options: LoadOptio
     if isinstance(model, Loaded):
         return model
     options, name = options or LoadOptions(), None
+    if role == "embedder" and _is_fast(model):
+        model, options = _resolve_fast(options)
+    _check_size(options.size)
     if isinstance(model, str | os.PathLike):
         model = ModelName.parse(os.fspath(model))
         name = str(model.at(os.path.abspath(model.path)) if model.path else model)
@@ -129,11 +145,30 @@ def load_recorded(model: Any, role: Role, device: str | None, options: LoadOptio
         modality=loaded.modality,
         revision=loaded.revision,
         prompt=options.prompt,
+        size=options.size,
+        int8=options.int8,
     )
     loaded.canary = record.probe
     as_loaded = record.model_copy(update={"preprocessing": options.preprocessing or record.preprocessing})
     loaded.load_on = partial(_load_on_worker, as_loaded, name or model, role)
     return Loaded(loaded, record)
+
+
+def _is_fast(model: Any) -> bool:
+    """Tell whether a model is named `FAST`. A model's folder of that name comes first."""
+    return isinstance(model, str) and model == FAST and not Path(FAST, "config.json").exists()
+
+
+def _resolve_fast(options: LoadOptions) -> tuple[str, LoadOptions]:
+    """Give the model and the options that `FAST` stands for. For texts, that is the default."""
+    if options.modality == "text":
+        return DEFAULT_EMBEDDERS["text"], options
+    return _FAST_MODEL, options._replace(size=_FAST_SIZE if options.size is None else options.size, int8=True)
+
+
+def _check_size(size: int | None) -> None:
+    if size is not None and not (isinstance(size, Integral) and _MIN_SIZE <= size <= _MAX_SIZE):
+        raise InputError(f"`embedder_size` must be from {_MIN_SIZE} to {_MAX_SIZE:,} whole pixels, not {size!r}.")
 
 
 def _load_on_worker(record: ModelRecord, model: Any, role: Role, device: str) -> Model:
@@ -145,14 +180,15 @@ def modality_of(model: Any) -> Modality | None:
     if isinstance(model, Loaded):
         return model.record.source_modality
     name = ModelName.parse(os.fspath(model)) if isinstance(model, str | os.PathLike) else None
-    if not name or name.format == "code":
+    if not name or name.format == "code" or _is_fast(model):
         return None
     return "text" if name.format in ("hub", "folder") and hub.is_text_folder(hub.model_folder(name)) else "image"
 
 
 def describe_model(record: ModelRecord | None, role: Role) -> dict[str, str | None]:
-    """Give a model's revision and preprocessing for `info`, under keys that begin with its role."""
-    return {f"{role}_{name}": getattr(record, name, None) for name in ("revision", "preprocessing")}
+    """Give a model's name, revision and preprocessing for `info`, under keys that begin with its role."""
+    names = ("revision", "preprocessing", *(("size", "int8") if role == "embedder" else ()))
+    return {role: record and record.short_title} | {f"{role}_{name}": getattr(record, name, None) for name in names}
 
 
 def check_modality(reader: Model | ModelRecord, role: str, items: Items) -> None:
@@ -164,8 +200,11 @@ def check_modality(reader: Model | ModelRecord, role: str, items: Items) -> None
         )
 
 
-def load_verified(record: ModelRecord, model: Any, role: Role, device: str | None) -> Loaded:
-    """Load the recorded model, or `model` in its place, and refuse it unless its canary output is the recorded one."""
+def load_verified(record: ModelRecord, model: Any, role: Role, device: str | None, size: int | None = None) -> Loaded:
+    """Load the recorded model, or `model` in its place, and refuse it unless its canary output is the recorded one.
+
+    `size` is the input size that the user asks for, if any.
+    """
     owner = "index" if role == "embedder" else "gate"
     if model is None and record.name is None:
         raise InputError(f"The {role} was passed in Python, so it cannot be loaded by name. Pass it as `{role}`.")
@@ -175,13 +214,14 @@ def load_verified(record: ModelRecord, model: Any, role: Role, device: str | Non
         )
     model = record.name if model is None else model
     revision = record.revision if isinstance(model, str) and model == record.name else None
-    options = LoadOptions(record.modality, revision, record.prompt, record.preprocessing)
+    size = record.size if size is None else size
+    options = LoadOptions(record.modality, revision, record.prompt, record.preprocessing, size, record.int8)
     loaded, current = load_recorded(model, role, device, options)
     if not record.is_same_model(current):
         remedy = "build a new index at another path" if role == "embedder" else "calibrate again"
         cause = (
             f"The weights or the preprocessing of {record.title} have changed since this {owner} was made"
-            if current.name == record.name
+            if current.title == record.title
             else f"This {owner} was made with the {role} {record.title}, and {current.title} gives other outputs"
         )
         raise ModelChanged(f"{cause}. Use the original {role}, or {remedy}.")

@@ -83,12 +83,16 @@ class LoadOptions(NamedTuple):
         revision: The Hub's commit, unless the name has a revision.
         prompt: What a text embedder puts before each text, in place of its own default.
         preprocessing: The description that a stored gate or index has, if the model is loaded for one.
+        size: The side, in pixels, of the images that an embedder gets, in place of its own.
+        int8: Whether to quantize an embedder's linear layers.
     """
 
     modality: Input = "image"
     revision: str | None = None
     prompt: str | None = None
     preprocessing: str | None = None
+    size: int | None = None
+    int8: bool = False
 
 
 class Task(NamedTuple):

@@ -1,29 +1,18 @@
-"""Speeding up a loaded embedder without changing its embeddings: lower precision, packed weights, skipped work."""
+"""Speeding up a loaded embedder without changing its embeddings: lower precision and packed weights."""
 
-import functools
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import nn
 
-from .batching import TOKENS_PER_IMAGE, image_batch_size
+from .dinov2 import Block
 
 
-def variants(
-    module: nn.Module, device: torch.device, dtype: torch.dtype
-) -> Iterator[tuple[torch.dtype, list[Callable[[Any], None]]]]:
-    """Yield precisions with the changes to make at each, fastest first. `dtype` is the device's fastest."""
-    skipping: list[Callable[[Any], None]] = [skip_unused_work] if _is_dinov2(module) else []
-    if dtype != torch.float32:
-        if device.type == "cpu":
-            rows = image_batch_size(device, dtype) * TOKENS_PER_IMAGE
-            yield dtype, [functools.partial(pack_linear_layers, rows=rows), *skipping]
-        if skipping:
-            yield dtype, skipping
-        yield dtype, []
-    if skipping:
-        yield torch.float32, skipping
+def variants(device: torch.device, dtype: torch.dtype) -> list[tuple[torch.dtype, bool]]:
+    """List the precisions to try, each with whether to pack the weights, fastest first. `dtype` is the device's."""
+    if dtype == torch.float32:
+        return []
+    return [(dtype, True), (dtype, False)] if device.type == "cpu" else [(dtype, False)]
 
 
 class PackedLinear(nn.Module):
@@ -42,31 +31,8 @@ class PackedLinear(nn.Module):
 
 def pack_linear_layers(module: Any, rows: int) -> None:
     """Replace every linear layer with a `PackedLinear`, in place. `rows` is the usual number of tokens in a batch."""
-    if _is_dinov2(module) and module.config.hidden_act == "gelu" and not module.config.use_swiglu_ffn:
-        for block in module.encoder.layer:
-            block.mlp.fc1 = PackedLinear(block.mlp.fc1, rows, gelu=True)
-            block.mlp.set_submodule("activation_fn", nn.Identity(), strict=True)
+    for block in [each for each in module.modules() if isinstance(each, Block)]:
+        block.expand, block.activation = PackedLinear(block.expand, rows, gelu=True), nn.Identity()
     for name, layer in list(module.named_modules()):
         if type(layer) is nn.Linear:
             module.set_submodule(name, PackedLinear(layer, rows))
-
-
-def skip_unused_work(module: Any) -> None:
-    """Patch DINOv2 to finish its last layer for the class token only, and to cache its position embeddings."""
-    last = module.encoder.layer[-1]
-    # The class token's result is broadcast over the patches, which nothing reads afterwards.
-    for layer in (last.attention.o_proj, last.norm2):
-        layer.register_forward_pre_hook(lambda _, inputs: (inputs[0][:, :1],))
-    interpolate = module.embeddings.interpolate_pos_encoding
-
-    @functools.cache
-    def positions(shape: torch.Size, dtype: torch.dtype, height: int, width: int) -> torch.Tensor:
-        return interpolate(module.embeddings.cls_token.new_empty(shape, dtype=dtype), height, width)
-
-    module.embeddings.interpolate_pos_encoding = lambda tokens, height, width: positions(
-        tokens[:1].shape, tokens.dtype, height, width
-    )
-
-
-def _is_dinov2(module: Any) -> bool:
-    return type(module).__name__ == "Dinov2Model"

@@ -5,49 +5,14 @@ independent whatever the data, and by Hoeffding's inequality their sum passes `_
 root of their squared ranges with a chance under 3e-14.
 """
 
-import functools
-from contextlib import suppress
-from typing import Any
-
 import torch
 from torch import Tensor
+
+from ..models.int8_kernel import Multiplier, largest_weight
 
 _BOUND_FACTOR = 4.0
 _BLOCK = 256
 _SAMPLE_SIZE = 4096
-
-
-@functools.cache
-def largest_weight() -> int:
-    """Find the largest int8 weight that this CPU multiplies exactly.
-
-    That is 127; 63 where it adds pairs of products in 16 bits, as AVX2 does; and 0 if it has no such kernel.
-    """
-    if not torch.cpu.get_capabilities().get("avx2"):
-        return 0
-    with suppress(AttributeError, RuntimeError, TypeError):  # the operators are torch's own, and may change
-        return next(filter(_is_exact_up_to, (127, 63)), 0)
-    return 0
-
-
-def _is_exact_up_to(largest: int) -> bool:
-    """Test whether the kernel sums products with weights this large without saturating."""
-    weights, codes = torch.full((64, 64), largest, dtype=torch.int8), torch.full((64, 64), 255, dtype=torch.uint8)
-    # Small products may take another kernel than large ones.
-    sums = [Multiplier(weights[:n], torch.ones(n), torch.zeros(n), m)(codes[:m]) for n in (1, 64) for m in (1, 64)]
-    return all((each == 64 * 255 * largest).all() for each in sums)
-
-
-class Multiplier:
-    """Quantized queries, packed as the weights of oneDNN's int8 linear layer."""
-
-    def __init__(self, weights: Tensor, scales: Tensor, offsets: Tensor, rows: int) -> None:
-        packed = torch.ops.onednn.qlinear_prepack(weights, [rows, weights.shape[1]])
-        self._operands: tuple[Any, ...] = (packed, scales, torch.zeros(len(scales), dtype=torch.long), offsets)
-
-    def __call__(self, codes: Tensor) -> Tensor:
-        """Multiply a block of codes by the queries, giving (rows, queries) scores in float32."""
-        return torch.ops.onednn.qlinear_pointwise(codes, 1.0, 0, *self._operands, 1.0, 0, torch.float32, "none", [], "")
 
 
 class Codes:

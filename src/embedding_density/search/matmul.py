@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..arrays import Floats
 from ..models.device import fastest_dtype
+from ..models.int8_kernel import largest_weight
 from . import int8
 
 # Blocks of scores have a multiple of this many rows.
@@ -54,7 +55,7 @@ class Base:
         repays, self._was_searched = self._was_searched or queries >= _MIN_QUERIES_FOR_INT8, True
         suits_int8 = device.type == "cpu" and repays and len(self.vectors) >= INT8_ROWS_PER_NEIGHBOR * max(k, 40)
         # AVX2's kernel, the one with 7-bit weights, is no faster than float16 for one query.
-        if suits_int8 and int8.largest_weight() >= (127 if queries == 1 else 63):
+        if suits_int8 and largest_weight() >= (127 if queries == 1 else 63):
             self.codes = self.codes or int8.Codes(self.vectors)
             return [torch.int8, *ladder]
         return ladder

@@ -15,17 +15,17 @@ import torch
 from ...arrays import Floats
 from ...errors import InputError, first_line, translate_memory_errors
 from .. import head, optimize
-from ..batching import scale_batch_size, to_device
+from ..batching import TOKENS_PER_IMAGE, image_batch_size, scale_batch_size, to_device
 from ..canary import differs, flatten_output, prepare_canary
 from ..device import device_lock, fastest_dtype, pick_device
 from ..input_shape import first_layer_shape, fit_transform
 from ..model import LoadOptions, Model, Network, Role
 from ..names import FEATURES_OF, ModelName
-from . import hub, python_file, python_object
+from ..quantize import quantize
+from . import dinov2, hub, python_file, python_object
 
-# How far an optimized embedder's canary output may move. The first is a cosine of 0.998 between unit vectors.
+# How far an optimized embedder's canary output may move. This is a cosine of 0.998 between unit vectors.
 _REDUCED_PRECISION_TOLERANCE = 0.063
-_FULL_PRECISION_TOLERANCE = 1e-3
 
 
 def load_model(model: Any, role: Role, device: str | None, options: LoadOptions) -> tuple[Model, Floats]:
@@ -42,6 +42,8 @@ def load_model(model: Any, role: Role, device: str | None, options: LoadOptions)
             model = python_file.call_function(Path(model.path), model.key)
             if isinstance(model, str | os.PathLike):
                 model = replace(ModelName.parse(os.fspath(model)), prefix=prefix)
+        if options.size and not _is_resizable(model):
+            raise InputError("`embedder_size` is only for an image model's Hub id or folder. Leave it out")
         if isinstance(model, ModelName) and model.format != "onnx":
             return _load_named(model, role, where, options)
         loaded = _load_other(model, role, where, options, prefix)
@@ -52,6 +54,12 @@ def load_model(model: Any, role: Role, device: str | None, options: LoadOptions)
                     return scale_batch_size(loaded), canary
             return loaded, np.empty(0)
         return scale_batch_size(loaded), run_canary(loaded)
+
+
+def _is_resizable(model: Any) -> bool:
+    """Tell whether a model's input size is ours to choose. Other formats come with a preprocessing of the user's."""
+    is_folder = isinstance(model, ModelName) and model.format in ("hub", "folder") and not model.prefix
+    return is_folder and not hub.is_text_folder(hub.model_folder(model))
 
 
 @contextmanager
@@ -86,6 +94,9 @@ def _load_named(name: ModelName, role: Role, device: torch.device, options: Load
         network.transform, network.preprocessing = fit_transform(network.transform, network.preprocessing, shape)
     loaded = to_device(network, device)
     canary = run_canary(loaded)
+    if options.int8:
+        quantize(network.module, device)
+        return scale_batch_size(to_device(network, device)), canary
     optimized = _optimize_embedder(network, device, canary) if role == "embedder" else None
     if optimized is None and differs(canary, run_canary(loaded)):
         raise InputError("it gives other outputs each time that it runs on the same input")
@@ -120,10 +131,12 @@ def _load_folder(folder: Path, role: Role, options: LoadOptions) -> Network:
     if hub.is_timm_folder(folder):
         from . import timm
 
-        return timm.load(folder, role)
+        return timm.load(folder, role, options.size)
+    if role == "embedder" and (network := dinov2.load(folder, options.size)):
+        return network
     from . import transformers
 
-    return transformers.load(folder, role)
+    return transformers.load(folder, role, options.size)
 
 
 def _as_embedder(network: Network, prefix: str) -> Network:
@@ -150,17 +163,16 @@ def _load_other(model: Any, role: Role, device: torch.device, options: LoadOptio
 def _optimize_embedder(network: Network, device: torch.device, canary: Floats) -> Model | None:
     """Find the fastest variant of an embedder that gives the same canary output, or None.
 
-    The variants reach into the libraries' internals and use kernels that not every layer has, so each is made on a
-    copy, and one that fails or differs is skipped.
+    The variants use torch's private operators, and kernels that not every layer has, so each is made on a copy, and one
+    that fails or differs is skipped.
     """
-    for dtype, changes in optimize.variants(network.module, device, fastest_dtype(device)):
+    for dtype, is_packed in optimize.variants(device, fastest_dtype(device)):
         with suppress(Exception):
             with device_lock(device):
                 module = copy.deepcopy(network.module).to(dtype)
-            for change in changes:
-                change(module)
+            if is_packed:
+                optimize.pack_linear_layers(module, image_batch_size(device, dtype) * TOKENS_PER_IMAGE)
             model = to_device(replace(network, module=module), device)
-            tolerance = _FULL_PRECISION_TOLERANCE if dtype == torch.float32 else _REDUCED_PRECISION_TOLERANCE
-            if not differs(canary, run_canary(model), tolerance):
+            if not differs(canary, run_canary(model), _REDUCED_PRECISION_TOLERANCE):
                 return model
     return None

@@ -93,12 +93,34 @@ def steps_of(settings: dict[str, Any]) -> Steps:
     )
 
 
+def scaled_sizes(settings: dict[str, Any], size: int | None) -> dict[str, Any]:
+    """Scale a processor's `size` and `crop_size` alike, so that the model gets the same view at `size` pixels."""
+    if size is None:
+        return {}
+    names = ["size", "crop_size"] if settings.get("do_center_crop") else ["size"]
+    final = settings[names[-1]]
+    factor = size / (final if isinstance(final, int) else min(filter(None, final.values())))
+
+    def scaled(sides: Any) -> Any:
+        if isinstance(sides, int):
+            return round(sides * factor)
+        return {name: scaled(side) for name, side in sides.items() if side}
+
+    return {name: scaled(settings[name]) for name in names}
+
+
 def read_preprocessing(
-    folder: Path, recorded: str | None = None, remedy: str = "", *, model_type: str | None = None
+    folder: Path,
+    recorded: str | None = None,
+    remedy: str = "",
+    *,
+    model_type: str | None = None,
+    size: int | None = None,
 ) -> Preprocessing:
     """Load the preprocessing that a folder's config states, or refuse with an example and any further `remedy`.
 
-    `recorded` is the description in a stored gate or index. A transformers `model_type` implies its own processor.
+    `recorded` is the description in a stored gate or index. A transformers `model_type` implies its own processor,
+    whose `size` may be changed.
     """
     config = folder / CONFIG
     if not config.exists() and not (folder / "processor_config.json").exists():
@@ -107,7 +129,7 @@ def read_preprocessing(
     if model_type or not config.exists() or {"image_processor_type", "feature_extractor_type"} & set(settings):
         from .transformers import load_processor
 
-        return load_processor(folder)
+        return load_processor(folder, size=size)
     if unstated := [step for step in _SWITCHES if step not in settings]:
         raise InputError(f"{config} must state {preview(unstated)}, or an image_processor_type")
     other_steps = {key for key, is_on in settings.items() if key.startswith("do_") and is_on}

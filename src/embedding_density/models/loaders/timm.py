@@ -16,12 +16,17 @@ from .hub import names_in_config, read_json
 from .preprocessing import Preprocessing, Steps, check_no_other_config, read_preprocessing
 
 
-def load(folder: Path, role: Role) -> Network:
-    """Load a timm model's folder, with its own transform."""
+def load(folder: Path, role: Role, size: int | None) -> Network:
+    """Load a timm model's folder, with its own transform, at its own size or at `size` pixels."""
     module = timm.create_model(f"local-dir:{folder}", pretrained=True)
     if role == "classifier" and not module.num_classes:
         raise InputError("it has no classification head, so it is not a trained classifier")
-    preprocessing = _preprocessing(timm.data.resolve_model_data_config(module))
+    settings = timm.data.resolve_model_data_config(module)
+    if size:
+        settings["input_size"] = (settings["input_size"][0], size, size)
+        if hasattr(module, "set_input_size"):  # a transformer's position embeddings depend on it
+            module.set_input_size(img_size=(size, size))
+    preprocessing = _preprocessing(settings)
     return _network(module, preprocessing, role, names_in_config(read_json(folder / "config.json")))
 
 

@@ -1,5 +1,6 @@
 """Loading image models in the transformers format, and the helpers that other loaders use."""
 
+import inspect
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,23 +14,23 @@ from PIL import Image
 from ...errors import InputError, preview
 from ..model import Network, Role
 from .hub import names_in_config, other_task_in_config, read_json
-from .preprocessing import Preprocessing, read_preprocessing, steps_of
+from .preprocessing import Preprocessing, read_preprocessing, scaled_sizes, steps_of
 
 LOCAL = {"local_files_only": True, "trust_remote_code": False}
 
 
-def load(folder: Path, role: Role) -> Network:
-    """Load an image classifier or embedder with its own image processor."""
+def load(folder: Path, role: Role, size: int | None) -> Network:
+    """Load an image classifier or embedder with its own image processor, at its own size or at `size` pixels."""
     kind = transformers.AutoModel if role == "embedder" else transformers.AutoModelForImageClassification
     module, missing = load_trained(kind, folder, role)
-    transform, preprocessing, side = read_preprocessing(folder, model_type=module.config.model_type)
+    transform, preprocessing, side = read_preprocessing(folder, model_type=module.config.model_type, size=size)
     if role == "classifier":
         config = read_json(folder / "config.json")
         names, task = names_in_config(config), other_task_in_config(config)
         return Network(module, transform, preprocessing, _logits, class_names=names, other_task=task)
     if getattr(module.config, "mask_ratio", 0):  # ViT-MAE would hide most of each image, at random
         module.config.mask_ratio = 0.0
-    pooling, forward = _pooling(module, has_pooler=not missing)
+    pooling, forward = _pooling(module, has_pooler=not missing, is_resized=size is not None)
     return Network(module, transform, preprocessing, forward, pooling, side)
 
 
@@ -49,16 +50,19 @@ def load_trained(kind: Any, folder: Path, role: Role, **options: Any) -> tuple[A
     return module, missing
 
 
-def load_processor(folder: Path, settings: dict[str, Any] | None = None) -> Preprocessing:
-    """Load a folder's image processor, or make a generic one from `settings`."""
+def load_processor(folder: Path, settings: dict[str, Any] | None = None, size: int | None = None) -> Preprocessing:
+    """Load a folder's image processor, or make a generic one from `settings`. `size` changes the size of its output."""
     with quiet():
         if settings is None:
             processor = transformers.AutoImageProcessor.from_pretrained(folder, **LOCAL)
         else:
             processor = transformers.TorchvisionBackend.from_dict({"rescale_factor": 1 / 255, **settings})
-    size = {name: value for name, value in dict(getattr(processor, "size", None) or {}).items() if value}
+        if size:
+            own = json.loads(processor.to_json_string())
+            processor = type(processor).from_dict(own | scaled_sizes(own, size))
+    sides = {name: value for name, value in dict(getattr(processor, "size", None) or {}).items() if value}
     fraction = getattr(processor, "crop_pct", None)
-    side = int(max(size.values()) / (fraction or 1)) if size else None
+    side = int(max(sides.values()) / (fraction or 1)) if sides else None
 
     def transform(image: Image.Image) -> torch.Tensor:
         grey = {"do_convert_rgb": False} if image.mode == "L" else {}
@@ -67,7 +71,7 @@ def load_processor(folder: Path, settings: dict[str, Any] | None = None) -> Prep
     try:
         steps = steps_of(json.loads(processor.to_json_string())).describe()
     except KeyError, ValueError:  # a size of another kind, such as a longest edge
-        steps = str(size)
+        steps = str(sides)
     description = f"{type(processor).__name__}: {steps}" + (f", crop_pct {fraction}" if fraction else "")
     return Preprocessing(transform, description, side if processor.do_resize else None)
 
@@ -76,17 +80,25 @@ def _logits(module: Any, pixels: torch.Tensor) -> torch.Tensor:
     return module(pixel_values=pixels).logits
 
 
-def _pooling(module: Any, has_pooler: bool) -> tuple[str, Callable[[Any, torch.Tensor], torch.Tensor]]:
+def _pooling(module: Any, *, has_pooler: bool, is_resized: bool) -> tuple[str, Callable[[Any, Any], torch.Tensor]]:
     """Choose how a model's outputs become one embedding. Returns the pooling's name and the forward function."""
-    if hasattr(module, "get_image_features"):
-        return "image features", lambda module, pixels: module.get_image_features(pixels).pooler_output
+    method = "get_image_features" if hasattr(module, "get_image_features") else "forward"
+    # ViT, CLIP and their like refuse another size unless they are told to expect it.
+    takes_option = "interpolate_pos_encoding" in inspect.signature(getattr(module, method)).parameters
+    options = {"interpolate_pos_encoding": True} if is_resized and takes_option else {}
+
+    def run(module: Any, pixels: torch.Tensor) -> Any:
+        return getattr(module, method)(pixel_values=pixels, **options)
+
+    if method != "forward":
+        return "image features", lambda module, pixels: run(module, pixels).pooler_output
     has_class_token = hasattr(getattr(module, "embeddings", None), "cls_token")
     # BEiT has a class token, but is trained on the mean of its patches.
     if has_class_token and not getattr(module.config, "use_mean_pooling", False):
-        return "class token", lambda module, pixels: module(pixel_values=pixels).last_hidden_state[:, 0]
+        return "class token", lambda module, pixels: run(module, pixels).last_hidden_state[:, 0]
     if not has_pooler:
         raise InputError("it has neither a class token nor a trained pooler, so it gives no embedding")
-    return "pooler", lambda module, pixels: module(pixel_values=pixels).pooler_output
+    return "pooler", lambda module, pixels: run(module, pixels).pooler_output
 
 
 @contextmanager
