@@ -79,6 +79,13 @@ def split(suite, name):
     return Split(**np.load(file))
 
 
+def pictures_of(suite, name):
+    """The images of base, val or test, in the order of that split's rows."""
+    if suite in ("fashion", "tuned"):
+        return _fashion_images(name)[0]
+    return read_source(data_folder() / suite / name).contents
+
+
 def base_index(suite):
     base = split(suite, "base")
     return Index.from_embeddings(base.embeddings, labels=base.labels)

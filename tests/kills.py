@@ -8,6 +8,7 @@ import numpy as np
 from worlds import paint_folder, pixels_as_embeddings
 
 from embedding_density import Index, InputError
+from embedding_density.data.storage.lance_io import has_commit
 from embedding_density.index import staging, store
 
 
@@ -18,7 +19,7 @@ def _index(folder, path, started):
 
 
 def committed(path):
-    if not store.has_commit(path):
+    if not has_commit(path):
         return []
     return store.Snapshot(path).items()["id"].to_pylist()
 

@@ -12,7 +12,15 @@ from worlds import World, paint
 
 BENCHMARKS = Path(__file__).parent.parent / "benchmarks"
 HELPERS = {"alterations", "classifiers", "common", "from_tests", "workloads"}
-WITH_PEERS = {"array_speed", "drift_batches", "gate_quality", "joint_opinion", "model_speed", "search_speed"}
+WITH_PEERS = {
+    "approximate_search",
+    "array_speed",
+    "drift_batches",
+    "gate_quality",
+    "joint_opinion",
+    "model_speed",
+    "search_speed",
+}
 PEERS_PYTHON = Path(sys.prefix, "peers/bin/python")
 WORDNET_IDS = ["n01440764", "n01443537"]
 
@@ -100,10 +108,11 @@ def test_a_benchmark_runs(name, data, small_embedder, tmp_path, request):
         "everything": ["vectors_384"],
         "index_speed": [small_embedder],
         "model_speed": [small_embedder],
+        "embedder_frontier": ["fast", "small-224-dropped", "small-224-merged"],
         "long_texts": [data / "corpora"],
         "suites": ["dogs/val"],
     }
-    embeds_images = name in ("suites", "paper_rule", "server_load")
+    embeds_images = name in ("suites", "paper_rule", "server_load", "embedder_frontier")
     environment = {
         "BENCHMARK_TRIAL": "1",
         "EMBEDDING_DENSITY_DATA": str(data),

@@ -17,10 +17,9 @@ import torchvision
 from worlds import World, paint, paint_folder, pixels_as_embeddings
 
 from embedding_density import Index, InputWarning
-from embedding_density.models import optimize
+from embedding_density.models import int8_kernel, optimize
 from embedding_density.models.fingerprint import load_recorded
-from embedding_density.models.loaders import load_model
-from embedding_density.search import int8, matmul
+from embedding_density.search import matmul
 
 PROGRESS = re.compile(r"[\w ]+: [\d,]+ of [\d,]+ .* left")
 
@@ -106,17 +105,14 @@ def renamed(*_, **__):
     raise AttributeError("no such name")
 
 
-def misapplied(module, **_):
-    module.encoder.layer[0].mlp.activation_fn = torch.nn.Tanhshrink()
-    module.layernorm.bias.data += 1
+def misapplied(module, _):
+    module.blocks[0].activation = torch.nn.Tanhshrink()
+    module.norm.bias = torch.nn.Parameter(module.norm.bias + 1)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("change", ["skip_unused_work", "pack_linear_layers"])
 @pytest.mark.parametrize("fault", [renamed, misapplied])
-def test_the_plain_embedder_takes_over_if_a_librarys_internals_change(
-    small_embedder, monkeypatch, dtype, change, fault
-):
+def test_the_plain_embedder_takes_over_if_a_librarys_internals_change(small_embedder, monkeypatch, dtype, fault):
     images = [paint(color, np.random.default_rng(0)) for color in ("red", "blue")]
 
     def embeddings():
@@ -126,8 +122,9 @@ def test_the_plain_embedder_takes_over_if_a_librarys_internals_change(
     with monkeypatch.context() as plain:
         plain.setattr(optimize, "variants", lambda *_: [])
         expected = embeddings()
-    monkeypatch.setattr(load_model, "fastest_dtype", lambda device: dtype)
-    monkeypatch.setattr(optimize, change, fault)
+    monkeypatch.setattr(optimize, "fastest_dtype", lambda device: dtype)
+    monkeypatch.setattr(optimize, "is_onednn_faster", lambda device: True)
+    monkeypatch.setattr(optimize, "pack_weights", fault)
     assert torch.cosine_similarity(embeddings(), expected).min() > (0.999999 if dtype == torch.float32 else 0.998)
 
 
@@ -136,9 +133,9 @@ def test_search_goes_on_in_floats_without_the_int8_operators(monkeypatch, reques
     monkeypatch.setattr(matmul, "INT8_ROWS_PER_NEIGHBOR", 0)
     queries = World().draw(300).x
     expected = World().index().search(queries)
-    request.addfinalizer(int8.largest_weight.cache_clear)
-    int8.largest_weight.cache_clear()
+    request.addfinalizer(int8_kernel.largest_weight.cache_clear)
+    int8_kernel.largest_weight.cache_clear()
     monkeypatch.setattr(torch.ops.onednn, operator, renamed)
     found = World().index().search(queries)
-    assert int8.largest_weight() == 0
+    assert int8_kernel.largest_weight() == 0
     assert ((found.rows == expected.rows).all(), (found.distances == expected.distances).all()) == (True, True)

@@ -50,9 +50,9 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or bool(says_so)
 
 
-def write_error_type(error: OSError) -> type[InputError]:
+def write_error_type(error: Exception) -> type[InputError]:
     """Choose the exception for a failed write: `UnavailableError` if the disk is full or failing."""
-    is_disk_fault = error.errno in _DISK_FAULTS or any(os.strerror(code) in str(error) for code in _DISK_FAULTS)
+    is_disk_fault = any(getattr(error, "errno", 0) == code or os.strerror(code) in str(error) for code in _DISK_FAULTS)
     return UnavailableError if is_disk_fault else InputError
 
 

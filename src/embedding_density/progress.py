@@ -37,7 +37,7 @@ class _LogLines(io.TextIOBase):
 
 
 @contextmanager
-def track(activity: str, total: int) -> Iterator[Callable[[int], object]]:
+def track(activity: str, total: int, unit: str = "items") -> Iterator[Callable[[int], object]]:
     """Show a bar for `total` items, and give the function that advances it. A log gets a line now and then."""
     from tqdm import tqdm
 
@@ -48,7 +48,7 @@ def track(activity: str, total: int) -> Iterator[Callable[[int], object]]:
     with tqdm(
         desc=activity,
         total=total,
-        unit=" items",
+        unit=f" {unit}",
         bar_format=_FORMAT if is_live else _FORMAT.replace(" {bar}", ","),
         file=None if is_live else _LogLines(),
         delay=_DELAY_SECONDS,

@@ -11,9 +11,10 @@ from shards import as_hugging_face, as_webdataset, in_three
 from worlds import paint_folder, pixels_as_embeddings, read_csv
 
 from embedding_density import Index, InputError, UnavailableError
+from embedding_density.data.storage import locking
 from embedding_density.data.storage import s3 as client
 from embedding_density.data.storage.paths import locate
-from embedding_density.index import locking, staging, store
+from embedding_density.index import staging, store
 from embedding_density.index.writer import Stage, open_writer
 from embedding_density.search import out_of_core
 

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,7 +21,7 @@ from embedding_density.data import contents
 from embedding_density.models import optimize
 from embedding_density.models.batching import to_device
 from embedding_density.models.fingerprint import load_recorded
-from embedding_density.models.loaders import load_model
+from embedding_density.models.loaders import dinov2, load_model
 from embedding_density.models.loaders.hub import model_folder
 from embedding_density.models.model import Network
 
@@ -146,26 +147,29 @@ def test_a_cached_model_loads_with_no_network():
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
 
 
-def test_packed_layers_and_skipped_work_leave_the_class_token_as_it_is(small_embedder):
-    model, pixels = transformers.AutoModel.from_pretrained(small_embedder), torch.randn(3, 3, 28, 28)
-    with torch.inference_mode():
-        expected = model(pixels).pooler_output
-    optimize.pack_linear_layers(model, rows=20)
-    optimize.skip_unused_work(model)
-    assert not any(type(layer) is torch.nn.Linear for layer in model.modules())
-    with torch.inference_mode():
-        torch.testing.assert_close(model(pixels).pooler_output, expected, atol=1e-4, rtol=1e-4)
+def test_packed_weights_leave_the_outputs_as_they_are(small_embedder):
+    resnet = torchvision.models.resnet18().eval()
+    for plain in (dinov2.load(Path(small_embedder), None).module, resnet):
+        packed, pixels = (
+            optimize.Variant(None, is_packed=True).of(plain, torch.device("cpu")),
+            torch.randn(3, 3, 28, 42),
+        )
+        with torch.inference_mode(), torch.profiler.profile() as profile:
+            found = packed(pixels)
+        assert not {"aten::linear", "aten::conv2d"} & {event.key for event in profile.key_averages()}
+        torch.testing.assert_close(found, plain(pixels), atol=1e-4, rtol=1e-4)
+        assert plain(pixels.requires_grad_()).requires_grad
 
 
 def test_reduced_precision_is_kept_only_if_it_leaves_the_embeddings_alone(small_embedder, monkeypatch):
-    monkeypatch.setattr(load_model, "fastest_dtype", lambda device: torch.float32)
+    monkeypatch.setattr(optimize, "fastest_dtype", lambda device: torch.float32)
     full = outputs(small_embedder, "embedder")
-    monkeypatch.setattr(load_model, "fastest_dtype", lambda device: torch.bfloat16)
+    monkeypatch.setattr(optimize, "fastest_dtype", lambda device: torch.bfloat16)
     reduced = outputs(small_embedder, "embedder")
     assert (reduced != full).any()
     assert lowest_cosine(reduced, torch.tensor(full)) > 0.998
-    monkeypatch.setattr(load_model, "_REDUCED_PRECISION_TOLERANCE", 1e-6)
-    assert (outputs(small_embedder, "embedder") == full).all()
+    monkeypatch.setattr(optimize, "_REDUCED_PRECISION_TOLERANCE", 1e-6)
+    np.testing.assert_allclose(outputs(small_embedder, "embedder"), full, atol=1e-5)
 
 
 def test_an_image_is_decoded_once_and_in_full_for_the_classifier(tmp_path, small_embedder, monkeypatch):

@@ -57,7 +57,7 @@ def server(tmp_path_factory):
         yield address
 
 
-@pytest.fixture(params=["exact", pytest.param("chroma", id="embedded"), "server"])
+@pytest.fixture(params=["exact", "approximate", pytest.param("chroma", id="embedded"), "server"])
 def search(request):
     if request.param == "chroma":
         request.getfixturevalue("with_embedded_chroma")

@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from embedding_density import Index, InputError
+from embedding_density.index.index import unwrap
+from embedding_density.models.int8_kernel import largest_weight
 from embedding_density.search import int8, matmul, numpy_exact, out_of_core
 from embedding_density.search.distances import as_distances
 from embedding_density.search.vectors import prepare
@@ -19,6 +21,8 @@ def precision(request, monkeypatch):
     is_int8 = request.param == torch.int8
     monkeypatch.setattr(matmul, "fastest_dtype", lambda device: torch.float32 if is_int8 else request.param)
     monkeypatch.setattr(matmul, "INT8_ROWS_PER_NEIGHBOR", 0 if is_int8 else 1 << 40)
+    monkeypatch.setattr(matmul, "_MIN_QUERIES_FOR_INT8", 0)
+    return request.param
 
 
 def brute_force(index, queries):
@@ -126,12 +130,14 @@ def test_out_of_core_search_gives_the_same_answers(metric, layout, precision, tm
     expected = {k: held.search(queries, k) for k in (1, 30, 1200)}
     monkeypatch.setattr(out_of_core, "SLAB_BYTES", 48_000)
     monkeypatch.setenv("EMBEDDING_DENSITY_MEMORY_GB", "0.001")
-    index = Index.open(tmp_path / "index")
+    index, quantized, codes = Index.open(tmp_path / "index"), [], int8.Codes
+    monkeypatch.setattr(int8, "Codes", lambda slab: quantized.append(slab) or codes(slab))
     for k, found in expected.items():
         by_slab = index.search(queries, k)
         assert (by_slab.rows == found.rows).all()
         assert (by_slab.distances == found.distances).all()
-    assert "vectors" not in vars(index)
+    assert "vectors" not in vars(unwrap(index))
+    assert (len(quantized) > 3) == (precision == torch.int8 and largest_weight() > 0)
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -153,7 +159,7 @@ def test_the_search_without_torch_gives_the_same_answers(metric, layout):
 
 @pytest.mark.parametrize("kind", ["normal", "signs", "sparse", "one huge dimension"])
 def test_int8_products_stay_within_their_bound(kind):
-    if not int8.largest_weight():
+    if not largest_weight():
         pytest.skip("this processor has no int8 kernel")
     values = torch.randn(3100, 384, generator=torch.Generator().manual_seed(0))
     values = {"signs": values.sign(), "sparse": (values - 1.5).relu()}.get(kind, values)

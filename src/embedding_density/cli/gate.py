@@ -74,7 +74,9 @@ def calibrate(
     also_index: Annotated[
         list[str] | None, Option(metavar="INDEX", help="The base set by another embedder. May be repeated.")
     ] = None,
-    search: Annotated[str, Option(metavar="exact|chroma|URL", help="How the gate finds neighbors.")] = "exact",
+    search: Annotated[
+        str, Option(metavar="exact|approximate|chroma|URL", help="How the gate finds neighbors.")
+    ] = "exact",
     embedder: MovedEmbedder = None,
     device: Device = None,
 ) -> None:

@@ -149,10 +149,8 @@ def refill(
 
     gate = common.load_gate(Path(path), index) if Path(path).is_file() else None
     search = search or (gate.spec.search if gate else "chroma")
-    if search == "exact":
-        raise InputError(
-            "Exact search reads the index itself, so there is nothing to fill. Pass --search chroma or a URL."
-        )
+    if search in ("exact", "approximate"):
+        raise InputError(f"Only Chroma is filled again, and not {search} search. Pass --search chroma or a URL.")
     for each in gate.indexes if gate else [Index.open(path)]:
         unwrap(each).searcher(search, refill=True)
         echo(f"Filled {search} with {pluralize(len(each), 'vector')}.")

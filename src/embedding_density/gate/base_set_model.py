@@ -1,5 +1,7 @@
 """What a gate fits on one base set (class Gaussians and a linear probe), and the check for copies of base items."""
 
+from dataclasses import asdict
+
 import numpy as np
 
 from ..arrays import Bools, Ints
@@ -35,6 +37,7 @@ class BaseSetModel:
         self._codes = np.append(codes, -1)[base_set.class_numbers]
         self.class_names = np.array([*classes.spelled, *(base_set.classes[number] for number in extra)], dtype=object)
         self.summary = summary or self._fit(base_set)
+        self._gaussians = Gaussians(**self.summary.gaussians)
 
     def class_counts(self) -> Ints:
         """Count the base items of each class code."""
@@ -50,9 +53,9 @@ class BaseSetModel:
         vectors = base_set.vectors_at(rows).astype(np.float32)
         gaussians = fit_gaussians(vectors, labels)
         if not (has_classes and self._has_votes):
-            return BaseSummary(gaussians=gaussians._asdict(), unlabeled=self._unlabeled)
+            return BaseSummary(gaussians=asdict(gaussians), unlabeled=self._unlabeled)
         probe = linear_probe.fit_probe(vectors, labels, gaussians)
-        return BaseSummary(gaussians=gaussians._asdict(), probe=probe, probe_codes=present, unlabeled=self._unlabeled)
+        return BaseSummary(gaussians=asdict(gaussians), probe=probe, probe_codes=present, unlabeled=self._unlabeled)
 
     def evidence(self, features: Features) -> Evidence:
         """Compute the evidence that comes from the embeddings alone, with no prediction yet."""
@@ -65,7 +68,7 @@ class BaseSetModel:
         return Evidence(
             self._metric,
             features.distances,
-            Gaussians(**summary.gaussians).distance(features.vectors),
+            self._gaussians.distance(features.vectors),
             predicted=np.full(len(features), -1),
             neighbor_classes=self._codes[features.rows[:, :VOTE_NEIGHBORS]] if self._has_votes else None,
             probe=probe,

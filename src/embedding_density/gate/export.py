@@ -53,8 +53,10 @@ def _write(pipeline: Pipeline, folder: Path, pictures: bool) -> None:
         load = partial(getattr, base_set, "embedder")
         embedder = _bundle(base_set.manifest.embedder, "embedder", load, folder / f"models/embedder-{number}", path)
         export_index(base_set, path, embedder, pictures=pictures)
+        if pin.approximate:
+            base_set.copy_approximate_search(path)
         pins.append(pin.model_copy(update={"path": path.relative_to(folder).as_posix()}))
-    if spec.search != "exact":
+    if spec.search not in ("exact", "approximate"):
         warn(
             f"The exported gate still searches with {spec.search}. Chroma is filled anew where it lacks the vectors, "
             "and may then find slightly other neighbors."

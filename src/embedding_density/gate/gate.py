@@ -124,7 +124,7 @@ class Gate:
             only_base_classes: Ignore the outputs for classes that the base set lacks.
             max_neighbors: The largest N that the "density" method tries. The default is 100.
             also_index: Further indexes of the same base set, by other embedders.
-            search: The nearest-neighbor back end: "exact", "chroma", or the URL of a Chroma server.
+            search: The nearest-neighbor back end: "exact", "approximate", "chroma", or the URL of a Chroma server.
             device: The torch device of the classifier, and of indexes given as paths. The default is the index's.
             batch_size: Items in each batch of the models. The default suits the device.
 

@@ -12,11 +12,21 @@ from ..data.images.decode import digest_of
 from ..data.storage.atomic import relative_to
 from ..data.storage.paths import PathOrS3, is_url, locate
 from ..errors import InputError, pluralize
+from ..index.base_set import BaseSet
 from ..index.index import Index, unwrap
+from ..search.approximate.files import read_settings
 from .spec import IndexPin
 
 # The folder within an index that has a note for each gate saved against it.
 _NOTES = "gates"
+
+
+def pin_to(base_set: BaseSet, search: str) -> IndexPin:
+    """Identify a snapshot, and its approximate search if that is the one in use."""
+    facts = {name: value for name, value in base_set.info().items() if name in IndexPin.model_fields}
+    return IndexPin(
+        **facts, approximate=read_settings(base_set.approximate_folder) if search == "approximate" else None
+    )
 
 
 def as_list(indexes: Any) -> list[Any]:
@@ -45,8 +55,18 @@ def open_pinned(pins: list[IndexPin], folder: Path, moved: list[Any], embedder: 
             index = Index.open(index, embedder=model, device=device, fingerprint=pin.fingerprint)
         elif index.fingerprint != pin.fingerprint:
             index = Index(unwrap(index).at_snapshot(pin.fingerprint))
+        _check_search(pin, unwrap(index))
         opened.append(index)
     return opened
+
+
+def _check_search(pin: IndexPin, base_set: BaseSet) -> None:
+    """Refuse an index whose approximate search is not the very one that the certificate was made with."""
+    if pin.approximate and pin.approximate != read_settings(base_set.approximate_folder):
+        raise InputError(
+            f"The approximate search that this gate was calibrated with is no longer in {base_set.approximate_folder}, "
+            "and another would find other neighbors. Restore that folder, or calibrate again."
+        )
 
 
 def link_index(gate_file: Path, pin: IndexPin, index: Index) -> IndexPin:

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..data.argument_types import GroupNames
 from ..data.read_outputs import read_outputs
-from ..errors import InputError, check_fraction
+from ..errors import InputError
 from ..index.base_set import BaseSet
 from ..index.index import Source, unwrap
 from ..models.fingerprint import Loaded, ModelSource, load_recorded, load_verified
@@ -13,12 +13,11 @@ from ..models.model import LoadOptions, Model
 from ..process import loaded_once
 from .base_set_model import BaseSetModel
 from .classifier_check import check_extra_canaries
-from .decisions import Decisions
 from .estimate import Estimator
 from .evidence import EvidenceBuilder
 from .features import FeatureExtractor
 from .output_check import check_like_calibration
-from .predict import decide
+from .predict import Decider
 from .spec import GateSpec
 from .spot_check import SpotCheck
 
@@ -36,6 +35,7 @@ class Pipeline:
         models = [BaseSetModel(each, spec.classes, fit) for each, fit in zip(base_sets, spec.bases, strict=True)]
         self.evidence_builder = EvidenceBuilder(models, spec.classes)
         self.estimator = Estimator(spec)
+        self.decide = Decider(spec, self.evidence_builder, self.estimator).decide
         self._spot_check = SpotCheck(spec, self.evidence_builder, lambda: self.classifier)
 
     @property
@@ -74,13 +74,6 @@ class Pipeline:
         names = self._output_names(model)
         return FeatureExtractor(
             self.base_sets, items, given, model, spec.outputs, spec.search, names, batch_size, self._spot_check
-        )
-
-    def decide(self, extractor: FeatureExtractor, audit_rate: float, *, keep_features: bool) -> Decisions:
-        """Decide on the extractor's items. With `keep_features`, a monitor can take the result."""
-        check_fraction("The audit rate", audit_rate, zero=True, one=True)
-        return decide(
-            self.spec, self.evidence_builder, self.estimator, extractor, audit_rate, keep_features=keep_features
         )
 
     def _output_names(self, model: Model | None) -> list[str] | None:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..arrays import Floats, Objects
-from ..errors import preview, warn
+from ..errors import check_fraction, preview, warn
 from ..scores.conformal import prediction_sets
 from ..scores.familiarity import familiarity
 from ..scores.vote import VOTE_NEIGHBORS
@@ -33,106 +33,110 @@ def neighbors_needed(spec: GateSpec) -> int:
     return int(max(VOTE_NEIGHBORS, *spec.rule.parameters.get("neighbors", [1])))
 
 
-def decide(
-    spec: GateSpec,
-    evidence_builder: EvidenceBuilder,
-    estimator: Estimator,
-    extractor: FeatureExtractor,
-    audit_rate: float,
-    on_chunk: Callable[[Features, Signals], None] | None = None,
-    *,
-    keep_features: bool = False,
-) -> Decisions:
-    """Decide on all of the extractor's items, and mark about `audit_rate` of the accepted ones for an audit.
+class Decider:
+    """Decides by one gate's rule. It holds what is the same for every call, which would outweigh a single item."""
 
-    `on_chunk` is called with each chunk's features and signals, so that another use of the items needs no second pass.
-    With `keep_features`, the result holds them for a monitor.
-    """
-    items = extractor.items
-    size = len(items)
+    def __init__(self, spec: GateSpec, evidence_builder: EvidenceBuilder, estimator: Estimator) -> None:
+        self._spec, self._evidence_builder, self._estimator = spec, evidence_builder, estimator
+        self._sorted_support = np.sort(spec.reference.signals["support"])
+        self._known = {None, *spec.classes.spelled}
+        names = np.array(spec.classes.spelled, object)
+        self._candidate_names = pa.array(_as_integers(names) if spec.classes.integer else names)
+
+    def decide(
+        self,
+        extractor: FeatureExtractor,
+        audit_rate: float,
+        on_chunk: Callable[[Features, Signals], None] | None = None,
+        *,
+        keep_features: bool = False,
+    ) -> Decisions:
+        """Decide on all of the extractor's items, and mark about `audit_rate` of the accepted ones for an audit.
+
+        `on_chunk` is called with each chunk's features and signals, so that another use of the items needs no second
+        pass. With `keep_features`, the result holds them for a monitor.
+        """
+        check_fraction("The audit rate", audit_rate, zero=True, one=True)
+        spec, items, size = self._spec, extractor.items, len(extractor.items)
+        columns, nearest = _blank_columns(size), extractor.base_set.blank_nearest(size)
+        listed = nearest.rows.shape[1]
+        kept: list[Features] = []
+        signals, candidates, counts = [], [np.empty(0, int)], np.zeros(size, int)
+        for features in extractor.chunks(neighbors_needed(spec)):
+            kept += [features] if keep_features and size <= MAX_KEPT_FEATURES else []
+            at = features.positions
+            found, its_signals, opinion = self._decide_chunk(features)
+            signals.append(its_signals)
+            if on_chunk:
+                on_chunk(features, its_signals)
+            if audit_rate:
+                found["audit"] = its_signals["accepted"] & (_audit_draws(spec.id, items.ids, features) < audit_rate)
+            if opinion is not None:
+                codes, counts[at] = prediction_sets(opinion, spec.rule.candidate_cutoff)
+                candidates.append(codes)
+            for name, values in found.items():
+                columns[name][at] = values
+            nearest.rows[at], nearest.distances[at] = features.rows[:, :listed], features.distances[:, :listed]
+        columns["problem"][list(extractor.problems)] = list(extractor.problems.values())
+        if unknown := sorted(set(columns["prediction"].tolist()) - self._known):
+            warn(f"The gate has never met the predicted classes {preview(unknown)}, so it does not accept them.")
+        if spec.classes.integer:
+            columns |= {name: _as_integers(columns[name]) for name in _CLASS_COLUMNS}
+            columns["suggested_label"] = columns["suggested_label"].astype(object)
+        offsets = np.append(0, np.cumsum(counts)).astype(np.int32)
+        is_read, chances = columns["reason"] != "unreadable", np.full((size, *CHANCES_SHAPE), np.nan, np.float32)
+        if signals:
+            chances[is_read] = self._estimator.chances(concat_signals(*signals))
+        return Decisions(
+            id=np.array(items.ids, object),
+            nearest_items=nearest,
+            candidate_lists=pa.ListArray.from_arrays(offsets, self._candidate_names.take(np.concatenate(candidates))),
+            chances=chances,
+            accepted=columns["reason"] == "accepted",
+            gate=np.full(size, spec.id, object),
+            group=None if items.groups is None else np.array(items.groups, object),
+            contents=items.contents,
+            carried=items.carried,
+            features=Features.concat(kept) if kept else None,
+            feature_rows=np.where(is_read, np.cumsum(is_read) - 1, -1),
+            **columns,
+        )
+
+    def _decide_chunk(self, features: Features) -> tuple[dict[str, Any], Signals, Floats | None]:
+        """Compute one chunk's columns, its signals and its joint opinion."""
+        rule, builder = self._spec.rule, self._evidence_builder
+        names, evidence = builder.class_names, builder.evidence(features)
+        assessment = apply_rule(rule, evidence)
+        signals = compute_signals(
+            evidence, rule.support_scales, features.outputs.kind if features.outputs else None, assessment
+        )
+        answers, original = assessment.answers, builder.predicted_names(features, evidence)
+        columns = {
+            "prediction": names[answers] if rule.corrections else original,
+            "original_prediction": original,
+            "reason": assessment.reasons,
+            "confidence": assessment.confidence,
+            "distance": evidence.distances[:, rule.distance_neighbors - 1],
+            "support": signals["support"],
+            "familiarity": familiarity(signals["support"], self._sorted_support),
+        }
+        if evidence.top_probability is not None:
+            columns["top_probability"] = evidence.top_probability
+        if evidence.vote is not None:
+            favorite, fraction = evidence.vote.top_class()
+            disagrees = (favorite != answers) & (fraction >= _MIN_VOTE_TO_SUGGEST)
+            columns["vote"] = evidence.vote.fraction(answers)
+            columns["suggested_label"] = np.where(disagrees, names[favorite], np.array(None))
+        return columns, signals, assessment.opinion
+
+
+def _blank_columns(size: int) -> dict[str, Any]:
+    """Make the columns of `size` decisions, as they are for an unreadable item."""
     numbers = ("confidence", "familiarity", "vote", "support", "top_probability")
     columns: dict[str, Any] = {name: np.full(size, np.nan) for name in numbers}
     columns |= {name: np.full(size, None, object) for name in (*_CLASS_COLUMNS, "problem")}
     columns |= {"distance": np.full(size, np.nan, np.float32), "audit": np.zeros(size, bool)}
-    columns |= {"reason": np.full(size, "unreadable", object), "candidate_count": np.zeros(size, int)}
-    nearest = extractor.base_set.blank_nearest(size)
-    listed = nearest.rows.shape[1]
-    reference = np.sort(spec.reference.signals["support"])
-    kept: list[Features] = []
-    signals, candidates = [], [np.empty(0, int)]
-    for features in extractor.chunks(neighbors_needed(spec)):
-        kept += [features] if keep_features and size <= MAX_KEPT_FEATURES else []
-        at = features.positions
-        found, its_signals = _decide_chunk(spec, evidence_builder, features, reference)
-        signals.append(its_signals)
-        if on_chunk:
-            on_chunk(features, its_signals)
-        if audit_rate:
-            found["audit"] = (found["reason"] == "accepted") & (_audit_draws(spec.id, items.ids, features) < audit_rate)
-        candidates += [found.pop("candidate_codes")] if "candidate_codes" in found else []
-        for name, values in found.items():
-            columns[name][at] = values
-        nearest.rows[at], nearest.distances[at] = features.rows[:, :listed], features.distances[:, :listed]
-    columns["problem"][list(extractor.problems)] = list(extractor.problems.values())
-    unknown = sorted(set(columns["prediction"].tolist()) - {None, *spec.classes.spelled})
-    if unknown:
-        warn(f"The gate has never met the predicted classes {preview(unknown)}, so it does not accept them.")
-    names = np.array(spec.classes.spelled, object)
-    if spec.classes.integer:
-        names = _as_integers(names)
-        columns |= {name: _as_integers(columns[name]) for name in _CLASS_COLUMNS}
-        columns["suggested_label"] = columns["suggested_label"].astype(object)
-    offsets = np.append(0, np.cumsum(columns.pop("candidate_count"))).astype(np.int32)
-    is_read, chances = columns["reason"] != "unreadable", np.full((size, *CHANCES_SHAPE), np.nan, np.float32)
-    if signals:
-        chances[is_read] = estimator.chances(concat_signals(*signals))
-    return Decisions(
-        id=np.array(items.ids, object),
-        nearest_items=nearest,
-        candidate_lists=pa.ListArray.from_arrays(offsets, pa.array(names).take(np.concatenate(candidates))),
-        chances=chances,
-        accepted=columns["reason"] == "accepted",
-        gate=np.full(size, spec.id, object),
-        group=None if items.groups is None else np.array(items.groups, object),
-        contents=items.contents,
-        carried=items.carried,
-        features=Features.concat(kept) if kept else None,
-        feature_rows=np.where(is_read, np.cumsum(is_read) - 1, -1),
-        **columns,
-    )
-
-
-def _decide_chunk(
-    spec: GateSpec, evidence_builder: EvidenceBuilder, features: Features, reference: Floats
-) -> tuple[dict[str, Any], Signals]:
-    """Compute one chunk's columns, and its signals. `reference` is the calibration set's support, sorted."""
-    rule, names, evidence = spec.rule, evidence_builder.class_names, evidence_builder.evidence(features)
-    assessment = apply_rule(rule, evidence)
-    signals = compute_signals(
-        evidence, rule.support_scales, features.outputs.kind if features.outputs else None, assessment
-    )
-    answers, original = assessment.answers, evidence_builder.predicted_names(features, evidence)
-    columns = {
-        "prediction": names[answers] if rule.corrections else original,
-        "original_prediction": original,
-        "reason": assessment.reasons,
-        "confidence": assessment.confidence,
-        "distance": evidence.distances[:, rule.distance_neighbors - 1],
-        "support": signals["support"],
-        "familiarity": familiarity(signals["support"], reference),
-    }
-    if evidence.top_probability is not None:
-        columns["top_probability"] = evidence.top_probability
-    if evidence.vote is not None:
-        favorite, fraction = evidence.vote.top_class()
-        disagrees = (favorite != answers) & (fraction >= _MIN_VOTE_TO_SUGGEST)
-        columns["vote"] = evidence.vote.fraction(answers)
-        columns["suggested_label"] = np.where(disagrees, names[favorite], np.array(None))
-    if assessment.opinion is not None:
-        columns["candidate_codes"], columns["candidate_count"] = prediction_sets(
-            assessment.opinion, rule.candidate_cutoff
-        )
-    return columns, signals
+    return columns | {"reason": np.full(size, "unreadable", object)}
 
 
 def _audit_draws(gate: str, ids: list[str], features: Features) -> Floats:

@@ -11,6 +11,7 @@ from ..data.storage.paths import PathOrS3, locate
 from ..errors import InputError, preview
 from ..index import store
 from ..index.writer import open_writer
+from ..search.approximate.files import erase_others
 from .index_pins import noted_gates
 from .spec import is_gate_file, read_spec
 
@@ -87,6 +88,7 @@ def drop_snapshots(index: PathLike, keep: Iterable[PathLike] = (), *, force: boo
             )
         writer.drop_snapshots(kept)
     left = {each.fingerprint for each in list_snapshots(index)}
+    erase_others(location, left)
     return [each for each in before if each.fingerprint not in left]
 
 

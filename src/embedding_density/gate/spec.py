@@ -17,6 +17,7 @@ from ..data.storage.atomic import atomic_write, check_output, header_contains
 from ..errors import InputError
 from ..metrics.groups import Groups
 from ..models.fingerprint import ModelRecord, describe_model
+from ..search.approximate.files import Settings
 
 FORMAT = 2
 KIND = "embedding-density gate"
@@ -54,7 +55,8 @@ class Record(BaseModel, frozen=True, extra="forbid"):
 class IndexPin(Record, frozen=True):
     """Identifies the snapshot of an index that the gate was calibrated on.
 
-    `path` counts from the gate file's folder, unless it is an s3:// URL.
+    `path` counts from the gate file's folder, unless it is an s3:// URL. `approximate` is the build of the approximate
+    search, if the gate uses that.
     """
 
     path: str | None = None
@@ -64,6 +66,7 @@ class IndexPin(Record, frozen=True):
     classes: int
     embedder: str | None
     metric: str
+    approximate: Settings | None = _added_field(None)
 
 
 class MissLimit(Record, frozen=True):
@@ -307,6 +310,7 @@ class GateSpec(Record, frozen=True):
             "index": index.path,
             "also_indexes": [pin.path for pin in self.indexes[1:]],
             "search": self.search,
+            "search_recall": index.approximate and index.approximate.recall,
             "gate": self.id,
             **describe_model(self.classifier, "classifier"),
             "method": rule.method,

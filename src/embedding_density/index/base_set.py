@@ -1,6 +1,9 @@
 """`BaseSet`, the internal side of an `Index`: its items, its search back ends and its embedder."""
 
+import shutil
+import tempfile
 import threading
+import weakref
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +21,7 @@ from ..models.fingerprint import Loaded, ModelSource, check_modality, describe_m
 from ..models.model import Model, SharedNetwork
 from ..process import loaded_once
 from ..scores.distance import Metric
+from ..search.approximate import files as approximate_files
 from ..search.backends import Search, open_search
 from ..search.vectors import check_metric, prepare, to_stored
 from . import build, store
@@ -108,6 +112,22 @@ class BaseSet(StoredItems):
             elif writer.before.manifest.fingerprint not in (None, self.fingerprint):
                 raise InputError(f"{path} holds another index, so it will not be replaced. Choose another name.")
             writer.finish(self.manifest)
+        self.copy_approximate_search(path)
+
+    @cached_property
+    def approximate_folder(self) -> PathOrS3:
+        """Where this snapshot's approximate search lies, once it is built."""
+        return approximate_files.folder_in(self.path or self._make_scratch(), self.fingerprint)
+
+    def _make_scratch(self) -> Path:
+        """Make a folder that lasts as long as this in-memory index does."""
+        folder = tempfile.mkdtemp(prefix="embedding-density-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return Path(folder)
+
+    def copy_approximate_search(self, index: Path) -> None:
+        """Give a copy of this snapshot its approximate search too, if it has one."""
+        approximate_files.copy_finished(self.approximate_folder, approximate_files.folder_in(index, self.fingerprint))
 
     def info(self) -> dict[str, Any]:
         """Describe the index, for `Index.info`."""

@@ -13,6 +13,7 @@ from ..data.contents import Modality
 from ..data.items import Items, from_embeddings
 from ..data.sources.read import read_source
 from ..data.storage.atomic import PathLike
+from ..data.storage.lance_io import has_commit
 from ..data.storage.paths import PathOrS3, is_path, locate
 from ..data.tables.read import TABLE_SUFFIXES
 from ..data.tables.results import LISTED_NEIGHBORS, ResultTable
@@ -29,8 +30,8 @@ from .embed import embed_in_chunks
 from .leave_one_out import reference_densities
 
 type Source = ItemSource | Index
-# "exact", "chroma", or the URL of a Chroma server.
-type SearchBackend = Literal["exact", "chroma"] | str
+# A name, or the URL of a Chroma server.
+type SearchBackend = Literal["exact", "approximate", "chroma"] | str
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -310,7 +311,7 @@ class Index:
         Args:
             queries: Images or texts, a matrix of embeddings, or one embedding.
             k: Neighbors for each query; at most `len(index)`.
-            search: The back end: "exact", "chroma", or the URL of a Chroma server.
+            search: The back end: "exact", "approximate", "chroma", or the URL of a Chroma server.
             batch_size: Items in each batch of the model. The default suits the device.
 
         Returns:
@@ -388,7 +389,7 @@ def unwrap(source: object) -> Any:
 
 def _expected_modality(source: Source, location: PathOrS3, embedder: ModelSource | None) -> Modality | None:
     """Tell whether a list or a table holds paths or texts, by the embedder that will read it."""
-    if store.has_commit(location) and (record := store.Snapshot(location).manifest.embedder):
+    if has_commit(location) and (record := store.Snapshot(location).manifest.embedder):
         return record.source_modality
     is_unambiguous = is_path(source) and locate(source).suffix.lower() not in TABLE_SUFFIXES
     return None if is_unambiguous else modality_of(embedder)

@@ -19,11 +19,12 @@ import numpy as np
 import pyarrow as pa
 
 from ..arrays import Floats, Ints
+from ..data.storage.lance_io import has_commit, lance_options, lance_uri, run_transfer
+from ..data.storage.locking import LOCK
 from ..data.storage.paths import PathOrS3
 from ..data.storage.s3 import S3Path
 from ..errors import InputError, first_line, warn
 from ..search.vectors import STORED_TYPES
-from .locking import LOCK
 from .manifest import FORMAT, Manifest, Prefix
 
 MANIFEST_KEY = "embedding-density"
@@ -86,21 +87,6 @@ def is_index(path: PathOrS3) -> bool:
     if isinstance(path, S3Path):
         return (path / LOCK).exists() or (path / "_versions").is_dir()
     return os.path.isdir(path / "_versions") or os.path.exists(path / LOCK)
-
-
-def lance_uri(path: PathOrS3) -> str:
-    """Spell a path for Lance: absolute, since it takes a relative name with a colon for a URL."""
-    return str(path.absolute())
-
-
-def lance_options(path: PathOrS3, *, uploading: bool = False) -> dict[str, Any]:
-    """Give the keyword arguments that Lance needs to reach an object store, or none for a disk."""
-    return {"storage_options": path.lance_options(uploading=uploading)} if isinstance(path, S3Path) else {}
-
-
-def run_transfer[Result](path: PathOrS3, work: Callable[[], Result]) -> Result:
-    """Run one of Lance's transfers, however slow the link, unless the store stops answering."""
-    return path.run_while_reachable(work) if isinstance(path, S3Path) else work()
 
 
 class Snapshot:
@@ -204,12 +190,6 @@ def _damaged_error(path: PathOrS3, cause: str) -> InputError:
         f"Cannot read the index {path}: it is damaged, or was not made by embedding-density ({cause}). "
         "Restore it, or build a new one."
     )
-
-
-def has_commit(path: PathOrS3) -> bool:
-    """Tell whether any version has been committed at `path`."""
-    versions = path / "_versions"
-    return versions.is_dir() and any(file.suffix == ".manifest" for file in versions.iterdir())
 
 
 def open_snapshot(path: PathOrS3, wanted: str | None = None) -> Snapshot:

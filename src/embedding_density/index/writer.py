@@ -17,22 +17,19 @@ from lance.fragment import LanceFragment, write_fragments
 from lance.optimize import Compaction
 
 from .. import executor
+from ..data.storage.lance_io import has_commit, lance_options, lance_uri, run_transfer
+from ..data.storage.locking import LOCK, locked
 from ..data.storage.paths import PathOrS3
 from ..data.storage.s3 import S3Path
 from ..errors import InputError, first_line, write_error_type
-from .locking import LOCK, locked
 from .manifest import FORMAT, Manifest, Prefix
 from .store import (
     ITEM_FIELDS,
     MANIFEST_KEY,
     SCAN_ROWS,
     Snapshot,
-    has_commit,
     is_index,
-    lance_options,
-    lance_uri,
     open_snapshot,
-    run_transfer,
 )
 
 _MAX_SMALL_FRAGMENTS = 16

@@ -1,5 +1,6 @@
 """Choosing the device, and the precision that is fastest on it."""
 
+import functools
 import os
 import threading
 from contextlib import AbstractContextManager, nullcontext
@@ -53,3 +54,12 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
     held_back = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper() in ("SSE41", "AVX", "AVX2", "AVX512_CORE")
     native = torch.cpu.get_capabilities().get("avx512_bf16") and torch.backends.mkldnn.is_available()
     return torch.bfloat16 if native and not held_back else torch.float32
+
+
+@functools.cache
+def is_onednn_faster(device: torch.device) -> bool:
+    """Tell whether oneDNN multiplies matrices about twice as fast as MKL, which torch uses by default.
+
+    It does on AMD's processors with AVX-512, which MKL does not use. They have bfloat16 but no AMX.
+    """
+    return fastest_dtype(device) == torch.bfloat16 and not torch.cpu.get_capabilities().get("amx_bf16")

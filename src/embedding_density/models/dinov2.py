@@ -11,6 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .device import is_onednn_faster
+
 type Weights = Mapping[str, Tensor]
 
 
@@ -64,7 +66,7 @@ class Block(nn.Module):
         parts = [_parameters(weights, f"{name}.attention.attention.{part}") for part in ("query", "key", "value")]
         self.qkv = _linear(*map(torch.cat, zip(*parts, strict=True)))
         self.projection = _scaled(weights, f"{name}.attention.output.dense", f"{name}.layer_scale1.lambda1")
-        self.expand: Any = _linear(*_parameters(weights, f"{name}.mlp.fc1"))
+        self.expand = _linear(*_parameters(weights, f"{name}.mlp.fc1"))
         self.activation: nn.Module = nn.GELU()
         self.contract = _scaled(weights, f"{name}.mlp.fc2", f"{name}.layer_scale2.lambda1")
 
@@ -72,9 +74,19 @@ class Block(nn.Module):
         queries, keys, values = self.qkv(self.norm1(tokens)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         if class_token_only:
             tokens, queries = tokens[:, :1], queries[:, :, :1]
-        attended = functional.scaled_dot_product_attention(queries, keys, values).transpose(1, 2).flatten(2)
+        attended = _attention(queries, keys, values).transpose(1, 2).flatten(2)
         tokens = self.projection(attended).add_(tokens)
         return self.contract(self.activation(self.expand(self.norm2(tokens)))).add_(tokens)
+
+
+def _attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    """Compute scaled dot-product attention: by torch's fused kernel, unless plain products are faster."""
+    if queries.dtype != torch.bfloat16 or not is_onednn_faster(queries.device):
+        return functional.scaled_dot_product_attention(queries, keys, values)
+    # Centering the keys changes no softmax, and keeps the scores small enough for bfloat16.
+    images = zip(queries * queries.shape[-1] ** -0.5, keys - keys.mean(dim=2, keepdim=True), values, strict=True)
+    # An image at a time, so that its scores stay in the cache.
+    return torch.stack([(query @ key.mT).softmax(dim=-1) @ value for query, key, value in images])
 
 
 def _parameters(weights: Weights, layer: str) -> tuple[Tensor, Tensor]:

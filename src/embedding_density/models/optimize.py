@@ -1,38 +1,74 @@
-"""Speeding up a loaded embedder without changing its embeddings: lower precision and packed weights."""
+"""Speeding up a loaded network without changing its outputs: lower precision, and weights packed for oneDNN."""
 
-from typing import Any
+import copy
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from .batching import TOKENS_PER_IMAGE, image_batch_size
+from .device import fastest_dtype, is_onednn_faster
 from .dinov2 import Block
+from .model import Role
+
+# How far the canary's output may move. The first is a cosine of 0.998 between unit vectors.
+_REDUCED_PRECISION_TOLERANCE, _FULL_PRECISION_TOLERANCE = 0.063, 1e-4
 
 
-def variants(device: torch.device, dtype: torch.dtype) -> list[tuple[torch.dtype, bool]]:
-    """List the precisions to try, each with whether to pack the weights, fastest first. `dtype` is the device's."""
-    if dtype == torch.float32:
-        return []
-    return [(dtype, True), (dtype, False)] if device.type == "cpu" else [(dtype, False)]
+class Variant(NamedTuple):
+    """A way to run a network. Without a `dtype`, it keeps its own precision."""
+
+    dtype: torch.dtype | None
+    is_packed: bool
+
+    @property
+    def tolerance(self) -> float:
+        return _REDUCED_PRECISION_TOLERANCE if self.dtype else _FULL_PRECISION_TOLERANCE
+
+    def of(self, module: nn.Module, device: torch.device) -> nn.Module:
+        """Make this variant of a module, which stays as it is. At one precision, the two share their weights."""
+        shared = {} if self.dtype else {id(weight): weight for weight in module.parameters()}
+        module = copy.deepcopy(module, shared).to(self.dtype)
+        if self.is_packed:
+            pack_weights(module, image_batch_size(device, self.dtype or torch.float32) * TOKENS_PER_IMAGE)
+        return module
 
 
-class PackedLinear(nn.Module):
-    """A linear layer whose weights are packed for oneDNN once, not for every batch. With `gelu`, it fuses that in."""
-
-    def __init__(self, layer: nn.Linear, rows: int, gelu: bool = False) -> None:
-        super().__init__()
-        # Some models read a layer's weights themselves.
-        self.weight, self.bias = layer.weight, layer.bias
-        self._packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), rows)
-        self._activation: tuple[str, list[float], str] = ("gelu", [], "none") if gelu else ("none", [], "")
-
-    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        return torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), self._packed, self.bias, *self._activation)
+def variants(role: Role, device: torch.device) -> list[Variant]:
+    """List the variants to try, fastest first. A classifier keeps its precision, so that it keeps its predictions."""
+    dtype, found = fastest_dtype(device), []
+    if role == "embedder" and dtype != torch.float32:
+        found = [Variant(dtype, is_packed=True)] * (device.type == "cpu") + [Variant(dtype, is_packed=False)]
+    return found + [Variant(None, is_packed=True)] * is_onednn_faster(device)
 
 
-def pack_linear_layers(module: Any, rows: int) -> None:
-    """Replace every linear layer with a `PackedLinear`, in place. `rows` is the usual number of tokens in a batch."""
+def pack_weights(module: Any, rows: int) -> None:
+    """Make linear layers and convolutions run on oneDNN, with weights that are packed once and not for every batch.
+
+    `rows` is the usual number of tokens in a batch. The layers keep their attributes, which some models read.
+    """
+    with_gelu = set()
     for block in [each for each in module.modules() if isinstance(each, Block)]:
-        block.expand, block.activation = PackedLinear(block.expand, rows, gelu=True), nn.Identity()
-    for name, layer in list(module.named_modules()):
+        with_gelu.add(block.expand)
+        block.activation = nn.Identity()
+    for layer in module.modules():
         if type(layer) is nn.Linear:
-            module.set_submodule(name, PackedLinear(layer, rows))
+            packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), rows)
+            activation = ("gelu", [], "none") if layer in with_gelu else ("none", [], "")
+            vars(layer)["forward"] = partial(_linear, packed, layer.bias, *activation)
+        elif type(layer) is nn.Conv2d and layer.padding_mode == "zeros" and not isinstance(layer.padding, str):
+            geometry = (layer.padding, layer.stride, layer.dilation, layer.groups)
+            weight = layer.weight.detach().contiguous(memory_format=torch.channels_last)
+            packed = torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry)
+            vars(layer)["forward"] = partial(_convolution, packed, layer.bias, *geometry, "none", [], "")
+
+
+def _linear(*operands: Any) -> Tensor:
+    *settings, inputs = operands
+    return torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), *settings)
+
+
+def _convolution(*operands: Any) -> Tensor:
+    *settings, inputs = operands
+    return torch.ops.mkldnn._convolution_pointwise(inputs.contiguous(memory_format=torch.channels_last), *settings)

@@ -3,7 +3,8 @@
 On unit vectors, as a cosine index holds them, it is Mahalanobis++ (Mueller and Hein).
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import scipy
@@ -14,7 +15,8 @@ from ..arrays import Floats, Ints
 _SHRINKAGE = 0.1
 
 
-class Gaussians(NamedTuple):
+@dataclass(frozen=True)
+class Gaussians:
     """Fitted class Gaussians. A gate stores them under these field names.
 
     `(x - center) / scale` has a total variance of 1; times `whitening`, it lies around one of `means`.
@@ -30,10 +32,16 @@ class Gaussians(NamedTuple):
 
     def distance(self, vectors: Floats) -> Floats:
         """Compute each vector's Mahalanobis distance to the nearest class mean."""
-        points = self.standardize(vectors) @ self.whitening.astype(np.float32)
-        nearest = (points @ self.means.T - np.square(self.means).sum(axis=1) / 2).argmax(axis=1)
+        whitening, offsets = self._operands
+        points = self.standardize(vectors) @ whitening
+        nearest = (points @ self.means.T - offsets).argmax(axis=1)
         points -= self.means[nearest]
         return np.sqrt(np.einsum("ij,ij->i", points, points, dtype=np.float64))
+
+    @cached_property
+    def _operands(self) -> tuple[Floats, Floats]:
+        """The whitening in float32, and half of each mean's squared length. They cost more than one item's distance."""
+        return self.whitening.astype(np.float32), np.square(self.means).sum(axis=1) / 2
 
 
 def fit_gaussians(vectors: Floats, labels: Ints, shrinkage: float = _SHRINKAGE) -> Gaussians:

@@ -9,7 +9,13 @@ from ..errors import InputError
 from ..scores.distance import Metric
 
 # By name or URL scheme. Each module has `open_search(base, search, refill)`, and is imported only when used.
-_MODULES = {"exact": ".dispatch", "chroma": ".chroma", "http": ".chroma", "https": ".chroma"}
+_MODULES = {
+    "exact": ".dispatch",
+    "approximate": ".approximate.build",
+    "chroma": ".chroma",
+    "http://": ".chroma",
+    "https://": ".chroma",
+}
 
 
 class Searchable(Protocol):
@@ -23,6 +29,8 @@ class Searchable(Protocol):
     def fingerprint(self) -> str: ...
     @property
     def dimensions(self) -> int: ...
+    @property
+    def approximate_folder(self) -> PathOrS3: ...
 
     path: PathOrS3 | None
     device: str | None
@@ -45,8 +53,10 @@ class Search(Protocol):
 
 def open_search(base: Searchable, search: str, refill: bool = False) -> Search:
     """Open the back end that `search` names, by its name or its URL."""
-    module = _MODULES.get(search.partition("://")[0])
+    module = _MODULES.get("".join(search.partition("://")[:2]))
     if module is None:
-        raise InputError(f"The search must be exact, chroma, or a Chroma server's http:// address, not {search!r}.")
+        raise InputError(
+            f"The search must be exact, approximate, chroma, or a Chroma server's http:// address, not {search!r}."
+        )
     opened: Search = import_module(module, __package__).open_search(base, search, refill)
     return opened

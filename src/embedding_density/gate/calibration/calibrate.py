@@ -20,9 +20,10 @@ from ..base_set_model import BaseSetModel, in_base_set
 from ..evidence import EvidenceBuilder
 from ..features import FeatureExtractor, Features
 from ..groups import MAX_GROUPED, GroupingInput
+from ..index_pins import pin_to
 from ..rule import apply_rule
 from ..signals import compute_signals
-from ..spec import Certificate, GateSpec, IndexPin, Inputs, OperatingPoint, Reference, Rule
+from ..spec import Certificate, GateSpec, Inputs, OperatingPoint, Reference, Rule
 from .class_order import check_base_order, check_class_order
 from .label_matching import is_labeled, matches_by_name, named_codes, warn_of_unknown_labels
 from .method_selection import MethodSelector
@@ -35,6 +36,8 @@ from .target import Target, percent
 MIN_FAMILIARITY = 0.01
 # With room for this many mistakes, the certificate gives away only about 5% of the error that it may certify.
 _ALLOWED_MISTAKES = 1000
+# From about here, one exact query takes five times as long as an approximate one.
+_MIN_VALUES_TO_APPROXIMATE = 150_000_000
 
 
 def calibrate(
@@ -94,6 +97,8 @@ def calibrate(
         raise NotCertified(f"{error}{hints}") from None
     rule = labeled.rule(target, fit, selection)
     _note_shortfalls(rule, base_set, max_neighbors, notes)
+    if extractor.search == "exact" and len(base_set) * base_set.dimensions >= _MIN_VALUES_TO_APPROXIMATE:
+        _note(notes, 'With a base set this large, `search="approximate"` decides on single items many times as fast.')
     guarantee = Certificate(
         max_error=selection.max_error,
         confidence_level=target.confidence_level,
@@ -104,7 +109,7 @@ def calibrate(
     )
     are_grouped = groups.count < len(features)
     return GateSpec(
-        indexes=list(map(_pin, extractor.base_sets)),
+        indexes=[pin_to(each, extractor.search) for each in extractor.base_sets],
         search=extractor.search,
         classifier=classifier,
         outputs=kind,
@@ -156,10 +161,6 @@ def _absent_classes_hint(classes: Classes, base_set: BaseSet, predicted: Ints, t
         f" In {pluralize(absent, 'mistake')}, the classifier named a class that the base set lacks. "
         "If those cannot occur, pass `only_base_classes=True`."
     )
-
-
-def _pin(base_set: BaseSet) -> IndexPin:
-    return IndexPin(**{name: value for name, value in base_set.info().items() if name in IndexPin.model_fields})
 
 
 def _ncg_curve(selector: MethodSelector, distances: Floats) -> Floats:

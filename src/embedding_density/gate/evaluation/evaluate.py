@@ -16,7 +16,6 @@ from ..decisions import Decisions
 from ..drift.samples import extract_readable, read_signals
 from ..features import FeatureExtractor, Features
 from ..pipeline import Pipeline
-from ..predict import decide
 from ..signals import Signals, concat_signals
 from ..spec import Certificate, GateSpec
 from .leakage import LeakageTracker
@@ -192,7 +191,7 @@ def evaluate(
 
     `slices` has a value for each item to measure by. `unlabeled` counts the items that the extractor leaves out.
     """
-    spec, builder = pipeline.spec, pipeline.evidence_builder
+    spec = pipeline.spec
     tracker = LeakageTracker(spec, pipeline.base_set)
     signals: list[Signals] = []
 
@@ -200,14 +199,16 @@ def evaluate(
         tracker.add(features)
         signals.append(its_signals)
 
-    decisions = decide(spec, builder, pipeline.estimator, extractor, 0, collect)
+    decisions = pipeline.decide(extractor, 0, collect)
     result = _evaluate_decisions(spec, decisions, tracker, extractor.items.labels or [], unlabeled)
     if slices is not None:
         measured = slices[decisions.reason != "unreadable"]
         result = replace(result, by=by_value(result.outcomes, measured, spec.max_error))
     if not ood_extractor:
         return result
-    ood_signals = [read_signals(spec, builder, part) for part in extract_readable(spec, ood_extractor)]
+    ood_signals = [
+        read_signals(spec, pipeline.evidence_builder, part) for part in extract_readable(spec, ood_extractor)
+    ]
     ood_extractor.check_any_read()
     ood = evaluate_ood(spec.reference.signals, concat_signals(*signals), concat_signals(*ood_signals))
     return replace(result, ood=ood)

@@ -1,6 +1,5 @@
 """Loading any embedder or classifier: choose the loader for its format, run the canary, and optimize it."""
 
-import copy
 import os
 import re
 from collections.abc import Iterator
@@ -15,17 +14,14 @@ import torch
 from ...arrays import Floats
 from ...errors import InputError, first_line, translate_memory_errors
 from .. import head, optimize
-from ..batching import TOKENS_PER_IMAGE, image_batch_size, scale_batch_size, to_device
+from ..batching import scale_batch_size, to_device
 from ..canary import differs, flatten_output, prepare_canary
-from ..device import device_lock, fastest_dtype, pick_device
+from ..device import device_lock, pick_device
 from ..input_shape import first_layer_shape, fit_transform
 from ..model import LoadOptions, Model, Network, Role
 from ..names import FEATURES_OF, ModelName
 from ..quantize import quantize
 from . import dinov2, hub, python_file, python_object
-
-# How far an optimized embedder's canary output may move. This is a cosine of 0.998 between unit vectors.
-_REDUCED_PRECISION_TOLERANCE = 0.063
 
 
 def load_model(model: Any, role: Role, device: str | None, options: LoadOptions) -> tuple[Model, Floats]:
@@ -87,7 +83,7 @@ def run_canary(model: Model) -> Floats:
 
 
 def _load_named(name: ModelName, role: Role, device: torch.device, options: LoadOptions) -> tuple[Model, Floats]:
-    """Load a torch model by its name, check that it is deterministic, and optimize it if it is an embedder."""
+    """Load a torch model by its name, check that it is deterministic, and optimize it."""
     network = _as_embedder(_load_network(name, "classifier" if name.prefix else role, options), name.prefix)
     if not network.combine and name.format != "pt2":
         shape = first_layer_shape(network.module)
@@ -97,7 +93,7 @@ def _load_named(name: ModelName, role: Role, device: torch.device, options: Load
     if options.int8:
         quantize(network.module, device)
         return scale_batch_size(to_device(network, device)), canary
-    optimized = _optimize_embedder(network, device, canary) if role == "embedder" else None
+    optimized = _optimize(network, role, device, canary)
     if optimized is None and differs(canary, run_canary(loaded)):
         raise InputError("it gives other outputs each time that it runs on the same input")
     return scale_batch_size(optimized or loaded), canary
@@ -160,19 +156,17 @@ def _load_other(model: Any, role: Role, device: torch.device, options: LoadOptio
     return python_object.from_callable(model, role, device, options.modality)
 
 
-def _optimize_embedder(network: Network, device: torch.device, canary: Floats) -> Model | None:
-    """Find the fastest variant of an embedder that gives the same canary output, or None.
+def _optimize(network: Network, role: Role, device: torch.device, canary: Floats) -> Model | None:
+    """Find the fastest variant of a network that gives the same canary output, or None.
 
-    The variants use torch's private operators, and kernels that not every layer has, so each is made on a copy, and one
-    that fails or differs is skipped.
+    The variants use torch's private operators, and kernels that not every layer has, so one that fails or differs is
+    skipped. A classifier's `network` stays the plain one, which has gradients.
     """
-    for dtype, is_packed in optimize.variants(device, fastest_dtype(device)):
+    for variant in optimize.variants(role, device):
         with suppress(Exception):
             with device_lock(device):
-                module = copy.deepcopy(network.module).to(dtype)
-            if is_packed:
-                optimize.pack_linear_layers(module, image_batch_size(device, dtype) * TOKENS_PER_IMAGE)
+                module = variant.of(network.module, device)
             model = to_device(replace(network, module=module), device)
-            if not differs(canary, run_canary(model), _REDUCED_PRECISION_TOLERANCE):
-                return model
+            if not differs(canary, run_canary(model), variant.tolerance):
+                return replace(model, network=network) if role == "classifier" else model
     return None

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ..data.storage.paths import PathOrS3
-from ..data.storage.s3 import S3Path, StoreError
-from ..errors import InputError
+from ...errors import InputError
+from .paths import PathOrS3
+from .s3 import S3Path, StoreError
 
 LOCK = "writer.lock"
 # A writer that has not renewed its lease for this long was killed.
