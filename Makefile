@@ -4,6 +4,8 @@ FIND := -c 'import sys; print(sys.executable)'
 PYTHON ?= $(shell python3.14 $(FIND) 2>/dev/null || (cd / && python3 $(FIND)))
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Two tests run at once, so a library's threads must not spin while they wait for work.
+SHARED_CORES := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1
 
 .PHONY: demo test lint peers
 
@@ -11,7 +13,7 @@ demo: $(VENV)/.installed
 	$(BIN)/embedding-density demo
 
 test: $(VENV)/.installed-dev peers
-	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile $(PYTEST_OPTIONS)
+	$(SHARED_CORES) $(BIN)/pytest -n 2 --dist loadfile $(PYTEST_OPTIONS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -1,7 +1,7 @@
 """What each embedder costs, and the coverage that it buys. It reads only `base` and `val`, so it can guide a choice.
 
-Usage: embedder_frontier.py [POINT]... Each suite's base set is cut to 2,500 items. A gate is calibrated on one half of
-`val` and measured on the other, for 20 random halves.
+Usage: embedder_frontier.py [POINT]... Each suite's base set is cut to 2,000 items. A gate is calibrated on one half of
+`val` and measured on the other, for 10 random halves.
 """
 
 import functools
@@ -20,7 +20,7 @@ from embedding_density.models.model import LoadOptions
 
 SMALL, BASE = "facebook/dinov2-small", "facebook/dinov2-base"
 SUITES = scaled(("tiny", "fashion", "tuned", "dogs"), ("dogs",))
-BASE_ITEMS, HALVES, TIMED_IMAGES = 2500, scaled(20, 1), scaled(64, 2)
+BASE_ITEMS, HALVES, TIMED_IMAGES = 2000, scaled(10, 1), scaled(64, 2)
 # Tokens are reduced to a quarter before this block, which halves the cost.
 REDUCED_BLOCK = 4
 

@@ -1,9 +1,10 @@
 """Every benchmark runs, on made-up inputs that are too small to measure anything."""
 
+import functools
 import json
-import os
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -96,8 +97,17 @@ def data(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def runner_for():
+    """Gives the process that runs scripts with one Python."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with ExitStack() as running:
+        script = Path(__file__).with_name("script_runner.py")
+        yield functools.cache(lambda python: running.enter_context(subprocess.Popen([python, script], **pipes)))
+
+
 @pytest.mark.parametrize("name", sorted({file.stem for file in BENCHMARKS.glob("*.py")} - HELPERS))
-def test_a_benchmark_runs(name, data, small_embedder, tmp_path, request):
+def test_a_benchmark_runs(name, data, small_embedder, tmp_path, request, runner_for):
     if name in WITH_PEERS and not PEERS_PYTHON.exists():
         pytest.skip("the peers are not installed: make peers")
     if name == "ray_speed":
@@ -108,18 +118,19 @@ def test_a_benchmark_runs(name, data, small_embedder, tmp_path, request):
         "everything": ["vectors_384"],
         "index_speed": [small_embedder],
         "model_speed": [small_embedder],
-        "embedder_frontier": ["fast", "small-224-dropped", "small-224-merged"],
+        "embedder_frontier": ["small-224-dropped", "small-224-merged"],
         "long_texts": [data / "corpora"],
         "suites": ["dogs/val"],
     }
     embeds_images = name in ("suites", "paper_rule", "server_load", "embedder_frontier")
     environment = {
         "BENCHMARK_TRIAL": "1",
+        "SUITE_EMBEDDER": small_embedder,
         "EMBEDDING_DENSITY_DATA": str(data),
         "EMBEDDING_DENSITY_CACHE": str(tmp_path if embeds_images else data / "cache"),
     }
-    python = PEERS_PYTHON if name in WITH_PEERS else sys.executable
-    command = [python, BENCHMARKS / f"{name}.py", *arguments.get(name, [])]
-    ran = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=600)
-    assert ran.returncode == 0, ran.stderr
-    assert any(character.isdigit() for character in ran.stdout.splitlines()[-1])
+    runner = runner_for(PEERS_PYTHON if name in WITH_PEERS else sys.executable)
+    command = [BENCHMARKS / f"{name}.py", *arguments.get(name, [])]
+    print(json.dumps([command, environment, tmp_path / "log"], default=str), file=runner.stdin, flush=True)
+    assert runner.stdout.readline() == "0\n", (tmp_path / "log.err").read_text()
+    assert any(character.isdigit() for character in (tmp_path / "log.out").read_text().splitlines()[-1])

@@ -12,6 +12,8 @@ from functools import cached_property
 from typing import Any
 
 _M_ARENA_MAX = -8  # from glibc's malloc.h
+# Imports make many objects and little garbage.
+_ALLOCATIONS_PER_COLLECTION = 200_000
 
 # Whether this process runs one command and then exits.
 is_brief = False
@@ -39,6 +41,7 @@ def brief_process() -> Iterator[None]:
     """Mark the process as running one command, and skip Python's half second of teardown when it exits."""
     global is_brief
     is_brief, status = True, 1
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     # Exit handlers run in reverse, so those that the libraries register later still run.
     atexit.register(lambda: _exit_at_once(status))
     try:

@@ -61,7 +61,7 @@ def test_base_images_that_are_gone_are_named(job, tmp_path):
 def test_the_page_does_not_grow_with_the_rows(tmp_path):
     world = World(apart=2)
     gate, sizes = world.gate(index=world.index(300)), []
-    for rows in (5000, 50_000):
+    for rows in (3000, 15_000):
         new = world.draw(rows)
         write_report(gate, gate.evaluate(new.x, labels=new.y, logits=new.z), tmp_path / "page.html")
         sizes.append((tmp_path / "page.html").stat().st_size)

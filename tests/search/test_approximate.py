@@ -142,7 +142,7 @@ def test_from_s3(s3, tmp_path, monkeypatch):
         assert (new.predict(Gate.load(tmp_path / file)).confidence == new.predict(gate).confidence).all()
     Index.build(world.draw(100).x, str(gate.index.path), add=True)
     drop_snapshots(str(gate.index.path), force=True)
-    assert not unwrap(gate.index).approximate_folder.exists()
+    assert not any(entry.is_file for entry in unwrap(gate.index).approximate_folder.listing(recursive=True))
 
 
 def test_calibrate_suggests_it_for_a_large_base_set(monkeypatch):

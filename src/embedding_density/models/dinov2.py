@@ -93,13 +93,16 @@ def _parameters(weights: Weights, layer: str) -> tuple[Tensor, Tensor]:
     return weights[f"{layer}.weight"], weights[f"{layer}.bias"]
 
 
-def _holding[Layer: nn.Module](layer: Layer, weight: Tensor, bias: Tensor) -> Layer:
-    layer.load_state_dict({"weight": weight, "bias": bias}, assign=True)
-    return layer.requires_grad_(False)
+def _holding[Layer: nn.Linear | nn.LayerNorm](layer: Layer, weight: Tensor, bias: Tensor) -> Layer:
+    layer.weight, layer.bias = (nn.Parameter(each, requires_grad=False) for each in (weight, bias))
+    return layer
 
 
 def _linear(weight: Tensor, bias: Tensor) -> nn.Linear:
-    return _holding(nn.Linear(*reversed(weight.shape), device="meta"), weight, bias)
+    # At its full size, or on the meta device, it would take half a second to make weights that are then replaced.
+    layer = nn.Linear(1, 1)
+    layer.out_features, layer.in_features = weight.shape
+    return _holding(layer, weight, bias)
 
 
 def _scaled(weights: Weights, layer: str, scale: str) -> nn.Linear:
@@ -108,5 +111,4 @@ def _scaled(weights: Weights, layer: str, scale: str) -> nn.Linear:
 
 
 def _layer_norm(config: Mapping[str, Any], weights: Weights, layer: str) -> nn.LayerNorm:
-    empty = nn.LayerNorm(config["hidden_size"], config["layer_norm_eps"], device="meta")
-    return _holding(empty, *_parameters(weights, layer))
+    return _holding(nn.LayerNorm(config["hidden_size"], config["layer_norm_eps"]), *_parameters(weights, layer))

@@ -2,7 +2,6 @@
 
 import functools
 from contextlib import suppress
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -33,9 +32,15 @@ class Multiplier:
     """Computes `codes @ weights.T * scales + offsets`. The weights are packed once, for about this many `rows`."""
 
     def __init__(self, weights: Tensor, scales: Tensor, offsets: Tensor, rows: int) -> None:
-        packed = torch.ops.onednn.qlinear_prepack(weights, [rows, weights.shape[1]])
-        self._operands: tuple[Any, ...] = (packed, scales, torch.zeros(len(scales), dtype=torch.long), offsets)
+        self._scales, self._offsets = scales, offsets
+        # Packing pads one row of weights to a whole block, which then takes twice as long as reading the codes.
+        is_packed = len(weights) > 1
+        self._weights = torch.ops.onednn.qlinear_prepack(weights, [rows, weights.shape[1]]) if is_packed else weights
+        self._zero_points = torch.zeros(len(scales), dtype=torch.long)
 
     def __call__(self, codes: Tensor) -> Tensor:
         """Multiply a matrix of unsigned 8-bit codes by the weights, giving float32."""
-        return torch.ops.onednn.qlinear_pointwise(codes, 1.0, 0, *self._operands, 1.0, 0, torch.float32, "none", [], "")
+        if len(self._scales) == 1:
+            return torch.addcmul(self._offsets, torch._int_mm(codes, self._weights.T), self._scales)
+        weights = (self._weights, self._scales, self._zero_points, self._offsets)
+        return torch.ops.onednn.qlinear_pointwise(codes, 1.0, 0, *weights, 1.0, 0, torch.float32, "none", [], "")

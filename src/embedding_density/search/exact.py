@@ -106,20 +106,21 @@ class ExactSearch:
         """
         stride = len(scores) // GROUP
         # Strided groups split up runs of similar rows, and their maxima vectorize well.
-        groups = scores.view(GROUP, stride, scores.shape[1])
-        maxima = groups.amax(dim=0)
+        maxima = scores.view(GROUP, stride, scores.shape[1]).amax(dim=0)
         if is_first:
             candidates.raise_floors(_kth_highest(candidates.k, maxima if stride >= candidates.k else scores))
         floors = torch.from_numpy(candidates.floors_as(np.float64 if scores.itemsize == 8 else np.float32))
         floors = floors.to(self._device)
-        group, query = (maxima >= floors).nonzero(as_tuple=True)
-        if len(query) * 4 > maxima.numel():
+        groups_hit, flat = _places(maxima >= floors), scores.view(-1)
+        if len(groups_hit) * 4 > maxima.numel():
             places = _places(floors <= scores)
         else:
-            member, hit = (groups[:, group, query] >= floors[query]).nonzero(as_tuple=True)
-            places = (member * stride + group[hit]) * scores.shape[1] + query[hit]
+            # In the order of memory, since reading a group's members one after another misses the cache each time.
+            members = torch.arange(0, len(flat), maxima.numel(), device=self._device)[:, None] + groups_hit
+            found = flat.index_select(0, members.view(-1)).view(members.shape)
+            places = members.view(-1).index_select(0, _places(found >= floors[groups_hit % len(floors)]))
         rows, queries = np.divmod(places.cpu().numpy(), scores.shape[1])
-        candidates.add(queries, rows + start, scores.view(-1).index_select(0, places).cpu().double().numpy())
+        candidates.add(queries, rows + start, flat.index_select(0, places).cpu().double().numpy())
 
     def _squared_distances(self, queries: Floats, candidates: Candidates, known: Floats | None) -> Floats:
         """Compute the candidates' true squared distances. Those of negative rows are looked up in `known`."""
