@@ -9,7 +9,8 @@ from ..gate.decisions import Decisions
 from ..gate.drift.monitor import Monitor
 
 UPDATE_INTERVAL_SECONDS = 5.0
-_MAX_HELD_ITEMS = 4096
+# Finding groups is quadratic, so a larger batch costs more for each item.
+_BATCH_SIZE, _MAX_HELD_ITEMS = 2048, 4096
 
 
 class DriftFeeder:
@@ -22,12 +23,17 @@ class DriftFeeder:
         self._problem: str | None = None
 
     def hold(self, decisions: Decisions) -> None:
-        """Buffer decisions, without their uploads. A full buffer goes to the monitor at once."""
+        """Buffer decisions, without their uploads, and pass a full batch to the monitor in another thread.
+
+        The caller waits only if the monitor falls behind.
+        """
         with self._holding:
             self._held.append(replace(decisions, contents=None))
-            is_full = sum(map(len, self._held)) >= _MAX_HELD_ITEMS
-        if is_full:
+            held = sum(map(len, self._held))
+        if held >= _MAX_HELD_ITEMS:
             self.status()
+        elif held >= _BATCH_SIZE and not self._updating.locked():
+            threading.Thread(target=self.status).start()
 
     def status(self, *, reset: bool = False) -> dict[str, Any]:
         """Pass the buffer to the monitor, reset that if asked, and return its status.
