@@ -43,6 +43,14 @@ def test_unseen_classes_lower_the_estimate_in_every_result(job):
     assert decisions[:400].estimated_accuracy > 0.6 > 0.2 > decisions[400:].estimated_accuracy
 
 
+def test_strange_items_that_all_look_like_one_class_to_both_experts_lower_it_too():
+    world = World(apart=5, skill=2.6)
+    gate, strange = world.gate(2000), world.draw(150, labels=[0])
+    strange.x, strange.z, strange.y[:] = strange.x + world.centers[0] / 2, strange.z - 40, -1
+    batch = world.draw(450) + strange
+    assert batch.predict(gate).estimated_accuracy == pytest.approx(batch.correct.mean(), abs=0.08)
+
+
 def test_far_off_items_do_not_drag_down_the_others(job):
     world, gate = job
     ordinary, junk = world.draw(800), world.unseen(200)

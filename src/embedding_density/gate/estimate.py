@@ -45,7 +45,7 @@ class _ChanceModel:
         features = self.features(reference)
         self._weights = fit_logistic(features, correct.astype(float), _PRIOR_WEIGHTS, _L2_STRENGTH)
         chances = expit(features @ self._weights)
-        self._usual = Usual.of(features @ self._weights, features[:, 1])
+        self._usual = Usual.of(features @ self._weights, features[:, 1], reference["predicted"])
         information = (features.T * (chances * (1 - chances))) @ features * independent_items / len(correct)
         self._covariance = np.linalg.inv(information + np.diag(_L2_STRENGTH))
 
@@ -63,7 +63,8 @@ class _ChanceModel:
         features = self.features(signals)
         log_odds, error = features @ self._weights, math.sqrt(design_effect / len(features) + 1 / self._size)
         margin = np.sqrt(((features @ self._covariance) * features).sum(axis=1))[:, None] * [-_Z_95, 0, _Z_95]
-        return np.asarray(expit(adjusted_log_odds(log_odds, features[:, 1], self._usual, error) + margin))
+        adjusted = adjusted_log_odds(log_odds, features[:, 1], signals["predicted"], self._usual, error)
+        return np.asarray(expit(adjusted + margin))
 
 
 class Estimator:

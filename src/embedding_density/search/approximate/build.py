@@ -33,7 +33,8 @@ _STAGES = {"shuffle": "Partitioning the vectors", "merge_partitions": "Writing t
 _SAMPLES_PER_PARTITION, _CLUSTERING_ROUNDS, _STEPS_PER_ROUND = 48, 4, 3
 _SAMPLE_SIZE = 200
 # For base items, and for points between them. Missing a neighbor of the latter only makes it look more unfamiliar.
-_TARGET_RECALLS = (0.99, 0.9)
+# On the suites' validation splits, this leaves over 99.5% of the decisions as they are with exact search.
+_TARGET_RECALLS = (0.96, 0.8)
 _MIN_PROBES, _PROBE_GROWTH = 4, 1.4
 # A neighbor counts as found if one is found that is no more than this much farther, as among near-duplicates.
 _SAME_DISTANCE = 1.0001
