@@ -1,4 +1,4 @@
-"""CLINC150 with a TF-IDF logistic classifier: calibrated on `val`, measured on `test`. Then the speed of indexing it.
+"""CLINC150 with a TF-IDF logistic classifier: calibrated on `val`, measured on `test`.
 
 Usage: text_quality.py [val]. With `val`, half of that split calibrates and the other half measures, for making choices.
 """
@@ -9,38 +9,19 @@ import tempfile
 
 import numpy as np
 from classifiers import train_on_texts
-from common import heading, machine, row, scaled, timed
-from sentence_transformers import SentenceTransformer
+from common import heading, row
 from suites import data_folder
 
 from embedding_density import Gate, Index, metrics
-from embedding_density.models.fingerprint import DEFAULT_EMBEDDERS, load_recorded
-
-ROUNDS = scaled(2, 1)
 
 
 def main(choosing):
-    print(machine())
     splits = json.loads((data_folder() / "clinc/data_full.json").read_text())
     if choosing:
         splits |= {"val": splits["val"][::2], "test": splits["val"][1::2], "oos_test": splits["oos_val"]}
     texts, labels = ({name: [pair[at] for pair in pairs] for name, pairs in splits.items()} for at in (0, 1))
-    loaded = load_recorded(DEFAULT_EMBEDDERS["text"], "embedder", "cpu")
-    peer = SentenceTransformer(DEFAULT_EMBEDDERS["text"], device="cpu")
     with tempfile.TemporaryDirectory() as scratch:
-
-        def build(turn):
-            return Index.build(texts["train"], f"{scratch}/{turn}", labels=labels["train"], embedder=loaded)
-
-        ours = [timed(build, turn) for turn in range(ROUNDS)]
-        quality(ours[0][1], texts, labels)
-        heading(f"{len(texts['train']):,} texts", "seconds", "ours is", "lowest cosine to ours")
-        fastest = min(seconds for seconds, _ in ours)
-        row("to a stored index", f"{fastest:.1f}", "", "")
-        for size in (32, 128):
-            seconds, vectors = timed(peer.encode, texts["train"], batch_size=size)
-            cosine = (vectors * ours[0][1].vectors).sum(axis=1).min()
-            row(f"encode, batches of {size}", f"{seconds:.1f}", f"{seconds / fastest:.2f}x", f"{cosine:.4f}")
+        quality(Index.build(texts["train"], f"{scratch}/index", labels=labels["train"]), texts, labels)
 
 
 def quality(index, texts, labels):

@@ -21,6 +21,7 @@ WITH_PEERS = {
     "joint_opinion",
     "model_speed",
     "search_speed",
+    "text_speed",
 }
 PEERS_PYTHON = Path(sys.prefix, "peers/bin/python")
 WORDNET_IDS = ["n01440764", "n01443537"]
@@ -119,6 +120,7 @@ def test_a_benchmark_runs(name, data, small_embedder, tmp_path, request, runner_
         "index_speed": [small_embedder],
         "model_speed": [small_embedder],
         "embedder_frontier": ["small-224-dropped", "small-224-merged"],
+        "decision_cost": [small_embedder],
         "long_texts": [data / "corpora"],
         "suites": ["dogs/val"],
     }

@@ -3,7 +3,10 @@ import math
 
 import numpy as np
 import pytest
+from scipy.special import expit, logit
 from worlds import World
+
+from embedding_density.scores.unseen_classes import Usual, adjusted_log_odds
 
 pytestmark = pytest.mark.filterwarnings("ignore::embedding_density.InputWarning")
 
@@ -43,12 +46,16 @@ def test_unseen_classes_lower_the_estimate_in_every_result(job):
     assert decisions[:400].estimated_accuracy > 0.6 > 0.2 > decisions[400:].estimated_accuracy
 
 
-def test_strange_items_that_all_look_like_one_class_to_both_experts_lower_it_too():
-    world = World(apart=5, skill=2.6)
-    gate, strange = world.gate(2000), world.draw(150, labels=[0])
-    strange.x, strange.z, strange.y[:] = strange.x + world.centers[0] / 2, strange.z - 40, -1
-    batch = world.draw(450) + strange
-    assert batch.predict(gate).estimated_accuracy == pytest.approx(batch.correct.mean(), abs=0.08)
+def test_agreement_on_strange_items_counts_only_if_they_are_not_all_taken_for_one_class():
+    typicality, log_odds = np.random.default_rng(0).normal(size=500), np.full(500, logit(0.85))
+    answers = np.arange(500) % 10
+    usual = Usual.of(log_odds, typicality, answers)
+    typicality[:100] = -3.5
+    as_noise, as_one_class = (
+        expit(adjusted_log_odds(log_odds, typicality, each, usual, 0.05))[:100, 1].mean()
+        for each in (answers, np.where(np.arange(500) < 100, 3, answers))
+    )
+    assert (as_noise, as_one_class < 0.5) == (pytest.approx(0.85), True)
 
 
 def test_far_off_items_do_not_drag_down_the_others(job):

@@ -17,6 +17,11 @@ from embedding_density.index.index import unwrap
 from embedding_density.search.approximate import build
 
 
+@pytest.fixture(autouse=True)
+def as_for_a_large_base_set(monkeypatch):
+    monkeypatch.setattr(build, "_MIN_ROWS_PROBED", 0)
+
+
 def search(index, queries, k=30):
     return index.search(queries, k, search="approximate")
 

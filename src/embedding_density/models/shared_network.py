@@ -18,7 +18,7 @@ def find_shared(classifier: Model, embedder: ModelRecord) -> SharedNetwork | Non
 
     Names do not matter, so it also finds a copy of the module without its head. The embedder is not loaded.
     """
-    if classifier.modality != "image" or embedder.modality != "image":
+    if classifier.modality != "image" or embedder.modality != "image" or embedder.int8:
         return None
     width, network = len(classifier.canary), classifier.network
     if not differs(embedder.probe, list(classifier.canary)):

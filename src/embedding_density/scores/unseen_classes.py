@@ -54,10 +54,10 @@ def adjusted_log_odds(
     far = float(_softly_below(typicality, _FAR).mean())
     excess = _significant(far - usual.far, usual.far_deviation * relative_error)
     chances = expit(log_odds)[:, None]
-    atypical = _softly_below(typicality, _FAR + 0.5)
-    atypical_chance = np.average(chances[:, 0], weights=atypical)
+    atypical_chance = np.average(chances[:, 0], weights=_softly_below(typicality, _FAR + 0.5))
+    concentration = _concentration(answers, _softly_below(typicality, _FAR - 0.5))
     # As in Cohen's kappa.
-    by_chance = min(max(_concentration(answers, atypical) - usual.concentration, 0), _MAX_BY_CHANCE)
+    by_chance = min(max(concentration - usual.concentration, 0), _MAX_BY_CHANCE)
     beyond_chance = max((atypical_chance - by_chance) / (1 - by_chance), 1e-6)
     unseen = np.interp(logit(usual.chance) - logit(beyond_chance) + _DOUBT_CHANGES, _DOUBT, (0, 1))
     penalties = min(_PENALTY * excess, _MAX_PENALTY) * unseen * _FACTORS

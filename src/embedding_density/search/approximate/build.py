@@ -35,6 +35,8 @@ _SAMPLE_SIZE = 200
 # For base items, and for points between them. Missing a neighbor of the latter only makes it look more unfamiliar.
 # On the suites' validation splits, this leaves over 99.5% of the decisions as they are with exact search.
 _TARGET_RECALLS = (0.96, 0.8)
+# Looking at fewer rows than this would save next to no time.
+_MIN_ROWS_PROBED = 2000
 _MIN_PROBES, _PROBE_GROWTH = 4, 1.4
 # A neighbor counts as found if one is found that is no more than this much farther, as among near-duplicates.
 _SAME_DISTANCE = 1.0001
@@ -121,7 +123,8 @@ def _tune(search: ApproximateSearch, base: Searchable, samples: list[Floats]) ->
     """Measure the quantization's margin, and probe ever more partitions until each sample has its target recall."""
     k, exact = min(len(base), VOTE_NEIGHBORS), dispatch.open_search(base, "exact", False)
     limits = [exact.search(queries, k)[0][:, -1:] * _SAME_DISTANCE + 1e-9 for queries in samples]
-    partitions, probes = search.settings.partitions, _MIN_PROBES
+    partitions = search.settings.partitions
+    probes = min(partitions, max(_MIN_PROBES, math.ceil(_MIN_ROWS_PROBED * partitions / len(base))))
     rough, rows = search.candidates(samples[0], k, probes)
     errors = rough - np.sqrt(search.rescore(samples[0], rows, np.ones(rows.shape, bool)))
     # Without the item itself, whose quantized distance is always 0.
