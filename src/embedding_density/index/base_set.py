@@ -127,7 +127,7 @@ class BaseSet(StoredItems):
 
     def copy_approximate_search(self, index: Path) -> None:
         """Give a copy of this snapshot its approximate search too, if it has one."""
-        approximate_files.copy_finished(self.approximate_folder, approximate_files.folder_in(index, self.fingerprint))
+        approximate_files.copy_finished(self.approximate_folder, index)
 
     def info(self) -> dict[str, Any]:
         """Describe the index, for `Index.info`."""

@@ -185,10 +185,10 @@ def modality_of(model: Any) -> Modality | None:
     return "text" if name.format in ("hub", "folder") and hub.is_text_folder(hub.model_folder(name)) else "image"
 
 
-def describe_model(record: ModelRecord | None, role: Role) -> dict[str, str | None]:
+def describe_model(record: ModelRecord | None, role: Role) -> dict[str, Any]:
     """Give a model's name, revision and preprocessing for `info`, under keys that begin with its role."""
     names = ("revision", "preprocessing", *(("size", "int8") if role == "embedder" else ()))
-    return {role: record and record.short_title} | {f"{role}_{name}": getattr(record, name, None) for name in names}
+    return {role: record and record.short_title, **{f"{role}_{name}": getattr(record, name, None) for name in names}}
 
 
 def check_modality(reader: Model | ModelRecord, role: str, items: Items) -> None:

@@ -55,7 +55,7 @@ def pack_weights(module: Any, rows: int) -> None:
     for layer in module.modules():
         if type(layer) is nn.Linear:
             packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), rows)
-            activation = ("gelu", [], "none") if layer in with_gelu else ("none", [], "")
+            activation: tuple[Any, ...] = ("gelu", [], "none") if layer in with_gelu else ("none", [], "")
             vars(layer)["forward"] = partial(_linear, packed, layer.bias, *activation)
         elif type(layer) is nn.Conv2d and layer.padding_mode == "zeros" and not isinstance(layer.padding, str):
             geometry = (layer.padding, layer.stride, layer.dilation, layer.groups)

@@ -71,8 +71,9 @@ def adjusted_log_odds(
 
 def _concentration(answers: Ints, weights: Floats) -> float:
     """Compute the chance that two different items, drawn by their weights, have the same answer."""
-    own = float(weights @ weights)
-    return (float(np.square(np.bincount(answers + 1, weights)).sum()) - own) / max(weights.sum() ** 2 - own, 1e-300)
+    same, pairs = np.square(np.bincount(answers + 1, weights)).sum(), float(weights.sum()) ** 2
+    with_itself = float(weights @ weights)
+    return (float(same) - with_itself) / max(pairs - with_itself, 1e-300)
 
 
 def _softly_below(values: Floats, limit: float) -> Floats:

@@ -1,19 +1,20 @@
 """Loading a DINOv2 folder as an embedder without importing transformers, which takes longer than all the rest."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 from safetensors.torch import load_file
+from torch import Tensor
 from torch.nn import functional
 
 from ..dinov2 import Dinov2
 from ..model import Network
 from .hub import read_json
-from .preprocessing import CONFIG, Steps, scaled_sizes, steps_of
+from .preprocessing import CONFIG, scaled_sizes, steps_of
 
 _PROCESSOR = "BitImageProcessor"
 _ARCHITECTURE = {"model_type": "dinov2", "hidden_act": "gelu", "use_swiglu_ffn": False, "num_channels": 3}
@@ -36,16 +37,18 @@ def load(folder: Path, size: int | None) -> Network | None:
         return None
     if not isinstance(steps.resize, int) or steps.resize < max(steps.crop or ()):
         return None
-    description = f"{_PROCESSOR}: {steps.describe()}"
-    return Network(module, partial(_transform, steps), description, pooling="class token", resizes_to=steps.resize)
+    mean, std = (torch.tensor(each)[:, None, None] * (1 / (steps.rescale or 1)) for each in (steps.mean, steps.std))
+    transform = partial(_transform, steps.resize, steps.crop or (), mean, std)
+    return Network(
+        module, transform, f"{_PROCESSOR}: {steps.describe()}", pooling="class token", resizes_to=steps.resize
+    )
 
 
-def _transform(steps: Steps | Any, image: Image.Image) -> torch.Tensor:
+def _transform(shortest_side: int, crop: Sequence[int], mean: Tensor, std: Tensor, image: Image.Image) -> Tensor:
     """Preprocess an image to the same values as transformers' processor. torch resizes bytes faster than Pillow."""
     pixels = torch.from_numpy(np.array(image))[None].permute(0, 3, 1, 2)
-    sides = [int(steps.resize * side / min(image.size)) for side in pixels.shape[2:]]
+    sides = [int(shortest_side * side / min(image.size)) for side in pixels.shape[2:]]
     pixels = functional.interpolate(pixels, sides, mode="bicubic", antialias=True)[0]
-    for dimension, (side, kept) in enumerate(zip(sides, steps.crop, strict=True), 1):
+    for dimension, (side, kept) in enumerate(zip(sides, crop, strict=True), 1):
         pixels = pixels.narrow(dimension, (side - kept) // 2, kept)
-    mean, std = (torch.tensor(values)[:, None, None] * (1 / steps.rescale) for values in (steps.mean, steps.std))
     return (pixels - mean).div_(std)

@@ -56,11 +56,11 @@ def write_settings(folder: PathOrS3, settings: Settings) -> None:
         scratch.write_bytes(content)
 
 
-def copy_finished(folder: PathOrS3, target: Path) -> None:
-    """Make `target` a copy of a finished folder, unless it is one already. An unfinished folder is left alone."""
+def copy_finished(folder: PathOrS3, index: Path) -> None:
+    """Copy a finished folder into another index of the same snapshot, unless it is there already."""
     from pyarrow.fs import copy_files
 
-    settings = read_settings(folder)
+    settings, target = read_settings(folder), index / _PARENT / folder.name
     if settings is None or settings == read_settings(target):
         return
     _erase(target)
