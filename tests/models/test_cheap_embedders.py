@@ -75,7 +75,7 @@ def test_the_size_of_other_architectures(tmp_path):
 def test_fast_is_close_to_its_model_and_the_same_in_any_batch_and_without_a_kernel(monkeypatch):
     fast = load("fast")
     found = embed(fast)
-    assert 0.97 < torch.cosine_similarity(found, embed(load(SMALL, 154))).min() < 0.9999
+    assert 0.97 < torch.cosine_similarity(found, embed(load(SMALL, 168))).min() < 0.9999
     assert torch.cosine_similarity(found, torch.cat([embed(fast, [image]) for image in IMAGES])).min() > 0.99999
     monkeypatch.setattr(quantize, "largest_weight", lambda: 0)
     assert torch.cosine_similarity(found, embed(load("fast"))).min() > 0.997
@@ -95,12 +95,12 @@ def test_an_index_records_what_fast_stood_for(cli):
     base, val = paint_folder(Path("base"), 2, 0), paint_folder(Path("val"), 2, 1)
     assert cli("index", base, "-o", "index", "--embedder", "fast").code == 0
     facts = json.loads(cli("info", "index", "--json").out)
-    assert (facts["embedder"], facts["embedder_size"], facts["embedder_int8"]) == (SMALL, 154, True)
+    assert (facts["embedder"], facts["embedder_size"], facts["embedder_int8"]) == (SMALL, 168, True)
     index, labels = Index.open("index"), np.repeat(range(3), 2)
     assert index.search(base, 1).distances.max() < 1e-4
     assert cli("index", base, "-o", "index", "--embedder", "fast").code == 0
-    assert cli("index", base, "-o", "index", "--embedder-size", 224).refused("at 154 pixels in int8", "new index")
-    assert cli("index", base, "-o", "plain", "--embedder", SMALL, "--embedder-size", 154).code == 0
+    assert cli("index", base, "-o", "index", "--embedder-size", 224).refused("at 168 pixels in int8", "new index")
+    assert cli("index", base, "-o", "plain", "--embedder", SMALL, "--embedder-size", 168).code == 0
     assert cli("index", base, "-o", "plain", "--embedder", "fast").refused("in int8 gives other outputs")
     assert cli("score", "index", "plain", "-o", "scores.csv").refused("same embedder")
     outputs = {"predictions": index.labels, "confidence": labels / 3}
