@@ -22,7 +22,7 @@ def index(
         str | None,
         Option(
             metavar="fast|MODEL",
-            help="fast is the cheapest good one.  [default: the index's own, or else facebook/dinov2-base; "
+            help="fast is the cheapest good one.  [default: the index's own, or else facebook/dinov2-small; "
             "for texts sentence-transformers/all-MiniLM-L6-v2]",
         ),
     ] = None,

@@ -103,7 +103,7 @@ class Index:
             source: Images or texts: a folder, a table, shards, a list or a Dataset. Or embeddings, or another index.
             path: The index's folder, on disk or in S3.
             embedder: "fast", a model's name or path, a `(module, transform)` pair, or a function. An existing index
-                keeps its own. A new one defaults to facebook/dinov2-base, or for texts
+                keeps its own. A new one defaults to facebook/dinov2-small, or for texts
                 sentence-transformers/all-MiniLM-L6-v2.
             embedder_size: The side, in pixels, of the images that the embedder gets, in place of its own. Smaller is
                 faster. The index keeps it.

@@ -21,7 +21,7 @@ from .loaders import hub
 from .model import Input, LoadOptions, Model, Role
 from .names import ModelName
 
-DEFAULT_EMBEDDERS = {"image": "facebook/dinov2-base", "text": "sentence-transformers/all-MiniLM-L6-v2"}
+DEFAULT_EMBEDDERS = {"image": "facebook/dinov2-small", "text": "sentence-transformers/all-MiniLM-L6-v2"}
 # The embedder's name for the cheapest one that keeps most of the coverage. An index records what it stood for.
 FAST = "fast"
 _FAST_MODEL, _FAST_SIZE = "facebook/dinov2-small", 168

@@ -4,6 +4,7 @@ Each step is committed, so that a run that was killed goes on from the last one.
 """
 
 import math
+import tempfile
 import uuid
 import warnings
 from contextlib import ExitStack
@@ -16,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from ... import progress
-from ...arrays import Floats
+from ...arrays import Floats, Ints
 from ...data.storage.lance_io import has_commit, lance_options, lance_uri, run_transfer
 from ...data.storage.locking import locked
 from ...data.storage.paths import PathOrS3
@@ -24,11 +25,12 @@ from ...errors import warn
 from ...scores.vote import VOTE_NEIGHBORS
 from .. import dispatch
 from ..backends import Searchable
+from ..distances import squared_lengths
 from ..vectors import prepare_each, row_bytes
 from .files import VECTORS, Settings, read_settings, translate_errors, write_settings
 from .query import COLUMN, INDEX_NAME, ApproximateSearch
 
-_SLAB_BYTES = 128 << 20
+_SLAB_BYTES, _ROW_BATCH_SIZE = 128 << 20, 8192
 _STAGES = {"shuffle": "Partitioning the vectors", "merge_partitions": "Writing the partitions"}
 _SAMPLES_PER_PARTITION, _CLUSTERING_ROUNDS, _STEPS_PER_ROUND = 48, 4, 3
 _SAMPLE_SIZE = 200
@@ -57,7 +59,8 @@ def _build(base: Searchable, folder: PathOrS3) -> Settings:
     items, first, second = (base.vectors_at(each).astype(np.float32) for each in rows)
     dataset, partitions = _copy_vectors(base, folder / VECTORS), math.isqrt(len(base))
     if not dataset.has_index:
-        run_transfer(folder, partial(_partition, dataset, _centroids(base, partitions)))
+        centroids = _centroids(base, partitions)
+        run_transfer(folder, partial(_partition, dataset, centroids, _assign(base, centroids)))
     dataset.cleanup_old_versions(timedelta(0), delete_unverified=True)
     untuned = Settings(id=uuid.uuid4().hex, partitions=partitions, probes=partitions, margin=0)
     samples = [prepare_each(each, base.metric)[0] for each in (items, 0.5001 * first + 0.4999 * second)]
@@ -100,9 +103,24 @@ def _centroids(base: Searchable, partitions: int) -> Floats:
     return np.asarray(centroids, sample.dtype)
 
 
-def _partition(dataset: Any, centroids: Floats) -> None:
+def _assign(base: Searchable, centroids: Floats) -> Ints:
+    """Find each vector's nearest centroid, which takes Lance several times as long too."""
+    center, nearest = centroids.mean(axis=0, dtype=np.float32), np.empty(len(base), np.uint32)
+    points = centroids - center
+    offsets = squared_lengths(points).astype(np.float32) / 2
+    with progress.track("Assigning the vectors", len(base)) as advance:
+        for start in range(0, len(base), _ROW_BATCH_SIZE):
+            part = slice(start, start + _ROW_BATCH_SIZE)
+            nearest[part] = ((base.vectors_at(part) - center) @ points.T - offsets).argmax(axis=1)
+            advance(len(nearest[part]))
+    return nearest
+
+
+def _partition(dataset: Any, centroids: Floats, nearest: Ints) -> None:
     """Build the IVF index, with a progress bar for each stage. Unit vectors' Euclidean order is their cosine's."""
-    with ExitStack() as bar:
+    assigned = pa.table({"row_id": dataset.to_table([], with_row_id=True)["_rowid"], "partition": nearest})
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as bar:
+        lance.write_dataset(assigned, scratch, max_rows_per_file=len(assigned))
         advance, shown = None, 0
 
         def show(event: Any) -> None:
@@ -116,7 +134,7 @@ def _partition(dataset: Any, centroids: Floats) -> None:
                 shown = event.completed
 
         options = {"num_partitions": len(centroids), "ivf_centroids": centroids, "progress_callback": show}
-        dataset.create_index(COLUMN, "IVF_SQ", INDEX_NAME, "L2", **options)
+        dataset.create_index(COLUMN, "IVF_SQ", INDEX_NAME, "L2", precomputed_partition_dataset=scratch, **options)
 
 
 def _tune(search: ApproximateSearch, base: Searchable, samples: list[Floats]) -> Settings:
