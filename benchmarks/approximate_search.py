@@ -76,7 +76,7 @@ def synthetic(rows, folder):
         loaded = Gate.load(folder / "gate.json")
         loaded.warm_up()
         seconds = np.median([timed(items[at : at + 1].predict, loaded)[0] for at in range(scaled(50, 2))])
-        in_batches = timed(items.predict, loaded)[0] / len(items)
+        in_batches = timed(items[:250].predict, loaded)[0] / 250
         cells = f"{seconds * 1000:.1f}", f"{peer / seconds:.1f}x", f"{in_batches * 1000:.2f}"
         times.append((f"a decision, {search}{name}", *cells))
     return [*times, ("building the approximate search", f"{building * 1000:,.0f}", "", "")]

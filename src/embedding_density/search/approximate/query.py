@@ -13,6 +13,7 @@ from ...data.storage.paths import PathOrS3
 from ...models.memory import spare_main_memory
 from ...scores.distance import Metric
 from ..distances import Nearest, as_distances, from_differences, rounded
+from ..vectors import STORED_TYPES, row_bytes
 from .files import VECTORS, Settings, translate_errors
 
 COLUMN, INDEX_NAME = "vector", "ivf"
@@ -23,7 +24,7 @@ _MAX_MEMORY_FRACTION = 0.4
 
 
 class ApproximateSearch:
-    """Searches the IVF index in `folder`. It keeps as much of that in memory as there is room for."""
+    """Searches the IVF index in `folder`. It keeps as much of that folder in memory as there is room for."""
 
     def __init__(self, folder: PathOrS3, metric: Metric, settings: Settings) -> None:
         self._folder, self._metric, self.settings = folder, metric, settings
@@ -35,7 +36,9 @@ class ApproximateSearch:
                 raise ValueError("its IVF index is gone")
             sizes = [fragment.metadata.physical_rows for fragment in self._dataset.get_fragments()]
         self._size, self._first_rows = sum(sizes), np.cumsum(sizes) - sizes
-        fits = self._size * self._dataset.schema.field(COLUMN).type.list_size < room / 2
+        self._dimensions = self._dataset.schema.field(COLUMN).type.list_size
+        self._vectors: Floats | None = None
+        fits = self._size * (self._dimensions + row_bytes(metric, self._dimensions)) < room
         self._searches_until_loading = 2 if fits and isinstance(folder, Path) else 0
 
     def search(self, queries: Floats, k: int) -> tuple[Floats, Ints]:
@@ -46,7 +49,7 @@ class ApproximateSearch:
         with translate_errors(self._folder):
             # Load the whole index on the second search, when the cost is likely to pay off.
             if self._searches_until_loading == 0:
-                self._dataset.prewarm_index(INDEX_NAME)
+                self._load()
             for start in range(0, len(queries), step):
                 part = slice(start, start + step)
                 rough, rows = self.candidates(queries[part], count, self.settings.probes)
@@ -79,10 +82,22 @@ class ApproximateSearch:
     def rescore(self, queries: Floats, rows: Ints, is_wanted: Any) -> Floats:
         """Compute the true squared distances of the wanted candidates. The others get infinity."""
         distinct, places = np.unique(rows[is_wanted], return_inverse=True)
-        vectors = self._read("take", distinct, columns=[COLUMN])[COLUMN].combine_chunks().flatten().to_numpy()
-        stored, squared = vectors.reshape(len(distinct), -1), np.full(rows.shape, np.inf, np.float32)
+        stored = self._vectors_at(distinct) if self._vectors is None else self._vectors[distinct]
+        squared = np.full(rows.shape, np.inf, np.float32)
         squared[is_wanted] = rounded(from_differences(stored, self._metric, queries, is_wanted.nonzero()[0], places))
         return squared
+
+    def _load(self) -> None:
+        """Read the IVF index and the vectors into memory. On a disk, rescoring takes most of a query's time."""
+        self._dataset.prewarm_index(INDEX_NAME)
+        vectors: Floats = np.empty((self._size, self._dimensions), STORED_TYPES[self._metric])
+        for rows in np.array_split(np.arange(self._size), 1 + self._size // _CANDIDATES_PER_BATCH):
+            vectors[rows] = self._vectors_at(rows)
+        self._vectors = vectors
+
+    def _vectors_at(self, rows: Ints) -> Floats:
+        column = self._read("take", rows, columns=[COLUMN])[COLUMN]
+        return np.asarray(column.combine_chunks().flatten().to_numpy().reshape(len(rows), -1))
 
     def _read(self, method: str, *arguments: Any, **options: Any) -> Any:
         return run_transfer(self._folder, partial(getattr(self._dataset, method), *arguments, **options))
