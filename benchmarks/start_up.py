@@ -29,7 +29,7 @@ def main(folder):
         "`score`": lambda: run("score", index, files[1], "-o", folder / "scores.csv"),
         "`predict`, with ResNet-50 too": lambda: run("predict", folder / "gate", files[1], "-o", folder / "out.csv"),
     }
-    rounds = [{name: timed(job)[0] for name, job in jobs.items()} for _ in range(scaled(5, 1))]
+    rounds = [{name: timed(job)[0] for name, job in jobs.items()} for _ in range(scaled(2, 1))]
     heading("one image", "seconds")
     for name in jobs:
         row(name, f"{min(each[name] for each in rounds):.1f}")

@@ -22,7 +22,7 @@ from embedding_density.models.fingerprint import DEFAULT_EMBEDDERS, load_recorde
 sys.modules["openvino_telemetry"] = None  # OpenVINO then reports nothing
 import openvino  # noqa: E402
 
-NAME, TEXTS, ROUNDS = DEFAULT_EMBEDDERS["text"], scaled(5000, 8), scaled(3, 1)
+NAME, TEXTS, ROUNDS = DEFAULT_EMBEDDERS["text"], scaled(2000, 8), scaled(2, 1)
 
 
 def encode_with(run, tokenizer, texts, batch_size):
