@@ -19,7 +19,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..arrays import Floats, Ints
-from ..data.storage.lance_io import has_commit, lance_options, lance_uri, run_transfer
+from ..data.storage.lance_io import has_commit, lance_options, lance_uri, run_transfer, to_column, to_matrix
 from ..data.storage.locking import LOCK
 from ..data.storage.paths import PathOrS3
 from ..data.storage.s3 import S3Path
@@ -54,11 +54,7 @@ def item_table(rows: int, **columns: Any) -> pa.Table:
 
 def with_vectors(items: pa.Table, vectors: Floats) -> pa.Table:
     """Append a matrix to a table of items, as its vector column."""
-    return items.append_column("vector", pa.FixedSizeListArray.from_arrays(vectors.reshape(-1), vectors.shape[1]))
-
-
-def _matrix(column: pa.FixedSizeListArray) -> Floats:
-    return column.flatten().to_numpy().reshape(len(column), column.type.list_size)
+    return items.append_column("vector", to_column(vectors))
 
 
 def start_fingerprint(manifest: Manifest, items: pa.Table) -> Any:
@@ -157,12 +153,12 @@ class Snapshot:
         # A slice at a time, since Lance reads over a gigabyte ahead in a full scan.
         for start in range(first, end, SCAN_ROWS):
             part = self._read(methodcaller("to_table", ["vector"], offset=start, limit=min(SCAN_ROWS, end - start)))
-            yield from map(_matrix, part["vector"].chunks)
+            yield from map(to_matrix, part["vector"].chunks)
 
     def vectors_at(self, rows: Ints | slice) -> Floats:
         """Read some vectors into one matrix, without checking them against the fingerprint."""
         if not isinstance(rows, slice):
-            return _matrix(self.items_at(rows, ["vector"])["vector"].combine_chunks())
+            return to_matrix(self.items_at(rows, ["vector"])["vector"].combine_chunks())
         shape = (len(range(len(self))[rows]), self.manifest.dimensions)
         vectors: Floats = np.empty(shape, STORED_TYPES[self.manifest.metric])
         filled = 0

@@ -1,8 +1,11 @@
-"""Reaching a Lance data set on a disk or in an object store."""
+"""Reaching a Lance data set on a disk or in an object store, and converting its column of vectors."""
 
 from collections.abc import Callable
 from typing import Any
 
+import pyarrow as pa
+
+from ...arrays import Floats
 from .paths import PathOrS3
 from .s3 import S3Path
 
@@ -26,3 +29,11 @@ def has_commit(path: PathOrS3) -> bool:
     """Tell whether any version has been committed at `path`."""
     versions = path / "_versions"
     return versions.is_dir() and any(file.suffix == ".manifest" for file in versions.iterdir())
+
+
+def to_column(vectors: Floats) -> pa.FixedSizeListArray:
+    return pa.FixedSizeListArray.from_arrays(vectors.reshape(-1), vectors.shape[1])
+
+
+def to_matrix(column: pa.FixedSizeListArray) -> Floats:
+    return column.flatten().to_numpy().reshape(len(column), column.type.list_size)

@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from ... import progress
 from ...arrays import Floats, Ints
-from ...data.storage.lance_io import has_commit, lance_options, lance_uri, run_transfer
+from ...data.storage.lance_io import has_commit, lance_options, lance_uri, run_transfer, to_column
 from ...data.storage.locking import locked
 from ...data.storage.paths import PathOrS3
 from ...errors import warn
@@ -79,7 +79,7 @@ def _copy_vectors(base: Searchable, path: PathOrS3) -> Any:
     with progress.track("Copying the vectors", len(base) - held) as advance:
         for start in range(held, len(base), step):
             slab = base.vectors_at(slice(start, start + step))
-            rows = pa.table({COLUMN: pa.FixedSizeListArray.from_arrays(slab.reshape(-1), base.dimensions)})
+            rows = pa.table({COLUMN: to_column(slab)})
             run_transfer(path, partial(lance.write_dataset, rows, uri, mode="append" if start else "create", **options))
             advance(len(slab))
     return lance.dataset(uri, **options)

@@ -7,8 +7,8 @@ from typing import Any
 import lance
 import numpy as np
 
-from ...arrays import Floats, Ints
-from ...data.storage.lance_io import lance_options, lance_uri, run_transfer
+from ...arrays import Bools, Floats, Ints
+from ...data.storage.lance_io import lance_options, lance_uri, run_transfer, to_matrix
 from ...data.storage.paths import PathOrS3
 from ...models.memory import spare_main_memory
 from ...scores.distance import Metric
@@ -79,7 +79,7 @@ class ApproximateSearch:
             rough[~is_full], rows[~is_full] = self.candidates(queries[~is_full], count, 2 * probes)
         return rough, rows
 
-    def rescore(self, queries: Floats, rows: Ints, is_wanted: Any) -> Floats:
+    def rescore(self, queries: Floats, rows: Ints, is_wanted: Bools) -> Floats:
         """Compute the true squared distances of the wanted candidates. The others get infinity."""
         distinct, places = np.unique(rows[is_wanted], return_inverse=True)
         stored = self._vectors_at(distinct) if self._vectors is None else self._vectors[distinct]
@@ -96,8 +96,7 @@ class ApproximateSearch:
         self._vectors = vectors
 
     def _vectors_at(self, rows: Ints) -> Floats:
-        column = self._read("take", rows, columns=[COLUMN])[COLUMN]
-        return np.asarray(column.combine_chunks().flatten().to_numpy().reshape(len(rows), -1))
+        return to_matrix(self._read("take", rows, columns=[COLUMN])[COLUMN].combine_chunks())
 
     def _read(self, method: str, *arguments: Any, **options: Any) -> Any:
         return run_transfer(self._folder, partial(getattr(self._dataset, method), *arguments, **options))
