@@ -16,7 +16,7 @@ _SAMPLE_SIZE = 4096
 
 
 class Codes:
-    """The base set quantized to one byte a value: `lowest + step * code`, with a range for each dimension."""
+    """The base set quantized to one byte a value: `lowest + step * code`, with both for each dimension."""
 
     def __init__(self, base: Tensor) -> None:
         blocks, dimensions = base.split(4 * _BLOCK), base.shape[1]
@@ -25,7 +25,9 @@ class Codes:
             torch.minimum(lowest, block.amin(dim=0), out=lowest)
             torch.maximum(highest, block.amax(dim=0), out=highest)
         self._lowest = lowest.float()
-        self._step = ((highest.float() - self._lowest) / 254.5).clamp(min=1e-30)
+        widths = highest.float() - self._lowest
+        # Narrow dimensions use fewer codes, or their weights would be rounded away beside those of a wide one.
+        self._step = (widths.sqrt() * widths.max().sqrt() / 254.5).clamp(min=1e-30)
         self._noise = torch.rand(2, dimensions, generator=torch.Generator().manual_seed(0x5EED))
         self._mean = ((base[:: 1 + len(base) // _SAMPLE_SIZE].float() - self._lowest) / self._step).mean(dim=0)
         self.codes = torch.empty(base.shape, dtype=torch.uint8)
