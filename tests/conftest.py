@@ -6,7 +6,7 @@ from pathlib import Path
 import huggingface_hub.constants
 import pytest
 from hypothesis import settings
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 from servers import S3
 from worlds import COLORS, paint
 
@@ -19,6 +19,7 @@ if int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 0)) > 86_400:
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+expect.set_options(timeout=30_000)
 
 
 def pytest_addoption(parser):
@@ -118,6 +119,24 @@ def browser():
         pytest.skip("chromium is not installed")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=_QUIET)
+
+
+@pytest.fixture
+def open_page(browser):
+    """Opens an address in a new tab. A script's error, a call to another host or sideways scrolling fails the test."""
+    pages, faults = [], []
+
+    def open_page(url, width=1280):
+        pages.append(page := browser.new_page(viewport={"width": width, "height": 800}))
+        page.on("pageerror", faults.append)
+        page.on("request", lambda request: request.url.startswith((url, "data:")) or faults.append(request.url))
+        page.on("dialog", lambda dialog: dialog.accept() if dialog.type == "confirm" else faults.append(dialog))
+        page.goto(url)
+        return page
+
+    yield open_page
+    assert not faults
+    assert all(page.evaluate("document.documentElement.scrollWidth <= innerWidth") for page in pages)
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ from worlds import paint
 from embedding_density.models import inference
 from embedding_density.models.fingerprint import load_recorded
 
+MARKUP = "<img src=x onerror=alert(1)>"
 STORED = sorted((Path(__file__).parent / "stored").iterdir())
 PICTURE = paint("red", np.random.default_rng(0), 64).crop((0, 0, 64, 48))
 IMAGES = [paint(color, np.random.default_rng(0), 300).crop((0, 0, 300, 260)) for color in ("red", "green", "blue")]

@@ -46,10 +46,12 @@ def listening_addresses(pid):
 class Served:
     """`embedding-density serve` in a process of its own."""
 
+    COMMAND = "serve"
+
     def __init__(self, gate, *options, token=None, wait=True):
         self._log = tempfile.NamedTemporaryFile("w+")  # noqa: SIM115
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "embedding_density", "serve", *map(str, (gate, "--port", 0, *options))],
+            [sys.executable, "-m", "embedding_density", self.COMMAND, *map(str, (gate, "--port", 0, *options))],
             stderr=self._log,
             env=os.environ | {"EMBEDDING_DENSITY_TOKEN": token or ""},
         )
@@ -78,6 +80,26 @@ class Served:
             self.process.kill()
             self.http.close()
         assert "Traceback" not in self.log, self.log
+
+
+class Reviewed(Served):
+    """`embedding-density review` in a process of its own."""
+
+    COMMAND = "review"
+
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, wait=False, **options)
+
+    def cards(self, **filters):
+        return self.http.get("/items", params={"limit": 200} | filters).raise_for_status().json()["cards"]
+
+    def label(self, card, label):
+        return self.http.post("/label", json={"key": card["key"], "label": label, "previous": card["label"]})
+
+    def label_all(self, truth=lambda card: card["id"].partition("/")[0]):
+        while cards := self.cards(status="open"):
+            for card in cards:
+                self.label(card, truth(card)).raise_for_status()
 
 
 class S3:

@@ -7,6 +7,7 @@ PACKAGE = Path(embedding_density.__file__).parent
 LAYERS = [
     {"cli", "__init__", "__main__"},
     {"serve", "cluster", "study", "demo"},
+    {"review"},
     {"report"},
     {"gate"},
     {"index"},

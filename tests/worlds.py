@@ -20,6 +20,7 @@ FORMS = {
     "predictions": lambda z: {"predictions": z.argmax(axis=1)},
 }
 _TINTS = {"red": (190, 70, 70), "green": (70, 190, 70), "blue": (70, 70, 190), "grey": (128, 128, 128)}
+_TINTS |= {"teal": (70, 175, 135), "black": (0, 0, 0), "white": (255, 255, 255), "pink": (255, 100, 255)}
 
 
 def paint(color, random, size=40):
@@ -38,6 +39,12 @@ def paint_folder(folder, each, seed, colors=COLORS):
 
 def pixels_as_embeddings(images):
     return np.stack([np.asarray(image.resize((4, 4)), float).ravel() - 128 for image in images])
+
+
+def mean_colors(images):
+    """A classifier of red, green and blue, with some noise from one pixel."""
+    pixels = np.array([np.asarray(image.resize((40, 40))) for image in images])
+    return pixels.mean(axis=(1, 2)) / 40 + pixels[:, 0, 0] / 60
 
 
 def read_csv(path):

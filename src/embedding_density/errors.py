@@ -7,11 +7,13 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from numbers import Integral, Real
 
 _PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 _EXTRAS_WITHOUT_A_315_BUILD = ("onnx", "ray")
+_collected: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 
 
 class InputError(ValueError):
@@ -77,7 +79,20 @@ def needs_older_python(purpose: str, extra: str, otherwise: str = "") -> InputEr
 
 def warn(message: str) -> None:
     """Issue an `InputWarning` that points at the caller's own line."""
+    if (collected := _collected.get()) is not None:
+        collected.append(message)
     warnings.warn(message, InputWarning, skip_file_prefixes=(_PACKAGE_FOLDER,))
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    """Give a list that gets the message of each `warn` in the block. A nested block shares the outer one's list."""
+    collected = _collected.get()
+    token = _collected.set(collected := [] if collected is None else collected)
+    try:
+        yield collected
+    finally:
+        _collected.reset(token)
 
 
 def preview(values: Iterable[object], limit: int = 5) -> str:

@@ -64,7 +64,7 @@ def test_from_folders_to_decisions(cli, tmp_path, small_embedder, color_classifi
     assert all(row["id"].startswith(row["prediction"]) for row in rows if row["accepted"] == "true")
     assert sum(row["accepted"] == "true" for row in rows) >= 10
     assert json.loads(rows[0]["neighbors"])[0]["id"] == rows[0]["nearest"]
-    assert 'class="absent"' not in Path("report.html").read_text()
+    assert '"problem":' not in Path("report.html").read_text()
 
     cli("index", job / "new", "-o", "new.index", "--embedder", small_embedder)
     cli("predict", job / "gate.json", "new.index", "-o", "again.csv")
@@ -236,7 +236,7 @@ def test_the_demo(cli):
     assert np.mean(accepted[False]) > 0.55
     assert np.mean(accepted[True]) < 0.5
     assert f"it refused {accepted[True].count(False)}." in outcome.out
-    assert "Farthest from the base set" in Path("demo/report.html").read_text()
+    assert "unlike the base set" in Path("demo/report.html").read_text()
 
 
 def test_a_command_that_spares_torch_decides_bit_for_bit_as_python_does(arrays):

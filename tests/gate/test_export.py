@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -61,7 +62,11 @@ def test_images_with_a_hub_embedder_and_a_checkpoint(cli):
     shutil.rmtree("work")
     on_a_bare_machine("predict", "shipped/gate.json", "new", "-o", "after.csv", "--report", "after.html")
     for suffix in ("csv", "html"):
-        assert Path(f"after.{suffix}").read_text() == Path(f"before.{suffix}").read_text()
+        after, before = (
+            re.sub("<dt>(Date|Classifier|Embedder).*", "", Path(f"{name}.{suffix}").read_text())
+            for name in ("after", "before")
+        )
+        assert after == before
     assert [snapshot.items for snapshot in list_snapshots("shipped/indexes/1")] == [30]
     with Served("shipped/gate.json") as server:
         assert httpx.get(f"{server.url}/base?id=red/0-000.png").content.startswith(b"\xff\xd8")

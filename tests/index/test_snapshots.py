@@ -114,7 +114,7 @@ def test_a_replaced_file_is_not_taken_for_the_item(tmp_path, small_embedder, col
     decisions = gate.predict(held)
     assert decisions.problem[:2].tolist() == ["the file has changed since it was indexed", None]
     write_report(gate, decisions, tmp_path / "report.html")
-    assert "png: the file has changed" in (tmp_path / "report.html").read_text()
+    assert "the file has changed" in (tmp_path / "report.html").read_text()
 
 
 def test_many_small_updates_take_linear_space_and_keep_every_snapshot(tmp_path):

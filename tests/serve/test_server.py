@@ -292,30 +292,6 @@ def test_openapi_describes_every_route(server):
     assert "files" in paths["/predict"]["post"]["requestBody"]["content"]["multipart/form-data"]["schema"]["properties"]
 
 
-def test_the_page_shows_a_dropped_image_with_its_neighbors(server, job, browser):
-    page, asked, faults = browser.new_page(), [], []
-    page.on("request", lambda request: asked.append(request.url))
-    for event in ("dialog", "pageerror"):
-        page.on(event, faults.append)
-    page.goto(server.url)
-    file = images(job)[-1]
-    dropped = page.evaluate_handle(
-        "([name, bytes]) => { const data = new DataTransfer(); "
-        "data.items.add(new File([new Uint8Array(bytes)], name)); return data; }",
-        [MARKUP, list(file.read_bytes())],
-    )
-    page.dispatch_event("#drop", "drop", {"dataTransfer": dropped})
-    page.locator(".card img").nth(5).wait_for()
-    (expected,) = Gate.load(job / "gate.json").predict([file])
-    assert (page.inner_text(".reason"), page.inner_text(".card b")) == (expected["reason"], MARKUP)
-    assert f"predicted {expected['prediction']}" in page.inner_text(".card")
-    assert page.locator(".card img").nth(1).get_attribute("alt") == expected["nearest"]
-    page.set_input_files("#files", {"name": "broken.png", "mimeType": "image/png", "buffer": b"no"})
-    assert page.inner_text(".unreadable") == "unreadable"
-    assert all(url.removeprefix("blob:").startswith(server.url) for url in asked)
-    assert not faults
-
-
 def test_sigterm_finishes_the_requests_in_hand(job):
     with Served(job / "gate.json") as served, ThreadPoolExecutor(3) as pool:
         asked = [pool.submit(served.http.post, "/predict", files=slow_files()) for _ in range(3)]

@@ -9,6 +9,7 @@ from .demo import demo
 from .drift import audit, drift
 from .gate import calibrate, evaluate, export, predict
 from .index import index, info, refill, score, snapshots
+from .review import review
 from .serve import serve
 from .study import study
 
@@ -20,7 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(demo, index, info, score, calibrate, predict, evaluate, drift, audit),
+    *(demo, index, info, score, calibrate, predict, evaluate, drift, review, audit),
     *(export, study, serve, snapshots, refill),
 ):
     app.command()(command)

@@ -57,9 +57,9 @@ def check_distinct(output: Path | None, *others: str | Path | None) -> None:
 
 def report_if_asked(gate: Gate, result: Decisions | Evaluation | Drift, report: Path | None) -> None:
     if report:
-        from ..report.page import write_report
+        from ..report.page import write_result
 
-        write_report(gate, result, report)
+        write_result(gate, result, report, with_flags)
         echo(f"Wrote {report}.", sys.stderr)  # stdout may be JSON
 
 

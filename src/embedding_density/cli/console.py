@@ -15,7 +15,7 @@ _CONTROL_CHARACTER = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 # The Python keywords that the library's messages name and that are also flags. Other text in backticks stays as it is.
 _KEYWORD = re.compile(
     r"`(add|always_review|audit_rate|class_names|classifier|corrections|coverage|device|embedder|embedder_prompt"
-    r"|embedder_size|force|groups|index|keep|max_error|max_miss|max_neighbors|method|metric|mistake_cost"
+    r"|embedder_size|force|groups|index|keep|labels|max_error|max_miss|max_neighbors|method|metric|mistake_cost"
     r"|only_base_classes|ood|predictions|prune|search|state)"
     r'(?:=True|="?([^`"]+)"?)?`'
 )

@@ -4,13 +4,14 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
-from ..errors import InputError
+from ..errors import InputError, collecting_warnings
 from . import common
 from .console import echo, echo_json
 from .options import (
     Alpha,
+    DecisionTables,
     Device,
     GatePath,
     Groups,
@@ -26,6 +27,7 @@ from .options import (
 _ALARM_EXIT_CODE = 3
 
 
+@collecting_warnings()
 def drift(
     gate: GatePath,
     source: Source,
@@ -61,7 +63,11 @@ def drift(
 
 def audit(
     gate: GatePath,
-    table: Annotated[Path, Argument(metavar="TABLE", help="From predict --audit-rate, with a label column added.")],
+    tables: DecisionTables,
+    labels: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="A table with id and label, or Label Studio's JSON.  [default: the label column]"),
+    ] = None,
     groups: Groups = None,
     as_json: Json = False,
     index: MovedIndex = None,
@@ -72,7 +78,7 @@ def audit(
     from ..gate.spec import read_spec
     from ..report import text
 
-    result = audit(read_spec(gate), table, None, groups)
+    result = audit(read_spec(gate), tables, labels, groups)
     _echo_and_exit(result.to_dict() if as_json else text.describe_audit(result), alarm=result.verdict == "violated")
 
 

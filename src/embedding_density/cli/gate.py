@@ -7,7 +7,7 @@ from typing import Annotated, cast
 
 from typer import Argument, Option
 
-from ..errors import InputError
+from ..errors import InputError, collecting_warnings
 from . import common
 from .console import echo, echo_json, echo_table, with_flags
 from .options import (
@@ -147,6 +147,7 @@ def _parse_miss_rates(pairs: list[str]) -> dict[str, float]:
     return rates
 
 
+@collecting_warnings()
 def predict(
     gate: GatePath,
     source: Source,
@@ -187,6 +188,7 @@ def predict(
     common.report_if_asked(loaded, decisions, report)
 
 
+@collecting_warnings()
 def evaluate(
     gate: GatePath,
     source: Source,

@@ -13,6 +13,9 @@ Source = Annotated[
 ]
 IndexPath = Annotated[str, Argument(metavar="INDEX", help="Made by the index command.")]
 GatePath = Annotated[Path, Argument(metavar="GATE", help="Made by the calibrate command.")]
+DecisionTables = Annotated[
+    list[Path], Argument(metavar="TABLE...", help="Tables from predict, or folders from serve --log.")
+]
 TableOutput = Annotated[Path, Option("--output", "-o", metavar="TABLE", help="A .csv, .tsv, .jsonl or .parquet file.")]
 Device = Annotated[str | None, Option(metavar="DEVICE", help="cpu, cuda, cuda:1 or mps.  [default: the fastest]")]
 Predictions = Annotated[str | None, Option(metavar="TABLE", help="The classifier's outputs, in place of running it.")]
@@ -40,3 +43,4 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Groups = Annotated[
     str | None, Option(metavar="REGEX", help="Items whose ids have the same match, such as a patient, form a group.")
 ]
+Port = Annotated[int, Option(help="0 takes a free one.")]

@@ -43,6 +43,7 @@ class Items:
         other_columns: The columns that were not read, for a message about missing labels.
         groups: The name of each item's group.
         carried: The source table's other columns, by name.
+        withheld: Number of items whose labels were removed, since they are no random sample.
         is_shuffled: Whether the source gives its items in another order each time, as a DataLoader may.
     """
 
@@ -61,6 +62,7 @@ class Items:
     other_columns: Sequence[str] = ()
     groups: list[Label] | None = None
     carried: Carried = field(default_factory=dict)
+    withheld: int = 0
     is_shuffled: bool = False
 
     def __len__(self) -> int:
@@ -199,6 +201,7 @@ def concat_items(parts: Sequence[Items], origin: PathOrS3 | None = None) -> Item
         other_columns=parts[0].other_columns,
         carried=concat_carried([part.carried for part in parts], list(map(len, parts))),
         skipped=sum(part.skipped for part in parts),
+        withheld=sum(part.withheld for part in parts),
         is_shuffled=any(part.is_shuffled for part in parts),
     )
 

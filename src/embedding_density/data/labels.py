@@ -17,6 +17,8 @@ from .tables.data_frames import named_columns, row_names
 
 type Label = str | None
 
+# A reviewer's label for an item of no class. Any prediction for it is wrong.
+NO_CLASS = "none of these"
 # How NumPy, pandas, spreadsheets and databases write a missing value as text.
 _MISSING = {"", "nan", "NaN", "<NA>", "NaT", "#N/A", r"\N"}
 # These stand for a missing label too, unless a classifier has a class of that name.

@@ -8,9 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from ..arrays import Bools, Floats, Ints, Objects
+from ..data.content_columns import to_cell
 from ..data.tables.results import ResultTable
 from .estimate import Estimate, summarize
 from .features import Features
+from .provenance import Provenance
 
 REASONS = ("unreadable", "unfamiliar", "uncertain", "accepted")
 
@@ -39,10 +41,17 @@ class Decisions(ResultTable):
         problem: Why the item is unreadable.
         original_prediction: The classifier's own prediction.
         candidates: A list of classes, likeliest first, that holds the true one for 95% of items.
+        sampled: Whether the item is in the random sample that `audit_rate` draws. Its accepted items are the audit.
+        digest: A hash of the item's content, or else of its embedding, by which a label finds its item.
+        sketch: For an unfamiliar item, a hash of its embedding, by which `review` finds similar ones.
+        path: Where the image lies. It is None, and no column, unless the items are files.
+        text: The text. It is None, and no column, unless the items are texts.
         group: The name of the item's group. It is None, and no column, unless groups were given.
         support: Not a column. The score that `familiarity` ranks; higher is more familiar.
         top_probability: Not a column. The classifier's own confidence in its prediction.
         contents: Not a column. Each item's text, or where its image can be found again, for reports.
+        content_column: Not a column. "path", "text" or None.
+        provenance: Not a column. The source, the time and the warnings, for reports.
         nearest_items: Not a column. The arrays behind `nearest` and `neighbors`.
         candidate_lists: Not a column. The array behind `candidates`.
         chances: Not a column. The array behind the estimates.
@@ -63,11 +72,10 @@ class Decisions(ResultTable):
     COLUMNS = (
         *("id", "prediction", "accepted", "reason", "confidence", "distance", "familiarity", "vote"),
         *("suggested_label", "nearest", "neighbors", "audit", "gate", "problem"),
-        *("original_prediction", "candidates"),
+        *("original_prediction", "candidates", "sampled", "digest", "sketch"),
     )
-    ADDED_COLUMNS = ("original_prediction", "candidates")
-
-    OPTIONAL_COLUMNS = ("group",)
+    ADDED_COLUMNS = COLUMNS[COLUMNS.index("original_prediction") :]
+    OPTIONAL_COLUMNS = ("path", "text", "group")
 
     prediction: Objects
     original_prediction: Objects
@@ -81,11 +89,16 @@ class Decisions(ResultTable):
     vote: Floats
     suggested_label: Objects
     audit: Bools
+    sampled: Bools
+    digest: Objects
+    sketch: Objects
     gate: Objects
     group: Objects | None
     support: Floats
     top_probability: Floats
     contents: Any
+    content_column: str | None
+    provenance: Provenance
     features: Features | None
     feature_rows: Ints
 
@@ -94,8 +107,22 @@ class Decisions(ResultTable):
         """Each item's candidate classes, as a list."""
         return np.fromiter(self.candidate_lists.to_pylist(), dtype=object, count=len(self))
 
+    @cached_property
+    def path(self) -> Objects | None:
+        """Where each image lies, if the items are files."""
+        return self._content_cells("path")
+
+    @cached_property
+    def text(self) -> Objects | None:
+        """Each text, if the items are texts."""
+        return self._content_cells("text")
+
+    def _content_cells(self, column: str) -> Objects | None:
+        return np.fromiter(map(to_cell, self.contents), object, len(self)) if column == self.content_column else None
+
     def _derived_columns(self) -> dict[str, pa.Array]:
-        return super()._derived_columns() | {"candidates": self.candidate_lists}
+        contents = {name: pa.array(getattr(self, name), pa.string()) for name in filter(None, [self.content_column])}
+        return super()._derived_columns() | {"candidates": self.candidate_lists} | contents
 
     @cached_property
     def _estimate(self) -> Estimate:

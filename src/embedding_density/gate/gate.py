@@ -9,12 +9,12 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..data.argument_types import GroupNames, ItemValues
+from ..data.argument_types import Dataset, GroupNames, ItemValues
 from ..data.classifier_outputs import Outputs, from_scores
 from ..data.items import Items
 from ..data.read_outputs import given_outputs
 from ..data.storage.atomic import PathLike
-from ..errors import InputError
+from ..errors import InputError, collecting_warnings
 from ..index.base_set import BaseSet
 from ..index.index import Index, SearchBackend, Source, unwrap
 from ..models.fingerprint import Loaded, ModelRecord, ModelSource, check_modality, load_recorded
@@ -39,6 +39,7 @@ from .pipeline import HOW_TO_GIVE_OUTPUTS, Pipeline
 from .spec import Certificate, GateSpec, OperatingPoint, check_gate_output, read_spec, write_spec
 
 type MethodName = Literal["auto", "fused", "softmax", "margin", "density"]
+type DecisionTable = Decisions | PathLike | Dataset
 type Indexes = Index | PathLike | Sequence[Index | PathLike]
 
 
@@ -278,6 +279,7 @@ class Gate:
         """The gate's metrics on its own calibration items."""
         return on_calibration_set(self.spec)
 
+    @collecting_warnings()
     def predict(
         self,
         source: Source,
@@ -318,6 +320,7 @@ class Gate:
         extractor = self._pipeline.extractor(source, outputs, ids=ids, groups=groups, batch_size=batch_size)
         return self._pipeline.decide(extractor, audit_rate, keep_features=True)
 
+    @collecting_warnings()
     def evaluate(
         self,
         source: Source,
@@ -371,6 +374,7 @@ class Gate:
         outside = None if ood is None else pipeline.extractor(ood, ood_outputs, batch_size=batch_size, optional=True)
         return evaluate(pipeline, extractor, outside, slices, unlabeled=int((~labeled).sum()))
 
+    @collecting_warnings()
     def drift(
         self,
         source: Source,
@@ -424,13 +428,18 @@ class Gate:
         return Monitor(self._pipeline, alpha, state)
 
     def audit(
-        self, table: PathLike | Decisions, *, labels: ItemValues | None = None, groups: GroupNames | None = None
+        self,
+        table: DecisionTable | Sequence[DecisionTable],
+        *,
+        labels: ItemValues | PathLike | None = None,
+        groups: GroupNames | None = None,
     ) -> Audit:
         """Check the certificate against labels for the rows that `predict` marked for an audit.
 
         Args:
-            table: The decisions, or the path of their table with a `label` column added.
-            labels: With decisions, the true class of each row. Those of unmarked rows may be missing.
+            table: The decisions, their frame, the path of their table or of a server's log, or a list of those.
+            labels: The true classes: a file or a frame with `id` and `label`, Label Studio's export, a dictionary by
+                id, or one for each row. Those of unmarked rows may be missing. The default is the `label` column.
             groups: A name for each item's group, such as its patient, or a regular expression that finds it in the id.
 
         Returns:

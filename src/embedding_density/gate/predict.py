@@ -9,14 +9,17 @@ import numpy as np
 import pyarrow as pa
 
 from ..arrays import Floats, Objects
+from ..data.content_columns import OF_CONTENT, OF_VECTOR, content_column
 from ..errors import check_fraction, preview, warn
 from ..scores.conformal import prediction_sets
 from ..scores.familiarity import familiarity
+from ..scores.sketch import make_sketches
 from ..scores.vote import VOTE_NEIGHBORS
 from .decisions import Decisions
 from .estimate import CHANCES_SHAPE, Estimator
 from .evidence import EvidenceBuilder
 from .features import FeatureExtractor, Features
+from .provenance import Provenance
 from .rule import apply_rule
 from .signals import Signals, compute_signals, concat_signals
 from .spec import GateSpec
@@ -39,6 +42,7 @@ class Decider:
     def __init__(self, spec: GateSpec, evidence_builder: EvidenceBuilder, estimator: Estimator) -> None:
         self._spec, self._evidence_builder, self._estimator = spec, evidence_builder, estimator
         self._sorted_support = np.sort(spec.reference.signals["support"])
+        self._center = spec.bases[0].gaussians["center"]
         self._known = {None, *spec.classes.spelled}
         names = np.array(spec.classes.spelled, object)
         self._candidate_names = pa.array(_as_integers(names) if spec.classes.integer else names)
@@ -69,8 +73,11 @@ class Decider:
             signals.append(its_signals)
             if on_chunk:
                 on_chunk(features, its_signals)
+            identities = features.identities()
+            found["digest"] = [(OF_CONTENT if features.digests else OF_VECTOR) + each.hex() for each in identities]
             if audit_rate:
-                found["audit"] = its_signals["accepted"] & (_audit_draws(spec.id, items.ids, features) < audit_rate)
+                found["sampled"] = _audit_draws(spec.id, [items.ids[each] for each in at], identities) < audit_rate
+                found["audit"] = found["sampled"] & its_signals["accepted"]
             if opinion is not None:
                 codes, counts[at] = prediction_sets(opinion, spec.rule.candidate_cutoff)
                 candidates.append(codes)
@@ -96,6 +103,8 @@ class Decider:
             gate=np.full(size, spec.id, object),
             group=None if items.groups is None else np.array(items.groups, object),
             contents=items.contents,
+            content_column=content_column(items.contents, items.modality),
+            provenance=Provenance.now(items),
             carried=items.carried,
             features=Features.concat(kept) if kept else None,
             feature_rows=np.where(is_read, np.cumsum(is_read) - 1, -1),
@@ -120,6 +129,9 @@ class Decider:
             "support": signals["support"],
             "familiarity": familiarity(signals["support"], self._sorted_support),
         }
+        if (is_far := assessment.reasons == "unfamiliar").any():
+            columns["sketch"] = np.full(len(features), None, object)
+            columns["sketch"][is_far] = make_sketches(features.vectors[is_far] - self._center)
         if evidence.top_probability is not None:
             columns["top_probability"] = evidence.top_probability
         if evidence.vote is not None:
@@ -134,16 +146,16 @@ def _blank_columns(size: int) -> dict[str, Any]:
     """Make the columns of `size` decisions, as they are for an unreadable item."""
     numbers = ("confidence", "familiarity", "vote", "support", "top_probability")
     columns: dict[str, Any] = {name: np.full(size, np.nan) for name in numbers}
-    columns |= {name: np.full(size, None, object) for name in (*_CLASS_COLUMNS, "problem")}
-    columns |= {"distance": np.full(size, np.nan, np.float32), "audit": np.zeros(size, bool)}
-    return columns | {"reason": np.full(size, "unreadable", object)}
+    columns |= {name: np.full(size, None, object) for name in (*_CLASS_COLUMNS, "problem", "digest", "sketch")}
+    columns |= {name: np.zeros(size, bool) for name in ("audit", "sampled")}
+    return columns | {"distance": np.full(size, np.nan, np.float32), "reason": np.full(size, "unreadable", object)}
 
 
-def _audit_draws(gate: str, ids: list[str], features: Features) -> Floats:
+def _audit_draws(gate: str, ids: list[str], identities: list[bytes]) -> Floats:
     """Draw a uniform number for each item that depends on nothing but the gate, its id and its content."""
     hashes = [
-        hashlib.sha256(f"{gate} {ids[position]} ".encode() + content).digest()[:4]
-        for position, content in zip(features.positions, features.identities(), strict=True)
+        hashlib.sha256(f"{gate} {name} ".encode() + content).digest()[:4]
+        for name, content in zip(ids, identities, strict=True)
     ]
     return np.frombuffer(b"".join(hashes), "<u4") / 2**32
 

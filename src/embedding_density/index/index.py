@@ -11,6 +11,7 @@ from ..arrays import Floats, Ints, Objects, as_floats
 from ..data.argument_types import ItemSource, ItemValues
 from ..data.contents import Modality
 from ..data.items import Items, from_embeddings
+from ..data.selection import for_indexing
 from ..data.sources.read import read_source
 from ..data.storage.atomic import PathLike
 from ..data.storage.lance_io import has_commit
@@ -132,7 +133,7 @@ class Index:
             if other.path and other.path.resolve() == location.resolve():
                 raise InputError(f"{path} cannot be its own source. Name the folder that it was built from.")
         items = other.as_items() if other else read_source(source, _expected_modality(source, location, embedder))
-        changes, loaded = build.update(location, items.given(labels, ids), options)
+        changes, loaded = build.update(location, for_indexing(items.given(labels, ids)), options)
         # A caller's own model may still change, so it is checked again when it is needed.
         return cls(BaseSet.open(path, loaded if loaded and loaded.record.name else embedder, device), changes)
 

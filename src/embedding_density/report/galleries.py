@@ -1,130 +1,135 @@
-"""The report's galleries: a few items worth a look, each beside its nearest base items."""
+"""The reports' galleries: the cards of the items to look at, with their pictures and those of their neighbors."""
 
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import batched, chain
+from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Bools, Floats, Ints
-from ..data.contents import Content, Text, fetch, storable_text
-from ..data.images.decode import Unreadable, thumbnail
+from .. import progress
+from ..arrays import Ints
+from ..data.contents import Content
 from ..data.labels import Label
 from ..data.tables.results import NearestItems
-from ..errors import InputError, preview
 from ..gate.decisions import Decisions
-from ..gate.drift.result import UnfamiliarItems
+from ..gate.drift.result import NO_PREDICTION, Examples
+from ..gate.spec import GateSpec
 from ..index.base_set import BaseSet
-from .text import percent
+from ..index.sources import evenly_spaced
+from ..scores.familiarity import familiarity
+from .cards import Card, CardMaker
+from .previews import make_preview
 
-_MAX_CARDS = 6
-_MAX_NEIGHBORS = 4
-_MAX_CHARACTERS = 400
-
-
-@dataclass(frozen=True)
-class Tile:
-    """One item as a thumbnail or a short text, with a caption. If it has neither, `placeholder` is shown."""
-
-    name: str
-    caption: str
-    jpeg: bytes | None
-    placeholder: str
-    text: str | None = None
+# A page holds its pictures, so these bound its size, to about 30 MB.
+MAX_REJECTED, MAX_OTHERS = 500, 100
+_MAX_NEIGHBORS = 3
+_PICTURE_SIDE = 448
+_THREADS, _BASE_BATCH_SIZE = 4, 16
 
 
 @dataclass(frozen=True)
-class Card:
-    """One item with the facts of its decision, beside its nearest base items."""
+class Gallery:
+    """Cards, and the previews of the base items that they name, by id."""
 
-    item: Tile
-    reason: str | None
-    facts: list[str]
-    neighbors: list[Tile]
-
-
-def make_tile(name: str, caption: str, content: Content | None) -> Tile:
-    """Fetch an item and make its tile. An item that cannot be read gets the error as its placeholder."""
-    try:
-        fetched = None if content is None else fetch(content)
-        if isinstance(fetched, Text):
-            return Tile(name, caption, None, name, _shorten(storable_text(fetched)))
-        return Tile(name, caption, None if fetched is None else thumbnail(fetched), name)
-    except (Unreadable, OSError, InputError) as error:
-        return Tile(name, caption, None, f"{name}: {error}")
+    cards: list[Card]
+    base: dict[str, dict[str, str]]
+    has_filters: bool
 
 
-def _shorten(passage: str) -> str:
-    excess = len(passage) - _MAX_CHARACTERS
-    note = f"\N{HORIZONTAL ELLIPSIS} [{excess:,} more characters]"
-    return passage[:_MAX_CHARACTERS] + note if excess > 40 else passage
+class _Pick(NamedTuple):
+    """The rows that are shown of one kind, out of `total`. `which` says how they were chosen, if not all are."""
+
+    kind: str
+    rows: Ints
+    total: int
+    which: str
+
+    def __str__(self) -> str:
+        if len(self.rows) == self.total:
+            return f"all {self.total:,} {self.kind}"
+        return f"{len(self.rows):,} of the {self.total:,} {self.kind} ({self.which})"
 
 
-def _neighbor_tiles(base_set: BaseSet, nearest: NearestItems, item: int) -> list[Tile]:
-    """Make the tiles of an item's nearest base items, captioned with their label and distance."""
-    rows = nearest.rows[item, :_MAX_NEIGHBORS]
-    names, labels = (column.take(rows).to_pylist() for column in (nearest.base_ids, nearest.base_labels))
-    return [
-        make_tile(name, f"{distance:.3f}" if label is None else f"{label} \N{MIDDLE DOT} {distance:.3f}", file)
-        for name, label, distance, file in zip(
-            names, labels, nearest.distances[item], base_set.previews(rows), strict=False
-        )
+def _pick(decisions: Decisions, mistakes: Ints) -> list[_Pick]:
+    """Choose the rows to show, in their order on the page."""
+    order = np.argsort(decisions.confidence, kind="stable")
+    is_unreadable, is_mistake = decisions.reason == "unreadable", np.isin(np.arange(len(decisions)), mistakes)
+    wrong, rejected, accepted = (
+        order[kind[order]]
+        for kind in (is_mistake, ~decisions.accepted & ~is_unreadable, decisions.accepted & ~is_mistake)
+    )
+    unreadable, spread = np.flatnonzero(is_unreadable), evenly_spaced(len(rejected), min(len(rejected), MAX_REJECTED))
+    picks = [
+        _Pick("accepted but wrong", wrong[::-1][:MAX_OTHERS], len(wrong), "the most confident"),
+        _Pick("rejected", rejected[spread], len(rejected), "evenly spread by confidence"),
+        _Pick("unreadable", unreadable[:MAX_OTHERS], len(unreadable), "the first"),
+        _Pick("accepted", accepted[:MAX_OTHERS], len(accepted), "the least confident"),
     ]
+    return [pick for pick in picks if pick.total]
 
 
-def _lowest(values: Floats, among: Bools) -> Ints:
-    """Find the few rows `among` that have the lowest values, lowest first."""
-    rows = np.flatnonzero(among)
-    return rows[np.argsort(values[rows], kind="stable")[:_MAX_CARDS]]
+def of_decisions(
+    spec: GateSpec, base_set: BaseSet, decisions: Decisions, labels: list[Label] | None, mistakes: Ints
+) -> tuple[Gallery, str]:
+    """Make the gallery of decisions, with the accepted `mistakes` first, and a sentence that says what it holds."""
+    picks, maker = _pick(decisions, mistakes), CardMaker(spec)
+    kinds, rows = (
+        [pick.kind for pick in picks for _ in pick.rows],
+        [row for pick in picks for row in pick.rows.tolist()],
+    )
+    shown, cards = decisions[np.array(rows, int)], []
+    for position, kind, row in zip(rows, kinds, shown, strict=True):
+        tags = {kind, row["reason"]}
+        tags |= {"corrected"} if row["prediction"] != row["original_prediction"] else set()
+        tags |= {"neighbors favor another class"} if row["suggested_label"] is not None else set()
+        label = labels[position] if labels else None
+        cards.append(maker.card(row) | {"tags": sorted(tags), "label": label and maker.full_title(label)})
+    sentence = f"This page has {'; '.join(map(str, picks)) or 'no items'}. Each comes with its nearest base items."
+    if len(rows) < len(decisions):
+        sentence += " The table of decisions has every item, and the review command shows every rejected one."
+    return _with_previews(base_set, cards, shown.contents, shown.nearest_items, has_filters=True), sentence
 
 
-def pick_from_decisions(
-    base_set: BaseSet, decisions: Decisions, labels: list[Label] | None, mistakes: Ints | None
-) -> dict[str, list[Card]]:
-    """Pick the decisions worth a look, and return the cards of each gallery by its title.
-
-    They are those nearest the threshold, those farthest from the base set, and those that the neighbors disagree with.
-    Given the rows of the accepted `mistakes`, the most confident of those come first.
-    """
-    readable, accepted, confidence = decisions.reason != "unreadable", decisions.accepted, decisions.confidence
-    # Items that another rule refused may lie far above the threshold.
-    below = readable & ~accepted & (confidence < confidence[accepted].min(initial=np.inf))
-    picks = {
-        "Accepted, nearest the threshold": _lowest(confidence, accepted),
-        "Rejected, nearest the threshold": _lowest(-confidence, below),
-        "Corrected and accepted, least confident": _lowest(
-            confidence, accepted & (decisions.prediction != decisions.original_prediction)
-        ),
-        "Farthest from the base set": _lowest(decisions.support, readable),
-        "The neighbors favor another class": _lowest(decisions.vote, decisions.suggested_label != None),  # noqa: E711
-    }
-    if mistakes is not None:
-        surest = mistakes[np.argsort(-confidence[mistakes])[: 2 * _MAX_CARDS]]
-        picks = {"The most confident of the accepted mistakes": surest, **picks}
-
-    def card(row: int) -> Card:
-        answer, original = decisions.prediction[row], decisions.original_prediction[row]
-        facts = [f"predicted {answer}" if answer == original else f"corrected from {original} to {answer}"]
-        facts += [f"labeled {labels[row]}"] if labels and labels[row] else []
-        facts += [f"confidence {confidence[row]:.3f}", f"familiarity {decisions.familiarity[row]:.3f}"]
-        facts += [] if np.isnan(decisions.vote[row]) else [f"neighbors' vote {percent(decisions.vote[row])}"]
-        facts += [] if decisions.suggested_label[row] is None else [f"they suggest {decisions.suggested_label[row]}"]
-        if len(candidates := decisions.candidate_lists[row].as_py()) > 1:
-            facts.append(f"candidates {preview(candidates)}")
-        tile = make_tile(
-            decisions.id[row], "this item", None if decisions.contents is None else decisions.contents[row]
-        )
-        return Card(tile, decisions.reason[row], facts, _neighbor_tiles(base_set, decisions.nearest_items, row))
-
-    return {title: [card(int(row)) for row in rows] for title, rows in picks.items() if len(rows)}
+def of_examples(spec: GateSpec, base_set: BaseSet, examples: Examples) -> Gallery:
+    """Make the gallery of the items that show a drift finding."""
+    maker, signals, cards = CardMaker(spec), examples.signals, []
+    values = {"familiarity": familiarity(signals["support"], np.sort(spec.reference.signals["support"]))}
+    values |= {name: signals[name] for name in ("confidence", "top_probability", "logit_spread") if name in signals}
+    names = [*spec.classes.spelled, NO_PREDICTION]
+    for row, neighbors in enumerate(examples.nearest_items.to_arrow().to_pylist()):
+        prediction = maker.title(names[signals["predicted"][row]]) if "predicted" in signals else None
+        facts = {name.replace("_", " "): f"{each[row]:.3f}" for name, each in values.items()}
+        why = f"Its familiarity is {facts['familiarity']}."
+        if prediction:
+            decision = "accepted" if signals["accepted"][row] else "rejected"
+            why = f"It is predicted as {prediction!r}, and {decision}. {why}"
+        card = {"id": str(examples.ids[row]), "prediction": prediction, "why": why, "facts": facts}
+        cards.append(card | {"neighbors": maker.neighbors(neighbors)})
+    return _with_previews(base_set, cards, examples.contents, examples.nearest_items, has_filters=False)
 
 
-def make_unfamiliar_cards(base_set: BaseSet, worst: UnfamiliarItems) -> list[Card]:
-    """Make a card for each of a drift test's most unfamiliar items."""
-    return [
-        Card(
-            make_tile(name, "this item", picture),
-            None,
-            [f"familiarity {worst.familiarity[row]:.3f}"],
-            _neighbor_tiles(base_set, worst.nearest_items, row),
-        )
-        for row, (name, picture) in enumerate(zip(worst.ids, worst.contents, strict=True))
-    ]
+def _with_previews(
+    base_set: BaseSet,
+    cards: list[Card],
+    contents: Sequence[Content | None] | None,
+    nearest: NearestItems,
+    *,
+    has_filters: bool,
+) -> Gallery:
+    """Give each card its item's preview, and make one of each base item that is among the nearest."""
+    rows = np.setdiff1d(nearest.rows[:, :_MAX_NEIGHBORS], -1)
+    batches = batched(rows.tolist(), _BASE_BATCH_SIZE, strict=False)
+    base_contents = chain.from_iterable(base_set.previews(np.array(batch)) for batch in batches)
+    with ThreadPoolExecutor(_THREADS) as pool, progress.track("Making pictures", len(cards) + len(rows)) as advance:
+
+        def previews(items: Iterable[Content | None], *side: int) -> Iterable[dict[str, str]]:
+            for preview in pool.map(lambda content: make_preview(content, *side), items, buffersize=2 * _THREADS):
+                advance(1)
+                yield preview.to_json()
+
+        for card, preview in zip(cards, previews(contents or [None] * len(cards), _PICTURE_SIDE), strict=True):
+            card |= {"preview": preview, "neighbors": card["neighbors"][:_MAX_NEIGHBORS]}
+        base = dict(zip(nearest.base_ids.take(rows).to_pylist(), previews(base_contents), strict=True))
+    return Gallery(cards, base, has_filters)

@@ -9,6 +9,17 @@ from .text import Table, decimal, percent
 OPERATING_POINTS = "The coverage that these calibration items certify at each error, with the gate's other settings:"
 
 
+def about_gate(spec: GateSpec) -> dict[str, str]:
+    """Name a gate, its models and its base set."""
+    embedders = ", ".join(pin.embedder or "your own embeddings" for pin in spec.indexes)
+    return {
+        "Classifier": spec.classifier.title if spec.classifier else "its outputs were given",
+        "Embedder": embedders,
+        "Base set": pluralize(spec.index.items, "item"),
+        "Gate": spec.id,
+    }
+
+
 def describe_rule(spec: GateSpec) -> list[str]:
     """Say when the gate accepts a prediction, and what it guarantees."""
     rule = spec.rule

@@ -1,5 +1,7 @@
 """`write_report`, and the contents of its pages for decisions, an evaluation and a drift test."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,21 +9,29 @@ import numpy as np
 from ..arrays import Ints
 from ..data.labels import Label
 from ..data.storage.atomic import PathLike
-from ..errors import InputError
+from ..errors import InputError, pluralize
 from ..gate.decisions import Decisions
 from ..gate.drift.result import Drift
 from ..gate.evaluation.evaluate import Evaluation
 from ..gate.gate import Gate
+from ..gate.provenance import Provenance
 from ..index.index import unwrap
 from . import galleries, gate_text, plots, text
-from .html import Section, write_page
+from .html import Report, Section, write_page
 
-_MAX_LISTED_ROWS = 200
 _MAX_LISTED_CLASSES = 1000
 _PLOTTED_SIGNALS = {
     "support": "the score behind familiarity (lower is further out)",
     "top_probability": "the classifier's top probability",
     "confidence": "the gate's confidence",
+}
+_SHOWN_BY = {
+    "class_mix": "Items of the classes that gained most",
+    "familiarity": "The {} familiar items",
+    "acceptance": "The {} confident items",
+    "confidence": "The {} confident items",
+    "top_probability": "The items that the classifier is {} sure of",
+    "logit_spread": "The items whose logits spread {}",
 }
 
 
@@ -36,19 +46,36 @@ def write_report(gate: Gate, result: Decisions | Evaluation | Drift, path: PathL
     Example:
         >>> write_report(gate, gate.predict(x_new, logits=z_new), "report.html")
     """
+    write_result(gate, result, Path(path), str)
+
+
+def write_result(gate: Gate, result: Decisions | Evaluation | Drift, path: Path, reword: Callable[[str], str]) -> None:
+    """Write a result's report. `reword` puts a message's Python keywords as its reader would type them."""
     if isinstance(result, Drift):
-        title, sections = "Has the data drifted?", _drift_page(gate, result)
+        report, provenance = _drift_page(gate, result), result.provenance
     elif isinstance(result, Evaluation):
-        title, sections = "How the gate does on labeled items", _evaluation_page(gate, result)
+        report = _evaluation_page(gate, result)
+        provenance = (
+            result.decisions.provenance if result.decisions else replace(Provenance.now(), source="the calibration set")
+        )
     elif isinstance(result, Decisions):
-        title, sections = "What the gate decided", _decisions_page(gate, result)
+        report, provenance = _decisions_page(gate, result), result.provenance
     else:
         raise InputError(
             f"A report is for what predict, evaluate, drift or a monitor gave, not {type(result).__name__}."
         )
-    base = gate.spec.index
-    embedded = f" embedded by {base.embedder}" if base.embedder else ""
-    write_page(Path(path), title, f"Gate {gate.id}, on a base set of {base.items:,} items{embedded}.", sections)
+    report.about = _describe_source(provenance) | gate_text.about_gate(gate.spec)
+    report.lead.warnings = list(dict.fromkeys([*report.lead.warnings, *provenance.warnings]))
+    for section in (report.lead, *report.sections):
+        section.sentences, section.warnings = (
+            list(map(reword, each)) for each in (section.sentences, section.warnings)
+        )
+    write_page(path, report)
+
+
+def _describe_source(provenance: Provenance) -> dict[str, str]:
+    skipped = f" ({pluralize(provenance.skipped, 'other file')} passed over)" if provenance.skipped else ""
+    return {"Source": (provenance.source or "items given in Python") + skipped, "Date": text.date(provenance.time)}
 
 
 def _rule_sections(gate: Gate) -> list[Section]:
@@ -74,11 +101,8 @@ def _ranking_section(gate: Gate, evaluation: Evaluation, title: str) -> Section:
     if len(spec.ncg_by_neighbors):
         gains = plots.ncg_against_neighbors(spec.ncg_by_neighbors)
         figures["The N-th neighbor's distance alone: NCG against N, at calibration"] = gains
-    legend = (
-        "Mistakes rank lower with a higher normalized confidence gain (NCG), and with smaller areas under the "
-        "risk-coverage curve (AURC) and its generalized form (AUGRC)."
-    )
-    return Section(title, [legend], table=text.baselines_table(spec, evaluation), plots=figures)
+    sentence = "How well the gate's confidence puts the mistakes last, beside the classifier's own."
+    return Section(title, [sentence], table=text.baselines_table(spec, evaluation), plots=figures)
 
 
 def _class_sections(evaluation: Evaluation, where: str = "") -> list[Section]:
@@ -102,97 +126,62 @@ def _truncation_note(rows: int, limit: int) -> str:
     return f" These are the first {limit:,} of {rows:,}." if rows > limit else ""
 
 
-def _gallery_sections(
-    gate: Gate, decisions: Decisions, labels: list[Label] | None = None, mistakes: Ints | None = None
-) -> list[Section]:
-    picked = galleries.pick_from_decisions(unwrap(gate.index), decisions, labels, mistakes)
-    return [Section(title, cards=cards) for title, cards in picked.items()]
+def _items_section(gate: Gate, decisions: Decisions, labels: list[Label] | None, mistakes: Ints) -> Section:
+    gallery, sentence = galleries.of_decisions(gate.spec, unwrap(gate.index), decisions, labels, mistakes)
+    return Section("The items", [sentence], gallery=gallery)
 
 
-def _unreadable_sections(decisions: Decisions) -> list[Section]:
-    """List the unreadable items with their problems, if there are any."""
-    rows = np.flatnonzero(decisions.reason == "unreadable")
-    table = [["item", "problem"], *([decisions.id[row], decisions.problem[row]] for row in rows[:_MAX_LISTED_ROWS])]
-    sentence = f"These are never accepted.{_truncation_note(len(rows), _MAX_LISTED_ROWS)}"
-    return [Section("Unreadable items", [sentence], table=table, is_prose=True)] if len(rows) else []
-
-
-def _decisions_page(gate: Gate, decisions: Decisions) -> list[Section]:
+def _decisions_page(gate: Gate, decisions: Decisions) -> Report:
     """Lay out the page for `Gate.predict`. With no labels, its metrics are those of the calibration set."""
     warnings = [f"At calibration: {each}" for each in text.list_warnings(gate.spec, gate.calibration)]
-    return [
-        Section(
-            "", [text.describe_decisions(decisions), *text.describe_estimate(decisions, gate.error_bound)], warnings
-        ),
+    lead = Section(text.describe_decisions(decisions), text.describe_estimate(decisions, gate.error_bound), warnings)
+    sections = [
+        _items_section(gate, decisions, None, np.empty(0, int)),
         *_rule_sections(gate),
         _ranking_section(gate, gate.calibration, "On the calibration set"),
-        *_gallery_sections(gate, decisions),
-        *_unreadable_sections(decisions),
         *_class_sections(gate.calibration, ", on the calibration set"),
     ]
+    return Report("What the gate decided", {}, lead, sections)
 
 
-def _evaluation_page(gate: Gate, evaluation: Evaluation) -> list[Section]:
-    """Lay out the page for `Gate.evaluate`: the verdict, the metrics, the mistakes and the classes."""
-    decisions, labels, mistakes = evaluation.decisions, evaluation.labels, evaluation.accepted_mistakes
-    warnings = [*text.list_warnings(gate.spec, evaluation), *evaluation.notes]
-    lead = [
-        text.describe_outcome(evaluation),
-        *text.describe_misses(evaluation),
-        text.describe_verdict(evaluation),
-        text.describe_groups(evaluation),
-    ]
-    sections = [
-        Section("", [sentence for sentence in lead if sentence not in warnings], warnings),
-        *_rule_sections(gate),
-        _ranking_section(gate, evaluation, "Ranking the mistakes"),
-    ]
+def _evaluation_page(gate: Gate, evaluation: Evaluation) -> Report:
+    """Lay out the page for `Gate.evaluate`: the verdict, the mistakes, the classes and the metrics."""
+    answer, outcome = text.describe_verdict(evaluation), text.describe_outcome(evaluation)
+    answer, outcome = (answer, outcome) if evaluation.verdict else (outcome, answer)
+    warnings = [each for each in (*text.list_warnings(gate.spec, evaluation), *evaluation.notes) if each != answer]
+    lead = Section(answer, [outcome, *text.describe_misses(evaluation), text.describe_groups(evaluation)], warnings)
+    sections = []
     if evaluation.by:
         table = text.coverage_table(evaluation.by[:_MAX_LISTED_CLASSES], "value")
         sentence = f"The most doubtful come first.{_truncation_note(len(evaluation.by), _MAX_LISTED_CLASSES)}"
-        sections.insert(1, Section("Each value of the chosen column", [sentence], table=table))
+        sections.append(Section("Each value of the chosen column", [sentence], table=table))
+    if evaluation.decisions is not None:
+        sections.append(_items_section(gate, evaluation.decisions, evaluation.labels, evaluation.accepted_mistakes))
+    sections += _class_sections(evaluation)
     if evaluation.ood:
         sentence, table = text.describe_ood(evaluation.ood), text.ood_table(evaluation.ood)
         sections.append(Section("Out-of-distribution items", [sentence], table=table))
-    if decisions is not None and labels is not None:
-        sections += _gallery_sections(gate, decisions, labels, mistakes)
-        listed = [
-            [decisions.id[row], str(decisions.prediction[row]), labels[row] or "", f"{decisions.confidence[row]:.3f}"]
-            for row in mistakes[np.argsort(-decisions.confidence[mistakes])[:_MAX_LISTED_ROWS]]
-        ]
-        if listed:
-            sentence = f"The most confident come first.{_truncation_note(len(mistakes), _MAX_LISTED_ROWS)}"
-            table = [["item", "predicted", "labeled", "confidence"], *listed]
-            sections.append(Section("Accepted mistakes", [sentence], table=table, is_prose=True))
-        sections += _unreadable_sections(decisions)
-    return [*sections, *_class_sections(evaluation)]
+    sections += [_ranking_section(gate, evaluation, "Ranking the mistakes"), *_rule_sections(gate)]
+    return Report("How the gate does on labeled items", {}, lead, sections, evaluation.verdict == "violated")
 
 
-def _format_p_value(p_value: float) -> str:
-    """Format a p-value with a minus sign that does not break, as the hyphen of 1e-14 would in a browser."""
-    return f"{p_value:.2g}".replace("-", "\N{MINUS SIGN}\N{WORD JOINER}")
-
-
-def _drift_page(gate: Gate, result: Drift) -> list[Section]:
-    """Lay out the page for a drift test: the verdict, each signal's finding, and the most unfamiliar items."""
-    verdict, *details = text.describe_drift(result)
-    reference = gate.spec.reference.signals
+def _drift_page(gate: Gate, result: Drift) -> Report:
+    """Lay out the page for a drift test: the verdict, the items that show what moved, and each signal's finding."""
+    spec, (answer, *details) = gate.spec, text.describe_drift(result)
+    reference, sections = spec.reference.signals, {}
+    for found in result.findings:
+        if examples := result.examples.get(found.signal):
+            title = _SHOWN_BY[found.signal].format("most" if found.direction == "up" else "least")
+            sections[title] = Section(title, gallery=galleries.of_examples(spec, unwrap(gate.index), examples))
     figures = {
         label.capitalize(): plots.distributions(label, reference[name], result.signals[name])
         for name, label in _PLOTTED_SIGNALS.items()
         if name in reference and name in result.signals
     }
-    table = [["signal", "moved", "p", "before and after"]]
-    table += [
-        [each.signal.replace("_", " "), "yes" if each.moved else "no", _format_p_value(each.p_value), each.description]
-        for each in result.findings
-    ]
-    sentence = "Each p-value allows for all the signals together."
-    sections = [
-        Section("", details, [verdict]) if result.drifted else Section("", [verdict, *details]),
-        Section("What was watched", [sentence], table=table, plots=figures, is_prose=True),
-    ]
-    if result.most_unfamiliar:
-        cards = galleries.make_unfamiliar_cards(unwrap(gate.index), result.most_unfamiliar)
-        sections.append(Section("The most unfamiliar items", cards=cards))
-    return [*sections, *_rule_sections(gate)]
+    if "predicted" in result.signals:
+        mix = plots.class_mix(spec.classes.spelled, reference["predicted"], result.signals["predicted"])
+        figures = {"The predicted classes that moved most": mix} | figures
+    table = text.findings_table(result.findings)
+    watched = Section("What was watched", [text.FINDINGS], table=table, plots=figures, is_prose=True)
+    rest = [*sections.values(), watched, *_rule_sections(gate)]
+    return Report("Has the data drifted?", {}, Section(answer, details), rest, result.drifted)

@@ -1,6 +1,7 @@
 """The reports' plots, as PNG bytes. Each draws as few points for a million rows as for a thousand."""
 
 import io
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +10,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from ..arrays import Bools, Floats
+from ..arrays import Bools, Floats, Ints
+from ..gate.drift.result import NO_PREDICTION, class_shifts
 from ..gate.evaluation.evaluate import Evaluation
 from ..metrics.intervals import interval
 from ..metrics.selective import LOWEST_COVERAGE, curve
 
 _BLUE, _ORANGE, _GREY, _RED = "#1f66b3", "#d9822b", "#8a8f98", "#b3261e"
+_MAX_BARS, _MAX_NAME_LENGTH = 10, 24
 
 
 def _axes(x_label: str, y_label: str) -> Axes:
@@ -30,7 +33,9 @@ def _png(axes: Axes) -> bytes:
     axes.legend(frameon=False, fontsize=8)
     encoded = io.BytesIO()
     figure: Any = axes.figure
-    figure.savefig(encoded, format="png", dpi=160)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # of a class's name; the text beside the plot has it
+        figure.savefig(encoded, format="png", dpi=160)
     return encoded.getvalue()
 
 
@@ -95,6 +100,19 @@ def distributions(name: str, reference: Floats, new: Floats) -> bytes:
     for label, values, color in (("calibration set", reference, _GREY), ("new items", new, _BLUE)):
         axes.hist(values, edges, weights=np.full(len(values), 1 / len(values)), color=color, alpha=0.55, label=label)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return _png(axes)
+
+
+def class_mix(classes: list[str], reference: Ints, new: Ints) -> bytes:
+    """Plot the fractions of the predicted classes that moved most, on the calibration set and on the new items."""
+    axes, names = _axes("share of the predictions", ""), [NO_PREDICTION, *classes]
+    before, after, gains = class_shifts(reference, new)
+    shown = [code for code in np.argsort(abs(gains))[-_MAX_BARS:] if before[code] or after[code]]
+    places = np.arange(len(shown))
+    axes.barh(places + 0.2, before[shown], 0.4, color=_GREY, label="calibration set")
+    axes.barh(places - 0.2, after[shown], 0.4, color=_BLUE, label="new items")
+    axes.set_yticks(places, [names[code][:_MAX_NAME_LENGTH] for code in shown], parse_math=False)
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
     return _png(axes)
 
 

@@ -1,10 +1,11 @@
 """Results as sentences and small tables, which the terminal and the HTML report share."""
 
 import math
+from datetime import datetime
 
 from ..errors import pluralize, preview
 from ..gate.decisions import Decisions
-from ..gate.drift.result import Drift
+from ..gate.drift.result import INPUT_FAULTS, Drift, Finding
 from ..gate.evaluation.audit import Audit
 from ..gate.evaluation.evaluate import Evaluation
 from ..gate.evaluation.ood import OodResult
@@ -13,6 +14,11 @@ from ..gate.spec import GateSpec
 
 # The first row is the header.
 type Table = list[list[str]]
+FINDINGS = (
+    "Any two samples differ. A difference counts as a change only if it is too large for chance, given the number of "
+    "items and of signals."
+)
+AFTER_DRIFT = "What the gate was calibrated to may no longer hold. Audit it, or calibrate it again."
 _NO_VERDICT = "This gate has no certificate, so there is no verdict."
 
 
@@ -25,7 +31,11 @@ def decimal(value: float | None, digits: int = 3) -> str:
     return "-" if value is None or math.isnan(value) else f"{value:.{digits}f}"
 
 
-def _percent_range(bounds: tuple[float, float]) -> str:
+def date(time: datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M %Z}"
+
+
+def percent_range(bounds: tuple[float, float]) -> str:
     return f"{percent(bounds[0])} to {percent(bounds[1])}"
 
 
@@ -33,7 +43,7 @@ def describe_outcome(evaluation: Evaluation, items: str = "items") -> str:
     """State the classifier's accuracy, the gate's coverage, and the error among the accepted items."""
     accepted = f"The gate accepts {percent(evaluation.coverage)}"
     if evaluation.coverage:
-        interval = _percent_range(evaluation.error_interval)
+        interval = percent_range(evaluation.error_interval)
         accepted += f", and {percent(evaluation.error)} of those are wrong (95% interval {interval})"
     right = f"The classifier is right on {percent(evaluation.accuracy)} of {evaluation.items:,} {items}"
     if evaluation.corrected_accuracy is not None:
@@ -45,7 +55,7 @@ def describe_misses(evaluation: Evaluation) -> list[str]:
     """State the measured miss rate of each class that `max_miss` protects."""
     return [
         f"{found.missed:,} of {pluralize(found.items, 'item')} that truly are {found.name!r} were accepted as "
-        f"something else ({percent(found.miss_rate)}, 95% interval {_percent_range(found.miss_rate_interval)}), "
+        f"something else ({percent(found.miss_rate)}, 95% interval {percent_range(found.miss_rate_interval)}), "
         f"against the certified {percent(evaluation.max_miss[found.name])}."
         for found in evaluation.true_classes
         if found.name in evaluation.max_miss
@@ -58,13 +68,13 @@ def describe_estimate(result: Decisions | Drift, max_error: float | None) -> lis
         return []
     sentence = (
         f"The classifier is right on about {percent(result.estimated_accuracy)} "
-        f"({_percent_range(result.estimated_accuracy_range)})."
+        f"({percent_range(result.estimated_accuracy_range)})."
     )
     if not math.isnan(result.estimated_error):
         certified = "" if max_error is None else f", against the certified {percent(max_error)}"
         sentence += (
             f" About {percent(result.estimated_error)} of the accepted items are wrong "
-            f"({_percent_range(result.estimated_error_range)}){certified}."
+            f"({percent_range(result.estimated_error_range)}){certified}."
         )
     return [f"{sentence} This is an estimate without labels, and no certificate."]
 
@@ -147,9 +157,9 @@ def coverage_table(results: list[ClassResult], title: str) -> Table:
             result.name,
             f"{result.items:,}",
             percent(result.coverage),
-            _percent_range(result.coverage_interval),
+            percent_range(result.coverage_interval),
             percent(result.error),
-            _percent_range(result.error_interval) if result.accepted else "-",
+            percent_range(result.error_interval) if result.accepted else "-",
         ]
         for result in results
     ]
@@ -165,7 +175,7 @@ def true_classes_table(results: list[TrueClassResult]) -> Table:
             f"{result.items:,}",
             percent(result.coverage),
             percent(result.miss_rate),
-            _percent_range(result.miss_rate_interval),
+            percent_range(result.miss_rate_interval),
             result.accepted_as or "-",
         ]
         for result in results
@@ -208,10 +218,17 @@ def describe_decisions(decisions: Decisions) -> str:
     return f"{accepted:,} of {pluralize(len(decisions), 'item')} accepted ({fraction}); {others}.{marked}"
 
 
+def describe_drift_verdict(drifted: bool, p_value: float, alpha: float, alarm_at: int | None) -> str:
+    """Say whether there is drift and, for a stream, when its alarm rose."""
+    verdict = f"{'Drift' if drifted else 'No drift'} found (p = {p_value:.2g}, alpha = {alpha:g})."
+    if alarm_at is None:
+        return verdict
+    return f"{verdict} The alarm rose by group {alarm_at:,} of the stream, and stays until it is reset."
+
+
 def describe_drift(result: Drift) -> list[str]:
     """Describe a drift test: the verdict first, then the signals that moved, then what was counted."""
-    test = f"p = {result.p_value:.2g}, alpha = {result.alpha:g}"
-    verdict = f"Drift found ({test})." if result.drifted else f"No drift found ({test})."
+    verdict = describe_drift_verdict(result.drifted, result.p_value, result.alpha, result.alarm_at)
     groups = pluralize(result.counted, "group" if result.stream_items is None else "new group")
     counted = (
         f"Counted {groups}, {'as named' if result.groups_named else 'found'} in {pluralize(result.items, 'item')}: "
@@ -222,15 +239,26 @@ def describe_drift(result: Drift) -> list[str]:
         counted += f" Only a random {result.items - result.unsampled:,} were read."
     if result.stream_items is not None:
         counted += f" The stream now has {result.stream_items:,}."
-    if result.alarm_at is not None:
-        verdict += f" The alarm rose by group {result.alarm_at:,} of the stream, and stays until it is reset."
     moved = (found.description for found in result.findings if found.moved)
     sentences = [verdict, *describe_estimate(result, result.max_error), *moved, counted]
     if "predicted" not in result.signals and result.signals:
         sentences.append("Only familiarity was watched, because the classifier's outputs were not given.")
     if result.drifted:
-        sentences.append("What the gate was calibrated to may no longer hold. Audit it, or calibrate it again.")
+        sentences.append(AFTER_DRIFT)
     return sentences
+
+
+def findings_table(findings: list[Finding]) -> Table:
+    """Tabulate what a drift test found, and say beside each difference that is no change why it is none."""
+    rows = []
+    for found in findings:
+        verdict, note = "changed" if found.moved else "as usual", ""
+        if not found.moved and found.signal not in INPUT_FAULTS and found.direction != "level":
+            verdict, note = "could be chance", " That is too little evidence to call it a change."
+        # The hyphen of 1e-14 would break in a browser.
+        p_value = f"{found.p_value:.2g}".replace("-", "\N{MINUS SIGN}\N{WORD JOINER}")
+        rows.append([found.signal.replace("_", " "), verdict, p_value, found.description + note])
+    return [["signal", "verdict", "p-value", "before and after"], *rows]
 
 
 def describe_audit(result: Audit) -> list[str]:
@@ -239,7 +267,7 @@ def describe_audit(result: Audit) -> list[str]:
     grouped = f" in {pluralize(result.groups, 'group')}" if result.groups < result.labeled else ""
     measured = (
         f"{result.wrong:,} of {pluralize(result.labeled, 'audited item')}{grouped} wrong: "
-        f"an error of {percent(result.error)}, with a {level} interval of {_percent_range(result.interval)} "
+        f"an error of {percent(result.error)}, with a {level} interval of {percent_range(result.interval)} "
         "that stays valid as labels are added."
     )
     if result.verdict is None:
@@ -255,3 +283,22 @@ def describe_audit(result: Audit) -> list[str]:
         else "The error lies too near it for more to help."
     )
     return [measured, f"Too few labels to tell whether the error is above or below {target}. {more}"]
+
+
+def describe_audit_so_far(result: Audit | None) -> str:
+    """Describe an audit that is under way, the verdict first. It is None if no row is marked."""
+    if result is None:
+        return "No row is marked for one. Predict or serve with --audit-rate to check the certificate."
+    if not result.labeled:
+        return f"None of its {pluralize(result.marked_without_label, 'item')} counts yet."
+    verdicts = {
+        "holds": "The certificate holds.",
+        "violated": "The certificate is violated.",
+        "too few labels": "Too few labels"
+        + (f"; about {result.more_labels:,} more should do." if result.more_labels else "."),
+    }
+    certified = f", against the certified {percent(result.max_error)}" if result.verdict else ""
+    return (
+        f"{verdicts.get(result.verdict or '', _NO_VERDICT)} {result.wrong:,} of {result.labeled:,} wrong, so the error "
+        f"is {percent_range(result.interval)}{certified}."
+    )

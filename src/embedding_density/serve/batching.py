@@ -20,17 +20,22 @@ _CHARACTERS_PER_ITEM = 500
 
 
 class _Job(NamedTuple):
-    """A queued request. `size` is its work, counted in items."""
+    """A queued request. `size` is its work, counted in items. Only requests of one `form` share a batch."""
 
     extractor: FeatureExtractor
     future: Future[DecisionRows]
     size: int
+    is_trial: bool
+
+    @property
+    def form(self) -> tuple[Any, ...]:
+        return self.extractor.form, self.is_trial
 
 
 class Batcher:
     """A bounded queue of requests, and the loop that passes them to `decide` in batches."""
 
-    def __init__(self, decide: Callable[[list[FeatureExtractor]], DecisionRows], capacity: int) -> None:
+    def __init__(self, decide: Callable[[list[FeatureExtractor], bool], DecisionRows], capacity: int) -> None:
         self._decide, self._capacity = decide, capacity
         self._waiting: deque[_Job] = deque()
         self._changed = threading.Condition()
@@ -44,12 +49,12 @@ class Batcher:
         if len(self) >= self._capacity:
             raise overloaded()
 
-    def submit(self, extractor: FeatureExtractor) -> Future[DecisionRows]:
-        """Queue a request, and return the future of its decisions."""
+    def submit(self, extractor: FeatureExtractor, is_trial: bool) -> Future[DecisionRows]:
+        """Queue a request, and return the future of its decisions. A trial is one from the page."""
         size = len(extractor.items) + count_characters(extractor.items) // _CHARACTERS_PER_ITEM
         with self._changed:
             self.check_room()
-            self._waiting.append(job := _Job(extractor, Future(), size))
+            self._waiting.append(job := _Job(extractor, Future(), size, is_trial))
             self._changed.notify()
         return job.future
 
@@ -79,7 +84,7 @@ class Batcher:
             left, items = deque[_Job](), 0
             for job in self._waiting:
                 items_with = items + job.size
-                if not taken or (items_with <= _MAX_BATCH_ITEMS and job.extractor.form == taken[0].extractor.form):
+                if not taken or (items_with <= _MAX_BATCH_ITEMS and job.form == taken[0].form):
                     taken, items = [*taken, job], items_with
                 else:
                     left.append(job)
@@ -90,7 +95,7 @@ class Batcher:
         """Decide a batch and hand each request its rows. If the batch fails, try each of its requests alone."""
         try:
             with cancel_when(lambda: all(job.future.cancelled() for job in jobs)):
-                rows = iter(self._decide([job.extractor for job in jobs]))
+                rows = iter(self._decide([job.extractor for job in jobs], jobs[0].is_trial))
         except Exception as error:  # it belongs to one of the requests, and must not fail the others
             for job in jobs:
                 with suppress(InvalidStateError):

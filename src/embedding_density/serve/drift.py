@@ -1,7 +1,6 @@
 """Feeding the drift monitor in batches, so that requests do not each wait for it or for its state file."""
 
 import threading
-from dataclasses import replace
 from typing import Any
 
 from ..errors import InputError, first_line, warn
@@ -23,12 +22,12 @@ class DriftFeeder:
         self._problem: str | None = None
 
     def hold(self, decisions: Decisions) -> None:
-        """Buffer decisions, without their uploads, and pass a full batch to the monitor in another thread.
+        """Buffer decisions, and pass a full batch to the monitor in another thread.
 
         The caller waits only if the monitor falls behind.
         """
         with self._holding:
-            self._held.append(replace(decisions, contents=None))
+            self._held.append(decisions)
             held = sum(map(len, self._held))
         if held >= _MAX_HELD_ITEMS:
             self.status()

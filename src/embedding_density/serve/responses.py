@@ -34,6 +34,9 @@ class Decision(BaseModel):
     problem: str | None
     original_prediction: str | int | None
     candidates: list[str | int]
+    sampled: bool
+    digest: str | None
+    sketch: str | None
     group: str | None = Field(None, description="Only if the request named groups.")
 
 

@@ -1,33 +1,28 @@
-"""The HTTP routes: /predict, /health, /drift, /drift/reset, /metrics, /base, and the page at /."""
+"""The HTTP routes: /predict, /health, /drift, /drift/reset, /metrics, /base, and the page with its own."""
 
 import asyncio
-import secrets
 import time
 from collections.abc import AsyncIterator, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-import pyarrow.compute as pc
-from fastapi import Depends, FastAPI, HTTPException, Request, Response
-from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse, JSONResponse
-from fastapi.security import HTTPBearer
+from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi.responses import HTMLResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
-from pydantic_core import to_json
 
-from .. import __version__
+from ..data.items import Items
 from ..data.storage.s3 import StoreError
 from ..errors import InputError, UnavailableError, translate_memory_errors
-from ..gate.features import FeatureExtractor
-from ..report.galleries import make_tile
-from ..report.html import templates
+from ..report.previews import base_preview
 from . import requests, responses
-from .auth import SECURITY_HEADERS, check_access
+from .app import json_response, make_app, page_response
+from .auth import SECURITY_HEADERS
 from .batching import DecisionRows
 from .metrics import ServerMetrics
 from .service import Service
 from .settings import Settings
+from .status import describe_status, trial_cards
 from .uploads import UploadBudget, overloaded, read_parts
 
 _ERRORS = {
@@ -38,6 +33,10 @@ _ERRORS = {
     422: "The fields do not suit the gate.",
     503: "Not ready, overloaded, out of memory, or a store is down. See Retry-After.",
 }
+_PAGE_TERMS = (
+    *("base set", "calibration set", "certified", "confidence", "familiarity", "uncertain", "unfamiliar"),
+    *("groups", "p-value", "alpha"),
+)
 
 
 class Routes:
@@ -48,22 +47,8 @@ class Routes:
         self.service: Service | None = None
 
     def app(self) -> FastAPI:
-        """Build the FastAPI app, with the access check in front of the routes."""
-
-        async def allowed(request: Request) -> None:
-            check_access(request, self.settings)
-
-        bearer = [Depends(HTTPBearer(auto_error=False))] if self.settings.token else []  # for OpenAPI only
-        app = FastAPI(
-            title="embedding-density",
-            version=__version__,
-            dependencies=[Depends(allowed), *bearer],
-            # Those pages load their scripts from the internet.
-            docs_url=None,
-            redoc_url=None,
-            telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
-            exception_handlers={InputError: _unprocessable, RequestValidationError: _no_id},
-        )
+        """Build the FastAPI app."""
+        app = make_app(self.settings)
         answers, body = _openapi_responses(list[responses.Decision]), requests.request_schema()
         app.post("/predict", responses=answers, openapi_extra=body)(self.predict)
         app.get("/health", responses=_openapi_responses(responses.Health, 503))(self.health)
@@ -72,6 +57,9 @@ class Routes:
         app.get("/metrics", response_class=Response)(self.metrics)
         app.get("/base", response_class=Response)(self.base_item)
         app.get("/", response_class=HTMLResponse)(self.page)
+        # Only the page uses these.
+        app.get("/status", include_in_schema=False)(self.status)
+        app.post("/try", include_in_schema=False)(self.try_out)
         return app
 
     def _ready(self) -> Service:
@@ -82,21 +70,33 @@ class Routes:
 
     async def predict(self, request: Request) -> Response:
         """One decision for each item, in the order given."""
-        started, status = time.monotonic(), 500
+        started, status, failure = time.monotonic(), 500, "The server failed; see its output."
         try:
-            service = self._ready()
-            service.batcher.check_room()
-            with self._upload_budget.receiving(request) as chunks, _unavailable_as_503():
-                extractor = service.pipeline.extractor(*await self._read_request(request, chunks))
-                response = _json(await _await_decisions(request, service, extractor))
+            response = json_response((await self._decide(request, is_trial=False))[1])
             status = 200
             self.server_metrics.latency.observe(time.monotonic() - started)
             return response
         except (HTTPException, InputError) as error:
-            status = getattr(error, "status_code", 422)
+            status, failure = getattr(error, "status_code", 422), getattr(error, "detail", str(error))
             raise
         finally:
             self.server_metrics.requests.labels(status).inc()
+            if status != 200 and self.service:
+                self.service.traffic.add_failure(failure)
+
+    async def try_out(self, request: Request) -> Response:
+        """Decide as /predict does, but keep no record, and answer with cards."""
+        items, rows = await self._decide(request, is_trial=True)
+        return json_response(await asyncio.to_thread(trial_cards, self._ready().pipeline, items, rows))
+
+    async def _decide(self, request: Request, *, is_trial: bool) -> tuple[Items, DecisionRows]:
+        service = self._ready()
+        service.batcher.check_room()
+        with self._upload_budget.receiving(request) as chunks, _unavailable_as_503():
+            extractor = service.pipeline.extractor(*await self._read_request(request, chunks))
+            return extractor.items, await _await_decisions(
+                request, service, service.batcher.submit(extractor, is_trial)
+            )
 
     async def _read_request(self, request: Request, chunks: AsyncIterator[bytes]) -> requests.PredictRequest:
         """Read the body, and parse it by its content type."""
@@ -111,16 +111,16 @@ class Routes:
     async def health(self) -> Response:
         """503 until the gate and its models have loaded."""
         self._ready()
-        return _json({"status": "ready"})
+        return json_response({"status": "ready"})
 
     def drift(self) -> Response:
         """The stream monitor, after all items that were answered so far."""
-        return _json(self._ready().drift_feeder.status())
+        return json_response(self._ready().drift_feeder.status())
 
     def reset_drift(self) -> Response:
         """Clear the monitor's alarm and its evidence."""
         with _unavailable_as_503():
-            return _json(self._ready().drift_feeder.status(reset=True))
+            return json_response(self._ready().drift_feeder.status(reset=True))
 
     def metrics(self) -> Response:
         """In Prometheus's text format."""
@@ -130,33 +130,20 @@ class Routes:
 
     def base_item(self, id: str) -> Response:
         """A base item by its id: a small JPEG, or the start of its text."""
-        base_set = self._ready().pipeline.base_set
-        row = pc.index(base_set.column("id"), id).as_py()
         with _unavailable_as_503():
-            tile = make_tile(id, "", base_set.previews(np.array([row]))[0]) if row >= 0 else None
-        if not tile or not (tile.jpeg or tile.text):
+            preview = base_preview(self._ready().pipeline.base_set, id)
+        if not (preview.jpeg or preview.text):
             raise HTTPException(404, "The base set has no picture or text by that id.")
-        media_type = "image/jpeg" if tile.jpeg else "text/plain"
-        return Response(tile.jpeg or tile.text, headers=SECURITY_HEADERS, media_type=media_type)
+        media_type = "image/jpeg" if preview.jpeg else "text/plain"
+        return Response(preview.jpeg or preview.text, headers=SECURITY_HEADERS, media_type=media_type)
+
+    def status(self) -> Response:
+        """All that the page says of the gate's health."""
+        return json_response(describe_status(self._ready(), self.settings))
 
     def page(self) -> Response:
-        """A page to try an image or a text."""
-        nonce, pipeline = secrets.token_urlsafe(), self.service and self.service.pipeline
-        policy = (
-            f"default-src 'none'; script-src 'nonce-{nonce}'; style-src 'unsafe-inline'; img-src blob: data:; "
-            "connect-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'"
-        )
-        template = templates().get_template("try.html")
-        page = template.render(
-            nonce=nonce,
-            needs_token=bool(self.settings.token),
-            is_ready=bool(pipeline),
-            modality=pipeline and pipeline.base_set.modality,
-            needs_outputs=pipeline and not pipeline.has_classifier,
-            outputs=pipeline and pipeline.spec.outputs,
-            width=pipeline and pipeline.spec.classes.width,
-        )
-        return HTMLResponse(page, headers=SECURITY_HEADERS | {"Content-Security-Policy": policy})
+        """A page with the gate's health, on which to try an image or a text."""
+        return page_response("server", _PAGE_TERMS)
 
 
 @contextmanager
@@ -169,9 +156,8 @@ def _unavailable_as_503() -> Iterator[None]:
         raise overloaded(str(error)) from error
 
 
-async def _await_decisions(request: Request, service: Service, extractor: FeatureExtractor) -> DecisionRows:
-    """Queue a request and wait for its decisions. Withdraw it if the client hangs up first."""
-    job = service.batcher.submit(extractor)
+async def _await_decisions(request: Request, service: Service, job: Future[DecisionRows]) -> DecisionRows:
+    """Wait for a queued request's decisions. Withdraw it if the client hangs up first."""
     # The body has been read, so the only message left is that the client is gone.
     hang_up: asyncio.Future[Any] = asyncio.ensure_future(request.receive())
     answer = asyncio.wrap_future(job)
@@ -186,23 +172,9 @@ async def _await_decisions(request: Request, service: Service, extractor: Featur
     return answer.result()
 
 
-def _json(content: Any) -> Response:
-    return Response(to_json(content, inf_nan_mode="null"), headers=SECURITY_HEADERS, media_type="application/json")
-
-
 def _openapi_responses(answer: Any, *refusals: int) -> dict[int | str, dict[str, Any]]:
     """Describe a route's responses for OpenAPI: `answer` for 200, and the given error codes or else all of them."""
     errors: dict[int | str, dict[str, Any]] = {
         code: {"model": responses.Refusal, "description": _ERRORS[code]} for code in refusals or _ERRORS
     }
     return {200: {"model": answer}, **errors}
-
-
-async def _unprocessable(request: Request, error: Exception) -> Response:
-    """Answer an `InputError` with 422 and its message."""
-    return JSONResponse({"detail": str(error).encode(errors="replace").decode()}, 422)
-
-
-async def _no_id(request: Request, error: Exception) -> Response:
-    """Answer FastAPI's own validation error, which only /base without an id can raise."""
-    return JSONResponse({"detail": "Name the base item, as in /base?id=cat/1.jpg."}, 422)

@@ -1,4 +1,4 @@
-"""Starting and stopping the server: the socket, uvicorn, the background threads and a graceful shutdown."""
+"""Starting and stopping a server: the socket, uvicorn, the background threads and a graceful shutdown."""
 
 import signal
 import socket
@@ -6,11 +6,14 @@ import threading
 from collections.abc import Callable
 
 import uvicorn
+from fastapi import FastAPI
 
 from ..errors import InputError, first_line
 from ..gate.gate import Gate
+from ..review.session import Review
 from .connections import Connection
 from .drift import UPDATE_INTERVAL_SECONDS
+from .review_routes import ReviewRoutes
 from .routes import Routes
 from .service import Service
 from .settings import Settings
@@ -22,10 +25,7 @@ def serve(gate: Gate, settings: Settings, log: Callable[[str], None]) -> None:
     The server listens at once, and answers 503 while a thread loads the models. `log` receives the status lines.
     """
     routes = Routes(settings)
-    config = uvicorn.Config(
-        routes.app(), http=Connection, ws="none", loop="asyncio", log_level="error", proxy_headers=False
-    )
-    server, failures, ended = uvicorn.Server(config), list[Exception](), threading.Event()
+    server, failures, ended = _make_server(routes.app()), list[Exception](), threading.Event()
 
     def load_and_run() -> None:
         try:
@@ -44,11 +44,7 @@ def serve(gate: Gate, settings: Settings, log: Callable[[str], None]) -> None:
             service.drift_feeder.status()
 
     with _listen(settings) as listener:
-        host, port = listener.getsockname()[:2]
-        # uvicorn raises the signal again when it is done, which would end the process before the state is saved.
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: setattr(server, "should_exit", True))
-        log(f"Listening on http://{f'[{host}]' if ':' in host else host}:{port}")
+        log(f"Listening on {_url(listener)}")
         worker = threading.Thread(target=load_and_run)
         worker.start()
         try:
@@ -63,6 +59,29 @@ def serve(gate: Gate, settings: Settings, log: Callable[[str], None]) -> None:
         raise failures[0]
     if routes.service:
         routes.service.drift_feeder.status()
+
+
+def serve_review(review: Review, settings: Settings, announce: Callable[[str], None]) -> None:
+    """Serve a review's page until SIGTERM or Ctrl-C. `announce` receives its address."""
+    server = _make_server(ReviewRoutes(review, settings).app())
+    with _listen(settings) as listener:
+        announce(_url(listener))
+        server.run([listener])
+
+
+def _make_server(app: FastAPI) -> uvicorn.Server:
+    """Make a server that SIGTERM and Ctrl-C shut down gracefully."""
+    config = uvicorn.Config(app, http=Connection, ws="none", loop="asyncio", log_level="error", proxy_headers=False)
+    server = uvicorn.Server(config)
+    # uvicorn raises the signal again when it is done, which would end the process before the state is saved.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+    return server
+
+
+def _url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
 
 
 def _listen(settings: Settings) -> socket.socket:

@@ -5,6 +5,7 @@ import math
 import platform
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from ..data.storage.atomic import atomic_write
 from ..data.tables.write import write_table
 from ..models.device import pick_device
 from ..report import plots, text
-from ..report.html import Section, write_page
+from ..report.html import Report, Section, write_page
 from .protocol import mean_and_deviation
 from .setup import Study
 
@@ -74,7 +75,7 @@ def make_figure(name: str, title: str, note: str, panels: dict[str, plots.LinePl
     return Result(name, title, note, rows, None, {panel: lines for panel, lines in panels.items() if lines.series})
 
 
-def write_results(study: Study, results: list[Result], notes: list[str]) -> Path:
+def write_results(study: Study, results: list[Result], findings: list[str], notes: list[str]) -> Path:
     """Write a CSV file for each result, results.json and the report, and return the report's path."""
     settings = study.settings
     about = {
@@ -94,9 +95,16 @@ def write_results(study: Study, results: list[Result], notes: list[str]) -> Path
         f"Items: {', '.join(f'{len(data.items):,} {name}' for name, data in study.sets.items())}.",
         f"Versions: {', '.join(f'{name} {version(name)}' for name in _LIBRARIES)}.",
     ]
-    sections = [Section("The run", [*facts, *notes]), *map(_section, results)]
-    page = study.folder / "report.html"
-    write_page(page, "Prior distribution and model confidence", f"Seed {settings.seed}; {about['machine']}.", sections)
+    models = {
+        "Classifiers": ", ".join(study.classifiers),
+        "Embedders": ", ".join(study.embedders),
+        "Source": ", ".join(dict.fromkeys(data.items.name for data in study.sets.values())),
+        "Date": text.date(datetime.now(UTC)),
+    }
+    sections = sorted(map(_section, results), key=lambda section: section.is_folded)
+    sections.append(Section("The run", [*facts, f"Seed {settings.seed}; {about['machine']}."]))
+    page, lead = study.folder / "report.html", Section(findings[0], findings[1:], notes)
+    write_page(page, Report("Prior distribution and model confidence", models, lead, sections))
     return page
 
 
@@ -112,4 +120,4 @@ def _section(result: Result) -> Section:
     names = [name for name in (result.rows[0] if result.rows else ()) if not name.endswith("_sd")]
     header = [name.replace("_", " ") for name in names]
     plain = [header, *([format_cell(row, name) for name in names] for row in result.rows)] if result.rows else None
-    return Section(result.title, [result.note], table=result.table or plain, is_wide=True)
+    return Section(result.title, [result.note], table=result.table or plain, is_folded=True)

@@ -11,6 +11,7 @@ from ..errors import InputWarning, warn
 from ..index.index import Index
 from ..report.text import Table
 from . import detection, figures, tables
+from .findings import describe_findings
 from .results import write_results
 from .selective import TEST_SETS, max_neighbors, run_trials
 from .setup import Study
@@ -41,7 +42,7 @@ def run_study(study: Study) -> Path:
         notes.append(f"Some N* lie near the largest N tried, {max_neighbors(study)}.")
     for note in notes:
         warn(note)
-    return write_results(study, results, notes)
+    return write_results(study, results, describe_findings(results), notes)
 
 
 def estimate_time(study: Study) -> Table:

@@ -115,7 +115,7 @@ def test_a_huge_batch_is_sampled_throughout(watched, monkeypatch):
     batch = world.draw(1500) + world.unseen(1000)
     result = gate.drift(batch.x, logits=batch.z)
     assert (result.drifted, result.items, result.counted + result.repeated, result.unsampled) == (True, 2500, 300, 2200)
-    assert np.median(list(map(int, result.most_unfamiliar.ids))) >= 1500
+    assert np.median(list(map(int, result.examples["familiarity"].ids))) >= 1500
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,11 @@
 import csv
+import json
 
 import numpy as np
+import pandas
+import polars
 import pytest
+from samples import write
 from worlds import World, read_csv
 
 from embedding_density import InputError, InputWarning
@@ -84,3 +88,43 @@ def test_another_gates_rows_are_refused_and_no_certificate_gives_no_verdict(audi
     result = other.audit(own, labels=labels_for(own, 0.1))
     assert result.verdict is None
     assert result.interval[0] < 0.1 < result.interval[1]
+
+
+@pytest.mark.filterwarnings("ignore::embedding_density.InputWarning")
+def test_several_tables_take_labels_by_id_in_any_form(audited, cli):
+    gate, _, decisions = audited
+    labels = labels_for(decisions, 0.02)
+    expected, by_id = gate.audit(decisions, labels=labels), dict(zip(decisions.id, labels, strict=True))
+    frame = pandas.DataFrame({"label": labels, "id": decisions.id}).dropna()[::-1]
+    frame.to_csv("labels.csv", index=False)
+    halves = [decisions[:2500], decisions[1500:]]
+    for half, name in zip(halves, ("a.csv", "b.parquet"), strict=True):
+        half.save(name)
+    for tables in (
+        halves,
+        ["a.csv", "b.parquet"],
+        decisions.to_pandas(),
+        [polars.read_parquet("b.parquet"), halves[0]],
+    ):
+        for given in ("labels.csv", frame, frame.set_index("id")["label"], by_id):
+            assert gate.audit(tables, labels=given) == expected
+    assert gate.audit(decisions.to_pandas().assign(label=labels)) == expected
+    gate.save("gate.json")
+    assert (
+        json.loads(cli("audit", "gate.json", "a.csv", "b.parquet", "--labels", "labels.csv", "--json").out)["wrong"]
+        == expected.wrong
+    )
+    assert cli("audit", "gate.json", "a.csv").refused("--labels")
+    for rows, words in (([("x", 1)], "has the ids 'x'"), ([(7, 1), (7, 2)], "both as '1', '2'")):
+        assert cli("audit", "gate.json", "a.csv", "--labels", write("bad.csv", rows, ["id", "label"])).refused(words)
+
+
+@pytest.mark.filterwarnings("ignore::embedding_density.InputWarning")
+def test_an_id_that_two_runs_share_needs_its_digest(audited):
+    gate, new, _ = audited
+    runs = [new[part].predict(gate, audit_rate=0.5) for part in (slice(300), slice(300, 600))]
+    frame = pandas.concat(run.to_pandas() for run in runs).assign(label=new.y[:600])
+    with pytest.raises(InputError, match="different items have the ids"):
+        gate.audit(runs, labels=frame[["id", "label"]][:300])
+    result = gate.audit(runs, labels=frame[["id", "label", "digest"]])
+    assert (result.labeled, result.wrong) == (frame.audit.sum(), (frame.audit & ~new.correct[:600]).sum())

@@ -24,7 +24,7 @@ from .metadata import apply_orientation, orientation_of, strip_metadata
 from .pillow_settings import MAX_PIXELS, large_images, strict_decoding
 
 MAX_FILE_BYTES = 2 * 1024**3
-_THUMBNAIL_SIDE = 128
+THUMBNAIL_SIDE = 128
 
 # Named one by one, because Pillow hands some other formats to outside programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
@@ -45,8 +45,13 @@ def describe_error(error: Exception) -> str:
     return getattr(error, "strerror", None) or first_line(error)
 
 
+def image_suffix(path: str) -> str:
+    """Give a path's suffix in lower case if it is an image's, and otherwise nothing."""
+    return suffix if (suffix := os.path.splitext(path)[1].lower()) in IMAGE_SUFFIXES else ""
+
+
 def has_image_suffix(path: str) -> bool:
-    return os.path.splitext(path)[1].lower() in IMAGE_SUFFIXES
+    return bool(image_suffix(path))
 
 
 def is_image_file(path: str) -> bool:
@@ -301,11 +306,13 @@ class Thumbnail(bytes):
     """A small JPEG that `thumbnail` made, and that is shown as it is."""
 
 
-def thumbnail(original: ImageLike) -> Thumbnail:
-    """Encode an image as a small JPEG, for a report or a page."""
+def thumbnail(original: ImageLike, side: int = THUMBNAIL_SIDE) -> Thumbnail:
+    """Encode an image as a JPEG that fits a square of this side, for a report or a page."""
     if isinstance(original, Thumbnail):
         return original
-    image = ImageOps.contain(decode(original, _THUMBNAIL_SIDE, may_stretch=True), (_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    image = decode(original, side, may_stretch=True)
+    # A browser enlarges as well as we would, and a small image is cheaper to send.
+    side = min(side, max(*image.size, THUMBNAIL_SIDE))
     encoded = io.BytesIO()
-    image.save(encoded, "JPEG", quality=80)
+    ImageOps.contain(image, (side, side)).save(encoded, "JPEG", quality=80)
     return Thumbnail(encoded.getvalue())

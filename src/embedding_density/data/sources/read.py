@@ -18,6 +18,7 @@ from ..items import Items, from_embeddings, from_several_embeddings, printable
 from ..storage.paths import PathOrS3, is_path, locate
 from ..storage.s3 import S3Path
 from ..tables.data_frames import column_names
+from ..tables.label_studio import read_export
 from ..tables.read import TABLE_SUFFIXES, read_table
 from .hugging_face import from_hugging_face, is_hugging_face
 from .image_folder import from_listing, is_hidden, list_folder
@@ -91,6 +92,8 @@ def _read_path(path: PathOrS3, expected: Modality | None) -> Items:
         return read_shards(path.parent, [path.name], path)
     if suffix in TABLE_SUFFIXES:
         return from_table(read_table(path, key=("path", "text")), expected, path.parent)
+    if suffix == ".json":
+        return from_table(read_export(path), expected, path.parent)
     if suffix in IMAGE_SUFFIXES if isinstance(path, S3Path) else is_image_file(str(path)):
         return Items(ids=[printable(path.name)], contents=[file_at(str(path))], origin=path)
     raise InputError(f"Cannot read {path}. Give {_KINDS}.")

@@ -17,6 +17,7 @@ from ..tables.read import Table
 from .in_memory import from_images
 from .listed_files import locate_listed
 from .parquet import IMAGE_COLUMNS
+from .reviewed import from_reviewed, is_reviewed
 from .text import from_text_table, from_texts
 
 _FRAME = "The frame"
@@ -24,6 +25,8 @@ _FRAME = "The frame"
 
 def from_table(table: Table, expected: Modality | None, folder: PathOrS3) -> Items:
     """Make items from a table's paths, which count from `folder`, or from its texts."""
+    if is_reviewed(table):
+        return from_reviewed(table, folder)
     if _holds_texts(table, expected):
         return from_text_table(table)
     if "path" not in table:

@@ -69,19 +69,23 @@ def relative_path(target: PathLike, folder: PathLike) -> str:
         return Path(os.path.abspath(target)).as_posix()
 
 
-def check_folder(folder: Path, kind: str) -> None:
-    """Refuse a folder that holds anything but an earlier `kind`."""
+def is_claimed(folder: Path, kind: str) -> bool:
+    """Tell whether `claim_folder` marked a folder as a `kind`."""
+    return (folder / f".embedding-density-{kind}").exists()
+
+
+def check_folder(folder: Path, kind: str, option: str = "-o") -> None:
+    """Refuse a folder that holds anything but an earlier `kind`. `option` is the flag that named it."""
     _check_local(folder)
-    is_ours = (folder / f".embedding-density-{kind}").exists()
-    if folder.exists() and not is_ours and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} exists and is not an earlier {kind}. Choose another folder with -o.")
+    if folder.exists() and not is_claimed(folder, kind) and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} exists and is not an earlier {kind}. Choose another folder with {option}.")
 
 
-def claim_folder(folder: Path, kind: str) -> None:
+def claim_folder(folder: Path, kind: str, option: str = "-o") -> None:
     """Create an output folder and mark it as a `kind`, so that a later run may write there again."""
-    check_folder(folder, kind)
+    check_folder(folder, kind, option)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / f".embedding-density-{kind}").touch()
     except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another folder with -o.") from error
+        raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another folder with {option}.") from error

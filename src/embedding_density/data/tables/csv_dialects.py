@@ -91,7 +91,9 @@ def _parse_texts(head: str, body: str, delimiter: str, names: list[str], path: P
     if len(names) > 1:
         rows = [row for row in rows if "".join(row).strip() or (len(row) > 1 and "id" not in lowered)]
     named = zip(lowered, _as_columns(rows, len(names)), strict=True)
-    return pa.table([cells if name == "text" else _without_apostrophe(cells) for name, cells in named], names)
+    # Only in our own tables, which have digests, is an apostrophe before a text known to be no part of it.
+    verbatim = None if "digest" in lowered else "text"
+    return pa.table([cells if name == verbatim else _without_apostrophe(cells) for name, cells in named], names)
 
 
 def _parse_text_rows(
@@ -125,11 +127,16 @@ def _as_columns(rows: list[list[str]], width: int) -> list[pa.Array]:
     return [pa.array([row[at] if at < len(row) else "" for row in rows], pa.large_string()) for at in range(width)]
 
 
+def allow_cells_of(characters: int) -> None:
+    """Raise the `csv` module's limit on a cell's length, which a long text may pass."""
+    csv.field_size_limit(max(csv.field_size_limit(), min(characters, 2**31 - 1)))
+
+
 def _parse_rows(
     body: str, width: int, path: PathOrS3, lines_above: int, line_end: str = "", **dialect: Any
 ) -> list[list[str]]:
     """Split text into rows with the `csv` module. Errors give the line, counting `lines_above` the body."""
-    csv.field_size_limit(max(csv.field_size_limit(), min(len(body), 2**31 - 1)))
+    allow_cells_of(len(body))
     reader, rows, line = csv.reader(io.StringIO(body, newline=line_end), **dialect), [], lines_above + 1
     try:
         for row in reader:

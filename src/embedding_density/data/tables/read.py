@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as parquet
 
-from ...arrays import Floats
+from ...arrays import Bools, Floats
 from ...errors import InputError, first_line, preview
 from ..items import Items
 from ..labels import Label, as_text, label_column, read_labels
@@ -22,6 +22,13 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
 MAX_TABLE_BYTES = 4 * 1024**3
 _NON_LABEL_COLUMNS = ("id", "path", "text", "group")
 _MISSING_NUMBERS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "None", "null", "NULL")
+# As spreadsheets save them in English, German, French, Spanish and Italian.
+_TRUE = {"true", "1", "1.0", "yes", "wahr", "vrai", "verdadero", "vero"}
+_FALSE = {"false", "0", "0.0", "no", "falsch", "faux", "falso", ""}
+
+
+class EmptyTable(InputError):
+    """A table has a header but no rows."""
 
 
 class Table:
@@ -31,7 +38,7 @@ class Table:
     """
 
     def __init__(self, path: PathOrS3 | str, table: pa.Table) -> None:
-        self.path, self._metadata = path, table.schema.metadata or {}
+        self.path, self.size, self._metadata = path, table.num_rows, table.schema.metadata or {}
         columns = zip(table.column_names, table.columns, strict=True)
         self._columns = [(name.strip(), column) for name, column in columns if name.strip()]
         self.headers = [name for name, _ in self._columns]
@@ -66,6 +73,20 @@ class Table:
             if not cell.strip():
                 raise InputError(f"Data row {row + 1} of {self.path} has no {name}. Fill it in, or delete the row.")
         return cells
+
+    def flags(self, name: str) -> Bools:
+        """Read a column of true and false. An empty cell is false."""
+        cells = [(cell or "").lower() for cell in self.text(name)]
+        if strange := sorted(set(cells) - _TRUE - _FALSE):
+            raise InputError(f"The {name} column of {self.path} holds {preview(strange)}. Write true or false there.")
+        return np.array([cell in _TRUE for cell in cells], bool)
+
+    def list_at(self, name: str, row: int) -> list[Any]:
+        """Read one cell that holds a list, or its JSON. Any other cell gives an empty list."""
+        cell = self._column(name)[row].as_py()
+        with suppress(ValueError):
+            cell = json.loads(cell) if isinstance(cell, str) else cell
+        return cell if isinstance(cell, list) else []
 
     def ids(self, rows: int, prefix: str) -> list[str]:
         """Read the `id` column or, if there is none, number the rows after `prefix`."""
@@ -137,11 +158,11 @@ def read_table(path: PathOrS3, *, key: tuple[str, ...]) -> Table:
                 loaded = parquet.ParquetFile(file).read(use_threads=False)
         else:
             text = read_text(path)
-            loaded = _parse_json_lines(text, path) if suffix == ".jsonl" else parse_delimited(text, path, key)
+            loaded = parse_json_lines(text, path) if suffix == ".jsonl" else parse_delimited(text, path, key)
     except (pa.ArrowException, csv.Error, UnicodeError, OSError) as error:
         raise InputError(f"Cannot read {path}: {first_line(error)}. Fix the file, or save it again.") from error
     if not loaded.num_rows:
-        raise InputError(f"{path} has no rows. Give at least one item.")
+        raise EmptyTable(f"{path} has no rows. Give at least one item.")
     return Table(path, loaded)
 
 
@@ -161,7 +182,7 @@ def read_text(path: PathOrS3) -> str:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8 ('CSV UTF-8' in Excel).") from error
 
 
-def _parse_json_lines(text: str, path: PathOrS3) -> pa.Table:
+def parse_json_lines(text: str, path: PathOrS3) -> pa.Table:
     """Parse one JSON object per line into a table that has a column for every key."""
     records = []
     for number, line in enumerate(text.split("\n"), start=1):

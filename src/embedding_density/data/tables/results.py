@@ -4,6 +4,7 @@ import csv
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +18,7 @@ from ...arrays import Bools, Floats, Ints, Objects
 from ...errors import InputError
 from ..storage.atomic import PathLike, atomic_write, check_output
 from .carried import Carried, without_clashes
+from .csv_dialects import allow_cells_of
 from .read import TABLE_SUFFIXES
 from .write import write_table
 
@@ -132,7 +134,7 @@ class ResultTable:
 
         Example:
             >>> decisions[:3].to_pandas().shape
-            (3, 16)
+            (3, 19)
         """
         return self.to_arrow().to_pandas()
 
@@ -180,8 +182,9 @@ def check_table_output(kind: type[ResultTable], path: Path) -> None:
     def is_ours(existing: Path) -> bool:
         if _receipt_file(existing).is_file() and _receipt_file(existing).read_text() == _receipt(kind, existing):
             return True
-        earlier = tuple(name for name in kind.COLUMNS if name not in kind.ADDED_COLUMNS)
-        return any(_has_only(each, existing) for each in {kind.COLUMNS, kind.COLUMNS + kind.OPTIONAL_COLUMNS, earlier})
+        columns = _uniform_columns(existing)
+        required = tuple(name for name in columns if name not in (*kind.ADDED_COLUMNS, *kind.OPTIONAL_COLUMNS))
+        return required == tuple(name for name in kind.COLUMNS if name not in kind.ADDED_COLUMNS)
 
     check_output(path, f"a table of {kind.__name__.lower()}", is_ours)
 
@@ -206,22 +209,25 @@ def _take(column: Any, positions: Ints) -> Any:
         return column.take(positions)
     if isinstance(column, dict):
         return {name: cells.take(positions) for name, cells in column.items()}
-    return [column[position] for position in positions.tolist()] if isinstance(column, Sequence) else column
+    is_sequence = isinstance(column, Sequence) and not isinstance(column, str)
+    return [column[position] for position in positions.tolist()] if is_sequence else column
 
 
-def _has_only(columns: tuple[str, ...], path: Path) -> bool:
-    """Tell whether every row of a file has exactly these columns.
+def _uniform_columns(path: Path) -> tuple[str, ...]:
+    """List a file's columns, or none unless every row has exactly those.
 
     A column that a person has added, such as a label, is their work and must not be overwritten.
     """
     suffix = path.suffix.lower()
-    try:
+    with suppress(ValueError, TypeError, csv.Error, pa.ArrowException):
         if suffix == ".parquet":
-            return tuple(parquet.read_schema(path).names) == columns
+            return tuple(parquet.read_schema(path).names)
         with path.open(encoding="utf-8-sig", newline="") as file:
             if suffix == ".jsonl":
-                return all(tuple(json.loads(line)) == columns for line in file)
+                (columns,) = {tuple(json.loads(line)) for line in file}
+                return columns
+            allow_cells_of(path.stat().st_size)
             rows = csv.reader(file, delimiter="\t" if suffix == ".tsv" else ",")
-            return tuple(next(rows, ())) == columns and all(len(row) == len(columns) for row in rows)
-    except ValueError, TypeError, csv.Error, pa.ArrowException:
-        return False
+            columns = tuple(next(rows, ()))
+            return columns if all(len(row) == len(columns) for row in rows) else ()
+    return ()

@@ -146,7 +146,7 @@ def _warn_of_unpredicted_labels(classes: Classes, base_set: BaseSet, predicted: 
     """Warn of labels that occur nowhere else. Without a score for every class, no other check finds those."""
     if classes.width:
         return
-    if unknown := set(true.tolist()) - {*predicted.tolist(), *classes.codes(base_set.classes).tolist()}:
+    if unknown := set(true.tolist()) - {-1, *predicted.tolist(), *classes.codes(base_set.classes).tolist()}:
         names = preview((classes.spelled[code] for code in sorted(unknown)), 10)
         warn(f"Neither the predictions nor the base set has the labels {names}, so they count as errors.")
 
@@ -183,8 +183,10 @@ def _note(notes: list[str], message: str) -> None:
 def _drop_unlabeled(extractor: FeatureExtractor, classes: Classes, notes: list[str]) -> FeatureExtractor:
     """Leave out the items that have no label."""
     labeled = is_labeled(classes, extractor.items.labels or [])
-    if ids := [extractor.items.ids[position] for position in np.flatnonzero(~labeled)]:
-        _note(notes, f"Left out {pluralize(len(ids), 'item')}, each of which has no label: {preview(ids, 3)}.")
+    ids, withheld = [extractor.items.ids[position] for position in np.flatnonzero(~labeled)], extractor.items.withheld
+    if len(ids) > withheld:
+        lacks = "no label from a random sample" if withheld else "no label"
+        _note(notes, f"Left out {pluralize(len(ids), 'item')}, each of which has {lacks}: {preview(ids, 3)}.")
     return extractor.take(np.flatnonzero(labeled).tolist())
 
 

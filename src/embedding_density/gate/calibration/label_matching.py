@@ -9,7 +9,7 @@ from ...arrays import Bools
 from ...data.classes import Classes, is_number, read_class_names
 from ...data.classifier_outputs import Outputs
 from ...data.items import Items
-from ...data.labels import Label, as_text
+from ...data.labels import NO_CLASS, Label, as_text
 from ...errors import InputError, pluralize, preview, warn
 
 _REMEDY = "Name the classifier's outputs in order with `class_names`."
@@ -22,7 +22,7 @@ def resolve_classes(
 
     One row of scores is enough in `outputs`. Without scores, it must have all the predictions.
     """
-    labels = sorted(filter(None, set(items.labels or ())))
+    labels = sorted(filter(None, set(items.labels or ()) - {NO_CLASS}))
     given = None if class_names is None else read_class_names(class_names)
     predictions = [] if outputs.predictions is None else sorted(set(outputs.predictions) - {""})
     if outputs.scores is not None:
@@ -113,7 +113,7 @@ def require_labels(items: Items) -> None:
 
 def require_known_label(classes: Classes, labels: Iterable[Label]) -> None:
     """Refuse labels of which none is a class of the gate."""
-    distinct = sorted(filter(None, set(labels)))
+    distinct = sorted(filter(None, set(labels) - {NO_CLASS}))
     if distinct and (classes.codes(distinct) < 0).all():
         raise InputError(
             f"None of the labels ({preview(distinct)}) matches a class of the gate ({preview(classes.spelled)}). "
@@ -138,7 +138,9 @@ def grade_predictions(classes: Classes, predictions: list[str], labels: list[str
 
 def warn_of_unknown_labels(classes: Classes, labels: list[str]) -> None:
     """Warn of labels that match no class, and so count as errors."""
-    unknown = [label for label, code in zip(labels, classes.codes(labels), strict=True) if code < 0]
+    unknown = [
+        label for label, code in zip(labels, classes.codes(labels), strict=True) if code < 0 and label != NO_CLASS
+    ]
     if unknown:
         warn(
             f"No class of the classifier matches the labels {preview(sorted(set(unknown)), 10)}, "

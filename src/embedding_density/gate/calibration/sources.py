@@ -11,6 +11,7 @@ import numpy as np
 from ...data.classifier_outputs import Outputs
 from ...data.items import Items, concat_items
 from ...data.read_outputs import read_outputs
+from ...data.selection import for_measuring
 from ...data.sources.shards import SHARD_SUFFIXES
 from ...data.sources.torch_dataset import is_data_loader
 from ...data.storage.paths import is_path, locate
@@ -20,14 +21,14 @@ from ...index.base_set import BaseSet
 from ...index.index import Index, unwrap
 from .label_matching import require_labels
 
-_SOURCE_SUFFIXES = (*TABLE_SUFFIXES, *SHARD_SUFFIXES, ".npz")
+_SOURCE_SUFFIXES = (*TABLE_SUFFIXES, *SHARD_SUFFIXES, ".npz", ".json")
 
 
 def read_labeled(base_set: BaseSet, source: Any, labels: Any, groups: Any) -> Items:
     """Read one source, and refuse it if it has no labels."""
     items = base_set.read(unwrap(source)).given(labels, groups=groups)
     require_labels(items)
-    return items
+    return for_measuring(items)
 
 
 def read_calibration_set(
@@ -43,8 +44,8 @@ def read_calibration_set(
     # A pattern must not see the prefix that the ids may get.
     pattern, groups = (groups, None) if isinstance(groups, str | re.Pattern) else (None, groups)
     parts = [base_set.read(unwrap(each)).given(None, groups=pattern) for each in source]
-    for part in parts if labels is None else ():
-        require_labels(part)
+    if labels is None:
+        parts = [read_labeled(base_set, part, None, None) for part in parts]
     own = _outputs_of_each(parts, outputs) if outputs else None
     kept = _latest_rows(parts)
     items = _join([part.take(rows) for part, rows in zip(parts, kept, strict=True)]).given(labels, groups=groups)

@@ -16,7 +16,7 @@ from ...arrays import Floats, with_nulls
 from ...data.argument_types import GroupNames, ItemValues
 from ...data.read_outputs import given_outputs
 from ...data.storage.atomic import PathLike
-from ...errors import InputError, check_fraction, warn
+from ...errors import InputError, check_fraction, collecting_warnings, warn
 from ...index.index import Source
 from ..decisions import Decisions
 from ..groups import GroupingInput, in_blocks
@@ -86,6 +86,7 @@ class Monitor:
         """The number of groups counted since the last reset."""
         return self._catch_up().counted
 
+    @collecting_warnings()
     def update(
         self,
         source: Source | Decisions | list[Decisions],
@@ -207,7 +208,9 @@ class Monitor:
             self._check_alarm(state, tested.unreadable, tested.items)
         verdict = self._verdict() | {"findings": self._current_findings(), "signals": _described(state)}
         result = build_result(self._pipeline, tested, list(chain(*batches)), counted, **verdict)
-        self._latest = build_result(self._pipeline, TestedInput(0, 0, tested.groups_named, None), [], [], **verdict)
+        self._latest = build_result(
+            self._pipeline, tested._replace(items=0, unreadable=0, contents=None), [], [], **verdict
+        )
         return result
 
     def _verdict(self) -> dict[str, Any]:

@@ -9,13 +9,17 @@ from ...arrays import Floats, Ints
 from ...data.tables.results import NearestItems
 from ...errors import preview
 from ...scores.familiarity import familiarity
+from ..provenance import Provenance
 from ..signals import Signals
 from ..spec import GateSpec
 
 # A finding reports the fraction of items whose familiarity is at most this.
-_LOW_FAMILIARITY = 0.05
+LOW_FAMILIARITY = 0.05
 # A stream's findings are described from this many of its latest items.
 DESCRIBED_ITEMS = 200
+INPUT_FAULTS = ("stuck_input", "unreadable")
+NO_PREDICTION = "(no class)"
+_FOR_REPORTS = ("signals", "examples", "provenance")
 _SUBJECTS = {
     "confidence": "The gate's confidence",
     "top_probability": "The classifier's own top probability",
@@ -86,8 +90,8 @@ def _describe_familiarity(reference: Signals, batch: Signals) -> tuple[float, fl
     before, after = float(old.mean()), float(new.mean())
     text = (
         f"Mean familiarity {_verb(before, after)} from {before:.3f} to {after:.3f}. "
-        f"It is {_LOW_FAMILIARITY} or less for {(new <= _LOW_FAMILIARITY).mean():.1%} of the items, "
-        f"against {(old <= _LOW_FAMILIARITY).mean():.1%} at calibration."
+        f"It is {LOW_FAMILIARITY} or less for {(new <= LOW_FAMILIARITY).mean():.1%} of the items, "
+        f"against {(old <= LOW_FAMILIARITY).mean():.1%} at calibration."
     )
     if "energy" in reference and "energy" in batch:
         old_energy, new_energy = reference["energy"].mean(), batch["energy"].mean()
@@ -98,11 +102,17 @@ def _describe_familiarity(reference: Signals, batch: Signals) -> tuple[float, fl
     return before, after, text
 
 
+def class_shifts(reference: Ints, batch: Ints) -> tuple[Floats, Floats, Floats]:
+    """Give each predicted class's fraction before and after, and its standardized gain. The code -1 comes first."""
+    size = max(reference.max(), batch.max()) + 2
+    old, new = (np.bincount(codes + 1, minlength=size) / len(codes) for codes in (reference, batch))
+    return old, new, (new - old) / np.sqrt(old + new + 1e-12)
+
+
 def _describe_class_mix(reference: Ints, batch: Ints, classes: list[str]) -> tuple[float, float, str]:
     """Give the joint fraction of the classes that gained, before and after, and describe those that moved most."""
-    names = ["(no class)", *classes]
-    old, new = (np.bincount(codes + 1, minlength=len(names)) / len(codes) for codes in (reference, batch))
-    surprise = (new - old) / np.sqrt(old + new + 1e-12)
+    names = [NO_PREDICTION, *classes]
+    old, new, surprise = class_shifts(reference, batch)
     up, down = int(surprise.argmax()), int(surprise.argmin())
     gained = new > old
     text = (
@@ -114,12 +124,12 @@ def _describe_class_mix(reference: Ints, batch: Ints, classes: list[str]) -> tup
 
 
 @dataclass(frozen=True)
-class UnfamiliarItems:
-    """The most unfamiliar of the counted items, for the report."""
+class Examples:
+    """A few items that show a finding, for the report."""
 
     ids: list[str]
     contents: list[Any]
-    familiarity: Floats
+    signals: Signals
     nearest_items: NearestItems
 
 
@@ -150,7 +160,8 @@ class Drift:
         alarm_at: For a monitor with an alarm, `stream_items` when it was raised.
         waiting: For a monitor, the number of decisions that it holds, to test them together with later ones.
         signals: The signals of the tested items, for reports. For a monitor, those of its latest items.
-        most_unfamiliar: The least familiar of the counted items, for reports.
+        examples: For each signal that moved, some of this call's items that show it, for reports.
+        provenance: The source, the time and the warnings, for reports.
 
     Example:
         >>> result = gate.drift(x_other, logits=z_other)
@@ -179,7 +190,8 @@ class Drift:
     alarm_at: int | None = None
     waiting: int = 0
     signals: Signals = field(default_factory=dict)
-    most_unfamiliar: UnfamiliarItems | None = None
+    examples: dict[str, Examples] = field(default_factory=dict)
+    provenance: Provenance = field(default_factory=Provenance.now, compare=False)
 
     def __repr__(self) -> str:
         moved = [found.signal for found in self.findings if found.moved]
@@ -189,11 +201,11 @@ class Drift:
         """Convert the result to plain values, as the `drift` command prints them in JSON.
 
         Returns:
-            Every attribute but `signals` and `most_unfamiliar`.
+            Every attribute but those for reports.
 
         Example:
             >>> gate.drift(x_new, logits=z_new).to_dict()["drifted"]
             False
         """
-        values = {name: value for name, value in vars(self).items() if name not in ("signals", "most_unfamiliar")}
+        values = {name: value for name, value in vars(self).items() if name not in _FOR_REPORTS}
         return values | {"findings": list(map(vars, self.findings))}

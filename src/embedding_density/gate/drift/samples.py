@@ -10,7 +10,6 @@ import numpy as np
 from ...arrays import Bools, Floats, Ints, Objects
 from ...data.tables.results import LISTED_NEIGHBORS
 from ...errors import pluralize, preview, warn
-from ...scores.familiarity import familiarity
 from ..base_set_model import in_base_set
 from ..decisions import Decisions
 from ..evidence import EvidenceBuilder
@@ -18,12 +17,13 @@ from ..features import FeatureExtractor, Features
 from ..groups import GroupingInput
 from ..pipeline import Pipeline
 from ..predict import neighbors_needed
+from ..provenance import Provenance
 from ..rule import apply_rule
 from ..signals import Signals, compute_signals, concat_signals, take_signals
 from ..spec import GateSpec
-from .result import Drift, UnfamiliarItems
+from .examples import rows_showing
+from .result import Drift, Examples, Finding
 
-_MAX_UNFAMILIAR_SHOWN = 12
 _ARRAYS = ("positions", "ids", "is_new", "rows", "distances")
 
 
@@ -94,12 +94,13 @@ class TestedInput(NamedTuple):
     unreadable: int
     groups_named: bool
     contents: Any
+    provenance: Provenance
 
     @classmethod
     def of(cls, extractor: FeatureExtractor) -> Self:
         """Describe an extractor's items, after its pass."""
         items = extractor.items
-        return cls(len(items), len(extractor.problems), items.groups is not None, items.contents)
+        return cls(len(items), len(extractor.problems), items.groups is not None, items.contents, Provenance.now(items))
 
 
 def from_decisions(pipeline: Pipeline, tables: Sequence[Decisions]) -> tuple[list[DriftSample], TestedInput]:
@@ -111,8 +112,8 @@ def from_decisions(pipeline: Pipeline, tables: Sequence[Decisions]) -> tuple[lis
             by_form[bool(part.digests), part.group_names is None, part.outputs and part.outputs.form].append(part)
     samples = to_drift_samples(pipeline, map(Features.concat, by_form.values()))
     items, are_named = sum(map(len, tables)), any(table.group is not None for table in tables)
-    contents = tables[0].contents if len(tables) == 1 else None
-    return samples, TestedInput(items, items - sum(map(len, samples)), are_named, contents)
+    contents, provenance = (tables[0].contents, tables[0].provenance) if len(tables) == 1 else (None, Provenance.now())
+    return samples, TestedInput(items, items - sum(map(len, samples)), are_named, contents, provenance)
 
 
 def build_result(
@@ -133,19 +134,23 @@ def build_result(
         gate=pipeline.spec.id,
         groups_named=tested.groups_named,
         max_error=pipeline.spec.error_bound,
-        most_unfamiliar=_most_unfamiliar(pipeline, tested.contents, counted) if groups else None,
+        examples=_examples(pipeline, tested.contents, [part for part in counted if len(part)], verdict["findings"]),
+        provenance=tested.provenance,
         **verdict,
     )
 
 
-def _most_unfamiliar(pipeline: Pipeline, contents: Any, parts: Sequence[DriftSample]) -> UnfamiliarItems:
-    """Collect the items with the least support, for the report."""
-
-    def worst_of(part: DriftSample) -> DriftSample:
-        return part.take(np.argsort(part.signals["support"], kind="stable")[:_MAX_UNFAMILIAR_SHOWN])
-
-    worst = worst_of(DriftSample.concat(list(map(worst_of, parts))))
-    nearest = replace(pipeline.base_set.blank_nearest(0), rows=worst.rows, distances=worst.distances)
-    shown = [None if contents is None else contents[position] for position in worst.positions]
-    p_values = familiarity(worst.signals["support"], np.sort(pipeline.spec.reference.signals["support"]))
-    return UnfamiliarItems(worst.ids.tolist(), shown, p_values, nearest)
+def _examples(
+    pipeline: Pipeline, contents: Any, parts: Sequence[DriftSample], findings: list[Finding]
+) -> dict[str, Examples]:
+    """Collect the items that show each finding that moved, for the report."""
+    moved = [found for found in findings if found.moved]
+    if not (parts and moved):
+        return {}
+    whole, examples = DriftSample.concat(parts), {}
+    for found in moved:
+        if shown := whole.take(rows_showing(found, whole.signals, pipeline.spec.reference.signals)):
+            nearest = replace(pipeline.base_set.blank_nearest(0), rows=shown.rows, distances=shown.distances)
+            its_contents = [None if contents is None else contents[position] for position in shown.positions]
+            examples[found.signal] = Examples(shown.ids.tolist(), its_contents, shown.signals, nearest)
+    return examples

@@ -1,30 +1,24 @@
 """Audit a gate: check its certificate against labels for a random sample of the accepted items."""
 
 import math
-import os
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ...arrays import Bools
+from ...arrays import Bools, Ints
 from ...data.group_names import read_groups
-from ...data.items import Items, check_unique
-from ...data.labels import Label, as_text, without_missing
-from ...data.tables.read import Table, read_table
-from ...errors import InputError, pluralize, preview, warn
+from ...data.labels import Label
+from ...data.tables.decision_tables import DecisionTables
+from ...errors import InputError, pluralize, warn
 from ...metrics.groups import Groups
 from ...metrics.intervals import anytime_interval
-from ..calibration.label_matching import grade_predictions, is_labeled, require_known_label
-from ..decisions import Decisions
+from ..calibration.label_matching import is_labeled, require_known_label, warn_of_unknown_labels
 from ..spec import GateSpec
+from .audit_labels import match_labels
 from .verdict import Verdict, verdict_of
 
 _MAX_LABELS = 10_000_000
-# As spreadsheets save them in English, German, French, Spanish and Italian.
-_TRUE = {"true", "1", "1.0", "yes", "wahr", "vrai", "verdadero", "vero"}
-_FALSE = {"false", "0", "0.0", "no", "falsch", "faux", "falso", ""}
 
 
 @dataclass(frozen=True)
@@ -80,52 +74,64 @@ class Audit:
         return asdict(self)
 
 
-@dataclass(frozen=True)
-class _AuditRows:
-    """The columns that an audit reads, from a table or from `Decisions`. `name` is for messages."""
+class AuditSample:
+    """The rows of some tables that are marked for an audit, ready to be measured as their labels come."""
 
-    name: str
-    gates: list[Label]
-    ids: list[str]
-    marked: Bools
-    predictions: list[Label]
-    labels: list[Label]
-    groups: list[Label] | None
+    def __init__(self, spec: GateSpec, tables: DecisionTables, groups: Any = None) -> None:
+        self._spec, self.rows = spec, tables.distinct(np.flatnonzero(tables.marked))
+        predictions = [cell for table in tables.tables for cell in table.text("prediction")]
+        self._predictions = np.array([predictions[row] or "" for row in self.rows], object)
+        names = read_groups(tables.text("group") if groups is None else groups, tables.ids)
+        # The same content under the same id is always drawn alike, so its rows are not independent.
+        keys = [(names and names[row]) or (tables.ids[row], tables.digests[row]) for row in self.rows]
+        codes: dict[Any, int] = {}
+        self._groups = Groups.from_keys(np.array([codes.setdefault(key, len(codes)) for key in keys], int))
+
+    def measure(self, labels: list[Label], unmarked: int = 0) -> Audit:
+        """Audit the rows, given a label or None for each. `unmarked` other rows have a label too."""
+        classes = self._spec.classes
+        labeled = is_labeled(classes, labels)
+        correct = classes.agree(
+            self._predictions[labeled].tolist(), [labels[at] or "" for at in np.flatnonzero(labeled)]
+        )
+        return _measure(self._spec, ~correct, self._groups.take(labeled), int((~labeled).sum()), unmarked)
 
 
-def audit(spec: GateSpec, table: Any, labels: Any, groups: Any) -> Audit:
-    """Audit the marked and labeled rows of a table's path or of `Decisions`. All rows must be this gate's."""
-    sheet = _read(table, labels, groups)
-    foreign = sorted({gate or "(none)" for gate in sheet.gates} - {spec.id})
-    if foreign:
+def audit(spec: GateSpec, decisions: Any, labels: Any, groups: Any) -> Audit:
+    """Audit the marked and labeled rows of one or more tables of decisions. All rows must be this gate's."""
+    tables = DecisionTables(decisions, spec.id)
+    if not tables.marked.any():
         raise InputError(
-            f"{sheet.name} has rows of the gate {preview(foreign)}, but this gate is {spec.id}. "
-            "Audit each gate with its own rows."
+            f"No row of {tables.name} is marked for audit. Mark some by predicting with `audit_rate=0.05`."
         )
-    if not sheet.marked.any():
-        raise InputError(f"No row of {sheet.name} is marked for audit. Mark some by predicting with `audit_rate=0.05`.")
-    labeled = is_labeled(spec.classes, sheet.labels)
-    rows = np.flatnonzero(sheet.marked & labeled)
-    check_unique([sheet.ids[row] for row in rows], sheet.name)
-    true = [sheet.labels[row] or "" for row in rows]
+    found, are_reviewed = match_labels(tables, labels)
+    sample, labeled = AuditSample(spec, tables, groups), is_labeled(spec.classes, found)
+    true = _agreed_labels(tables, found, labeled, sample.rows)
     require_known_label(spec.classes, true)
-    correct = grade_predictions(spec.classes, [sheet.predictions[row] or "" for row in rows], true)
-    lacking, unmarked = int((sheet.marked & ~labeled).sum()), int((labeled & ~sheet.marked).sum())
-    if lacking:
-        warn(f"There is no label on {pluralize(lacking, 'marked row')}. Skipping the hard ones would flatter the gate.")
-    if unmarked:
+    warn_of_unknown_labels(spec.classes, list(filter(None, true)))
+    result = sample.measure(true, int((labeled & ~tables.marked).sum()))
+    if result.marked_without_label:
         warn(
-            f"The labels on {pluralize(unmarked, 'row')} with no audit mark do not count: only marked "
-            "rows are a random sample."
+            f"There is no label on {pluralize(result.marked_without_label, 'marked row')}. "
+            "Skipping the hard ones would flatter the gate."
         )
-    names = [sheet.groups and sheet.groups[row] for row in rows]
-    return _measure(spec, ~correct, _group_by_name(names), lacking, unmarked)
+    if result.labeled_without_mark and not are_reviewed:
+        warn(
+            f"The labels on {pluralize(result.labeled_without_mark, 'row')} with no audit mark do not count: only "
+            "marked rows are a random sample."
+        )
+    return result
 
 
-def _group_by_name(names: list[Any]) -> Groups:
-    """Group rows by their names. One with no name is a group by itself."""
-    first_rows: dict[str | int, int] = {}
-    return Groups.from_keys(np.array([first_rows.setdefault(name or row, row) for row, name in enumerate(names)], int))
+def _agreed_labels(tables: DecisionTables, labels: list[Label], labeled: Bools, rows: Ints) -> list[Label]:
+    """Give the label of each of the `rows`, from any repeat of it. Repeats whose labels differ are refused."""
+    agreed: dict[tuple[str, str], Label] = {}
+    for row in np.flatnonzero(labeled & tables.marked).tolist():
+        if agreed.setdefault((tables.ids[row], tables.digests[row]), labels[row]) != labels[row]:
+            raise InputError(
+                f"{tables.ids[row]!r} is in {tables.name} more than once, with different labels. Keep one."
+            )
+    return [agreed.get((tables.ids[row], tables.digests[row])) for row in rows.tolist()]
 
 
 def _measure(spec: GateSpec, is_wrong: Bools, groups: Groups, lacking: int, unmarked: int) -> Audit:
@@ -155,38 +161,3 @@ def _labels_to_decide(wrong: float, total: float, expected: float, level: float,
             return more
         more = math.ceil(more * 1.05)
     return None
-
-
-def _read(table: Any, labels: Any, groups: Any) -> _AuditRows:
-    """Read the audit's columns from a table's path, or from decisions and their labels."""
-    if isinstance(table, str | os.PathLike) and labels is None:
-        return _from_table(read_table(Path(table), key=("id",)), groups)
-    if not isinstance(table, Decisions) or labels is None:
-        raise InputError("Give the path of a table that has a label column, or decisions together with labels=.")
-    items = Items(ids=table.id.tolist()).given(labels, groups=table.group if groups is None else groups)
-    gates, predictions = table.gate.tolist(), as_text(table.prediction)
-    return _AuditRows("The decisions", gates, items.ids, table.audit, predictions, items.labels or [], items.groups)
-
-
-def _from_table(table: Table, groups: Any) -> _AuditRows:
-    """Read the audit's columns from a table. A row that is not accepted does not count as marked."""
-    gates, marked = table.text("gate"), _read_flags(table, "audit")
-    if "accepted" in table:
-        marked &= _read_flags(table, "accepted")
-    ids = table.keys("id")
-    groups = table.text("group") if groups is None and "group" in table else groups
-    names = None if groups is None else read_groups(groups, ids)
-    if "distance" in table:
-        # Tables of several runs may be joined, and their ids may repeat for items that differ.
-        distances = table.numbers("distance")
-        ids = [f"{name} (distance {distance:.6g})" for name, distance in zip(ids, distances, strict=True)]
-    labels = without_missing(table.text("label"))
-    return _AuditRows(str(table.path), gates, ids, marked, table.text("prediction"), labels, names)
-
-
-def _read_flags(table: Table, name: str) -> Bools:
-    """Parse a column of true and false. An empty cell is false."""
-    cells = [(cell or "").lower() for cell in table.text(name)]
-    if strange := sorted(set(cells) - _TRUE - _FALSE):
-        raise InputError(f"The {name} column of {table.path} holds {preview(strange)}. Write true or false there.")
-    return np.array([cell in _TRUE for cell in cells])

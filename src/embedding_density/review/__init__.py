@@ -1,0 +1,1 @@
+"""Labeling a gate's rejected and audit rows: their order, the choices for each, and the file of labels."""

@@ -1,0 +1,45 @@
+"""A study's findings in a few sentences, which open its report."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from statistics import fmean
+
+from .results import Result, Row
+from .selective import DEFAULT_GATE, TEST_SETS
+
+
+def _means(rows: Iterable[Row], value: str, *keys: str) -> dict[tuple[str, ...], float]:
+    """Average a column for each combination of `keys`, highest first. Undefined values are left out."""
+    found = defaultdict(list)
+    for row in rows:
+        if not math.isnan(row[value]):
+            found[tuple(row[key] for key in keys)].append(row[value])
+    return dict(sorted(((key, fmean(values)) for key, values in found.items()), key=lambda pair: -pair[1]))
+
+
+def describe_findings(results: list[Result]) -> list[str]:
+    """Say which score ranks mistakes best, overall and on each test set, and which detects OOD items best."""
+    tables = {result.name: result.rows for result in results}
+    overall = _means(tables["table4"], "ncg", "method")
+    if not overall:
+        return ["The classifiers make no mistakes to rank."]
+    sentences = [f"On the test sets, {_name(next(iter(overall))[0])} ranks the mistakes best."]
+    for part in TEST_SETS:
+        rows, detectors = ([row for row in tables[name] if row["set"] == part] for name in ("table4", "table5"))
+        if gains := _means(rows, "ncg", "method"):
+            listed = ", ".join(f"{gain:.3f} for {_name(method)}" for (method,), gain in gains.items())
+            sentences.append(f"On the {part} set, the NCG over all models averages {listed}.")
+            densities = _means((row for row in rows if row["method"] == "density"), "ncg", "embedder")
+            (embedder,), gain = next(iter(densities.items()))
+            sentences[-1] += f" Density does best with {embedder}, at {gain:.3f}."
+        if aurocs := _means(detectors, "auroc", "method", "backbone"):
+            (method, model), auroc = next(iter(aurocs.items()))
+            sentences.append(
+                f"The {part} set is best told from the validation set by {method} on {model} (AUROC {auroc:.3f})."
+            )
+    return sentences
+
+
+def _name(method: str) -> str:
+    return f"the {method}" if method == DEFAULT_GATE else method
