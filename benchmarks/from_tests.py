@@ -6,7 +6,7 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 
 import populations
-from servers import Served, ray_nodes, ray_workers
+from servers import Reviewed, Served, ray_nodes, ray_workers
 from worlds import World
 
-__all__ = ["Served", "World", "populations", "ray_nodes", "ray_workers"]
+__all__ = ["Reviewed", "Served", "World", "populations", "ray_nodes", "ray_workers"]

@@ -20,7 +20,7 @@ FORMS = {
     "predictions": lambda z: {"predictions": z.argmax(axis=1)},
 }
 _TINTS = {"red": (190, 70, 70), "green": (70, 190, 70), "blue": (70, 70, 190), "grey": (128, 128, 128)}
-_TINTS |= {"teal": (70, 175, 135), "black": (0, 0, 0), "white": (255, 255, 255), "pink": (255, 100, 255)}
+_TINTS |= {"teal": (70, 190, 103), "black": (0, 0, 0), "white": (255, 255, 255), "pink": (255, 100, 255)}
 
 
 def paint(color, random, size=40):

@@ -98,11 +98,11 @@ def test_a_command_puts_its_warnings_in_the_report(cli):
         ({"method": "softmax"}, ["The confidence in"]),
         ({"method": "density", "coverage": 0.8}, ["beyond the cut-off", "within the cut-off"]),
         ({"always_review": [2]}, ["send every '2' to a person"]),
-        ({"max_miss": {1: 0.04}, "max_error": 0.1}, ["may well be '1'"]),
+        ({"max_miss": {1: 0.02}, "max_error": 0.1}, ["may well be '1'"]),
     ],
 )
 def test_each_decision_is_explained_by_the_rule_that_settled_it(options, words):
-    world = World()
+    world = World(apart=2, skill=2.2)
     gate = world.gate(1500, **options)
     rows = list((world.draw(1500) + world.unseen(50)).predict(gate))
     sentences = list(map(CardMaker(gate.spec).why, rows))

@@ -6,8 +6,10 @@ from pathlib import Path
 from servers import Reviewed
 from worlds import paint_folder
 
-MODELS = "from worlds import mean_colors, pixels_as_embeddings\n"
-EMBEDDER, CLASSIFIER = ("--embedder", "models.py:pixels_as_embeddings"), ("--classifier", "models.py:mean_colors")
+MODELS = "import worlds\nembedder = lambda: worlds.pixels_as_embeddings\nclassifier = lambda: worlds.mean_colors\n"
+EMBEDDER, CLASSIFIER = ("--embedder", "models.py:embedder"), ("--classifier", "models.py:classifier")
+# A certificate may fail one time in twenty, and a test may not.
+MARGIN = ("--mistake-cost", 8)
 
 
 def after_the_drift(name, each, seed):
@@ -23,7 +25,9 @@ def test_the_error_is_back_under_its_target(cli):
         return json.loads(cli(*arguments, "--json", *EMBEDDER, *CLASSIFIER).out)
 
     def calibrate(source, gate):
-        done = cli("calibrate", "index", source, "-o", gate, "--class-names", "classes.txt", *EMBEDDER, *CLASSIFIER)
+        done = cli(
+            "calibrate", "index", source, "-o", gate, "--class-names", "classes.txt", *MARGIN, *EMBEDDER, *CLASSIFIER
+        )
         assert done.code == 0, done.err
 
     Path("models.py").write_text(MODELS)
@@ -40,4 +44,4 @@ def test_the_error_is_back_under_its_target(cli):
     calibrate("labels.csv", "gate-2.json")
     before, after = (result("evaluate", gate, later) for gate in ("gate.json", "gate-2.json"))
     assert before["error"] > 0.1
-    assert (after["error"] <= 0.05, after["coverage"] > 0.6) == (True, True)
+    assert (after["error"] <= 0.05, after["coverage"] > 0.5) == (True, True)

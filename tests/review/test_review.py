@@ -161,7 +161,8 @@ def test_a_replaced_image_is_neither_shown_nor_labeled_nor_indexed(gate, tmp_pat
 
 @pytest.mark.parametrize(("writer", "name"), [(as_webdataset, "{}.tar"), (as_hugging_face, "{}.parquet")])
 def test_the_images_of_shards_are_copied_beside_the_labels(gate, tmp_path, writer, name):
-    in_three(paint_folder(tmp_path / "far", 6, 0, ["black"]), writer, tmp_path / "shards" / name)
+    (paint_folder(tmp_path / "far", 6, 0, ["black"]) / "black").rename(tmp_path / "far/red")
+    in_three(tmp_path / "far", writer, tmp_path / "shards" / name)
     gate.predict(tmp_path / "shards").save(tmp_path / "far.csv")
     review = Review(gate, [tmp_path / "far.csv"], tmp_path / "work/labels.csv")
     label(review, cards(review), lambda card: "black")
@@ -171,13 +172,13 @@ def test_the_images_of_shards_are_copied_beside_the_labels(gate, tmp_path, write
 
 
 def letter_counts(texts):
-    return np.array([[text.count(letter) + 0.1 for letter in "abcdefgh"] for text in texts])
+    return np.array([[text.count(letter) + 0.1 for letter in "abcdefghijklmnopqrstuvwx"] for text in texts])
 
 
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "jsonl"])
 def test_texts_come_back_as_they_were_from_runs_with_the_same_ids(tmp_path, suffix):
     random = np.random.default_rng(0)
-    texts = ["".join(random.choice(list(letters), 30)) for letters in ["abc", "def"] * 150]
+    texts = ["".join(random.choice(list(letters), 30)) for letters in ["abcdefijklm", "nopqrstuvwx"] * 150]
     labels = ["x", "y"] * 150
     index = Index.build(texts[:100], tmp_path / "index", labels=labels[:100], embedder=letter_counts)
     gate = Gate.calibrate(index, texts[100:], labels=labels[100:], predictions=labels[100:])

@@ -119,7 +119,7 @@ def test_the_log_keeps_the_newest_within_its_size_and_outlasts_a_kill(tmp_path):
         file.write('{"id": "torn", "accepted": false, "gate": "g", ')
     ids = [name for table in read_log(tmp_path, "g") for name in table.keys("id")]
     assert (ids, read_log(tmp_path, "other")) == ([f"../{number}.png" for number in range(300 - len(ids), 300)], [])
-    assert len(ids) > 20
+    assert size() > 400_000
     del log
     DecisionLog(tmp_path, 200_000)
     assert size() <= 200_000

@@ -70,14 +70,15 @@ def _task(review: Review, position: int, content: dict[str, str]) -> dict[str, A
 
 
 def _config(review: Review) -> str:
-    """Write the labeling configuration: the item, the reason, and a choice of one class."""
-    view, names = ElementTree.Element("View"), [*review.choices.names, NO_CLASS]
+    """Write the labeling configuration: the reason, a choice of one class, and the item."""
+    view, classes = ElementTree.Element("View"), review.choices.listed(review.labels().values())
+    ElementTree.SubElement(view, "Text", name="why", value="$why")
+    layout = "inline" if len(classes) < _MAX_BUTTONS else "select"
+    choices = ElementTree.SubElement(view, "Choices", name="label", toName="item", choice="single", layout=layout)
+    for name, title in [*((each["name"], each["title"]) for each in classes), (NO_CLASS, NO_CLASS)]:
+        # The value is shown, and the alias is exported.
+        ElementTree.SubElement(choices, "Choice", {"value": title} | ({"alias": name} if name != title else {}))
     tag = "Text" if review.queue.column == "text" else "Image"
     ElementTree.SubElement(view, tag, name="item", value=f"${tag.lower()}")
-    ElementTree.SubElement(view, "Text", name="why", value="$why")
-    layout = "inline" if len(names) <= _MAX_BUTTONS else "select"
-    choices = ElementTree.SubElement(view, "Choices", name="label", toName="item", choice="single", layout=layout)
-    for name in names:
-        ElementTree.SubElement(choices, "Choice", value=name)
     ElementTree.indent(view)
     return ElementTree.tostring(view, "unicode") + "\n"

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..data.contents import Content
+from ..data.images.decode import describe_error
 from ..data.tables.decision_log import DecisionLog
-from ..errors import warn
+from ..errors import InputError, warn
 from ..gate.drift.monitor import write_state_now
 from ..gate.features import FeatureExtractor
 from ..gate.gate import Gate, pipeline_of
@@ -53,8 +54,8 @@ class Service:
             if self.log:
                 self.log.append(rows, contents)
             self.log_problem = None
-        except OSError as error:
-            problem = f"Cannot write {self.log and self.log.folder}: {error.strerror}."
+        except (OSError, InputError) as error:
+            problem = f"Cannot write {self.log and self.log.folder}: {describe_error(error)}."
             if not self.log_problem:
                 warn(f"The log is missing items. {problem}")
             self.log_problem = problem

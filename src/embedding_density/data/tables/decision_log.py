@@ -109,6 +109,8 @@ class DecisionLog:
     def _open_segment(self) -> Path:
         """Give the segment to append to, beginning a new one if the last is full."""
         if not self._current or self._sizes[self._current] >= _SEGMENT_FRACTION * self.max_bytes:
+            if not self.folder.exists():  # someone has cleared it away
+                claim_folder(self.folder, _KIND, "--log")
             number = max((int(file.stem.partition("-")[2]) for file in self._sizes), default=0) + 1
             segment = self.folder / f"decisions-{number:08}.jsonl"
             # Only the owner may read the inputs.
