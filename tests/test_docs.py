@@ -15,7 +15,7 @@ import timm
 import torch
 from fastapi.testclient import TestClient
 from samples import write
-from servers import Served
+from servers import Reviewed, Served
 from shards import as_hugging_face, as_webdataset, in_three
 from sklearn.linear_model import LogisticRegression
 from torchvision import transforms
@@ -41,8 +41,6 @@ def images(small_embedder, color_classifier):
         "new",
         "test",
         "today",
-        "newly-labeled",
-        "recent-val",
         "demo/train",
         "demo/val",
         "demo/new",
@@ -118,6 +116,8 @@ def test_the_examples_run(page, cli, request, monkeypatch, small_embedder, color
         if not shutil.which("curl"):
             pytest.skip("curl is not installed")
         Gate.calibrate(Index.build("train", "train.index"), "val", classifier="MODEL").save("gate.json")
+    if page.name == "review.md":
+        paint_folder(paint_folder(Path("today"), 120, 20), 12, 21, ["black"])
     if page.name == "deploy.md":
         trained_checkpoint(page)
     if page.name == "scale.md":
@@ -133,11 +133,14 @@ def test_the_examples_run(page, cli, request, monkeypatch, small_embedder, color
             ):
                 if words[0] == "serve":
                     server = running.enter_context(Served(*words[1:]))
+                elif words[0] == "review" and "--label-studio" not in words:
+                    with Reviewed(*words[1:]) as review:
+                        review.label_all()
                 elif program == "curl":
                     words = [word.replace("http://127.0.0.1:8000", server.url) for word in words]
                     assert b'"gate"' in subprocess.check_output(["curl", "--noproxy", "*", "-sf", *words])
                 else:
-                    if words[0] == "audit":
+                    if words[0] == "audit" and "--labels" not in words:
                         rows = read_csv(words[2])
                         write(words[2], [[*row.values(), row["id"].split("/")[0]] for row in rows], [*rows[0], "label"])
                     outcome = cli(*words)

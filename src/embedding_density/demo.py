@@ -27,10 +27,11 @@ def prepare(folder: Path) -> list[list[str]]:
     def at(name: str) -> str:
         return str(folder / name)
 
+    report = ["--report", at("report.html")]
     return [
         ["index", at("train"), "-o", at("train.index"), "--embedder", "facebook/dinov2-small"],
         ["calibrate", at("train.index"), at("val"), "-o", at("gate.json"), "--classifier", at("classifier")],
-        ["predict", at("gate.json"), at("new"), "-o", at("decisions.csv"), "--report", at("report.html")],
+        ["predict", at("gate.json"), at("new"), "-o", at("decisions.csv"), "--audit-rate", "0.2", *report],
     ]
 
 

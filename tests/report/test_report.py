@@ -66,7 +66,8 @@ def test_an_evaluation_shows_its_mistakes_first_and_its_tables_fit_a_phone(repor
         page = report(job, job.evaluate(tmp_path / "new"), 375)
     assert {str(each.message) for each in warned} <= set(page.locator(".warning").all_inner_texts())
     assert "labeled green" in page.locator(".card").first.inner_text()
-    assert max(page.locator("td").evaluate_all("cells => cells.map(cell => cell.offsetHeight)")) < 40
+    assert max(page.locator("td").evaluate_all("cells => cells.map(cell => cell.offsetHeight)")) < 50
+    assert page.locator(".scroll").evaluate_all("tables => tables.every(each => each.scrollWidth <= each.clientWidth)")
 
 
 def test_a_drift_report_shows_the_items_of_the_class_that_gained(report, job, tmp_path):

@@ -25,4 +25,6 @@ def demo(
         arguments += ["--device", device] if device else []
         echo(f"\n$ embedding-density {shlex.join(arguments)}")
         context.find_root().command.main(arguments, standalone_mode=False)
-    echo(f"\n{summarize(output)}\nOpen {output / 'report.html'} in a browser.")
+    echo(f"\n{summarize(output)}\nOpen {output / 'report.html'} in a browser. To label what the gate rejected, run:")
+    gate, table, labels = (shlex.quote(str(output / name)) for name in ("gate.json", "decisions.csv", "labels.csv"))
+    echo(f"  embedding-density review {gate} {table} --labels {labels}")

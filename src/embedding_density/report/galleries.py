@@ -24,6 +24,7 @@ from .previews import make_preview
 
 # A page holds its pictures, so these bound its size, to about 30 MB.
 MAX_REJECTED, MAX_OTHERS = 500, 100
+_MISTAKES = "accepted but wrong"
 _MAX_NEIGHBORS = 3
 _PICTURE_SIDE = 448
 _THREADS, _BASE_BATCH_SIZE = 4, 16
@@ -62,7 +63,7 @@ def _pick(decisions: Decisions, mistakes: Ints) -> list[_Pick]:
     )
     unreadable, spread = np.flatnonzero(is_unreadable), evenly_spaced(len(rejected), min(len(rejected), MAX_REJECTED))
     picks = [
-        _Pick("accepted but wrong", wrong[::-1][:MAX_OTHERS], len(wrong), "the most confident"),
+        _Pick(_MISTAKES, wrong[::-1][:MAX_OTHERS], len(wrong), "the most confident"),
         _Pick("rejected", rejected[spread], len(rejected), "evenly spread by confidence"),
         _Pick("unreadable", unreadable[:MAX_OTHERS], len(unreadable), "the first"),
         _Pick("accepted", accepted[:MAX_OTHERS], len(accepted), "the least confident"),
@@ -85,7 +86,8 @@ def of_decisions(
         tags |= {"corrected"} if row["prediction"] != row["original_prediction"] else set()
         tags |= {"neighbors favor another class"} if row["suggested_label"] is not None else set()
         label = labels[position] if labels else None
-        cards.append(maker.card(row) | {"tags": sorted(tags), "label": label and maker.full_title(label)})
+        graded = {"label": label and maker.full_title(label), "is_wrong": kind == _MISTAKES}
+        cards.append(maker.card(row) | graded | {"tags": sorted(tags)})
     sentence = f"This page has {'; '.join(map(str, picks)) or 'no items'}. Each comes with its nearest base items."
     if len(rows) < len(decisions):
         sentence += " The table of decisions has every item, and the review command shows every rejected one."

@@ -54,8 +54,9 @@ class Choices:
         A blind item's are sorted by name, so that nothing singles out the prediction.
         """
         candidates = [self.spell(name) for name in (*row["candidates"], row["prediction"]) if name is not None]
-        near = [self.spell(each["label"]) for each in row["neighbors"] if each["label"] is not None]
-        names = list(dict.fromkeys([*candidates, *near, *self._similar_to(row["prediction"]), *self.names]))[
+        near = [(self.spell(each["label"]), each["id"]) for each in row["neighbors"] if each["label"] is not None]
+        examples = {} if is_blind else dict(reversed(near))
+        names = list(dict.fromkeys([*candidates, *dict(near), *self._similar_to(row["prediction"]), *self.names]))[
             : len(_KEYS)
         ]
         names = sorted(names, key=lambda name: self._title(name).casefold()) if is_blind else names
@@ -65,7 +66,7 @@ class Choices:
                 "name": name,
                 "title": self._title(name),
                 "is_candidate": not is_blind and name in candidates,
-                "example": self._examples.get(name),
+                "example": examples.get(name) or self._examples.get(name),
             }
             for key, name in zip(names if self._are_digits else _KEYS, names, strict=False)
         ]

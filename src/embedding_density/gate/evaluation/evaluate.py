@@ -225,9 +225,7 @@ def _evaluate_decisions(
     correct = grade_predictions(spec.classes, predictions.tolist(), true)
     unreadable = len(decisions) - len(rows)
     if unreadable or unlabeled:
-        warn(
-            f"The figures leave out {pluralize(unreadable, 'unreadable item')} and {unlabeled:,} with no label."
-        )
+        warn(f"The figures leave out {pluralize(unreadable, 'unreadable item')} and {unlabeled:,} with no label.")
     top, accepted, codes = decisions.top_probability[rows], decisions.accepted[rows], spec.classes.codes(true)
     names = np.where(codes < 0, np.array(true, object), np.array(spec.classes.spelled, object)[codes])
     known = (decisions.confidence[rows], None if np.isnan(top).any() else top, accepted, correct)

@@ -35,7 +35,7 @@ function drawPreview(preview, name) {
 /** Draw a card's id and reason, and its label if it has one. */
 function drawHeading(card) {
   const label = card.label && element("span.muted", {}, ` labeled ${card.label}`);
-  return element("p", {}, card.reason && badge(card.reason), " ", element("b", {}, card.id), label);
+  return element("p", {}, card.reason && badge(card.reason), " ", card.is_wrong && badge("wrong"), " ", element("b", {}, card.id), label);
 }
 
 const drawSummary = (card) => [

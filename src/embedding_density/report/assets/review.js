@@ -207,6 +207,7 @@ function showView(name) {
     byId(`${view}-view`).hidden = view !== name;
     byId(`show-${view}`).ariaPressed = view === name;
   }
+  scrollTo(0, 0);
   if (name === "grid") drawGrid(0);
 }
 
@@ -240,10 +241,11 @@ async function start() {
     if (!event.repeat) action();
   };
   // Another tab may have labeled what this one shows.
-  document.onvisibilitychange = () => {
+  document.onvisibilitychange = async () => {
     if (document.hidden || isBusy) return;
-    refreshProgress();
-    if (byId("scope").hidden) goTo([]);
+    const before = byId("count").textContent;
+    await refreshProgress();
+    if (byId("count").textContent !== before && !isBusy) goTo([]);
   };
   await Promise.all([goTo([]), refreshProgress()]);
   byId("main").hidden = false;

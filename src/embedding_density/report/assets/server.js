@@ -32,7 +32,7 @@ function drawTable([header, ...rows]) {
     cell.dataset.column = header[at];
     return cell;
   }));
-  return element("table.prose", {}, element("thead", {}, line("th", header)), element("tbody", {}, ...rows.map((row) => line("td", row))));
+  return element("table.prose.stacks", {}, element("thead", {}, line("th", header)), element("tbody", {}, ...rows.map((row) => line("td", row))));
 }
 
 function drawHealth(headline, problems, isAlarm) {
