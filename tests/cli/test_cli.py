@@ -57,14 +57,14 @@ def test_from_folders_to_decisions(cli, tmp_path, small_embedder, color_classifi
     rows = read_csv("decisions.csv")
     assert " ".join(rows[0]) == (
         "id prediction accepted reason confidence distance familiarity vote suggested_label "
-        "nearest neighbors audit gate problem original_prediction candidates"
+        "nearest neighbors audit gate problem original_prediction candidates sampled digest sketch path"
     )
     assert [row["id"] for row in rows] == sorted(str(path.relative_to(job / "new")) for path in job.glob("new/*/*"))
     assert [rows[-1][name] for name in ("accepted", "reason", "confidence")] == ["false", "unreadable", ""]
     assert all(row["id"].startswith(row["prediction"]) for row in rows if row["accepted"] == "true")
     assert sum(row["accepted"] == "true" for row in rows) >= 10
     assert json.loads(rows[0]["neighbors"])[0]["id"] == rows[0]["nearest"]
-    assert '"problem":' not in Path("report.html").read_text()
+    assert Path("report.html").read_text().count('"problem":') == 1  # the broken image
 
     cli("index", job / "new", "-o", "new.index", "--embedder", small_embedder)
     cli("predict", job / "gate.json", "new.index", "-o", "again.csv")

@@ -195,7 +195,7 @@ def test_the_users_own_file_as_both_models(cluster, images, cli):
     Path("model.py").write_text(CODE)
     Path("names.txt").write_text("\n".join(COLORS))
     classifier, embedder = ("--classifier", "model.py:load"), ("--embedder", "model.py:backbone")
-    assert cli("index", images, "-o", "index", *embedder, "--ray", cluster.address).code == 0
+    assert cli("index", images, "-o", "index", *embedder).code == 0
     val = paint_folder(Path("val"), 50, 1)
     assert cli("calibrate", "index", val, "-o", "gate.json", *classifier, "--class-names", "names.txt").code == 0
     cli("predict", "gate.json", val, "-o", "local.csv", *classifier)

@@ -106,7 +106,7 @@ def test_masked_rows_a_subclasss_own_items_and_an_unnamed_column(job):
     assert gate.evaluate(DataLoader(ImageFolder(new), sampler=sampler)).labels == ["red"] * 3
     Relabeled = type("Relabeled", (ImageFolder,), {"__getitem__": lambda self, row: (opened(files)[row], 1)})
     assert gate.evaluate(Subset(Relabeled(new), [0, 11])).labels == ["1", "1"]
-    assert gate.predict(pl.DataFrame({"": range(12), "path": list(map(str, files))})).columns[-1] == "candidates"
+    assert gate.predict(pl.DataFrame({"": range(12), "path": list(map(str, files))})).columns[-1] == "path"
 
 
 def test_what_could_be_misread_is_refused(job):
@@ -139,7 +139,7 @@ def test_other_columns_are_carried_into_the_output(job, cli, suffix):
         "jsonl": lambda: list(map(json.loads, Path("out.jsonl").read_text().splitlines())),
         "parquet": lambda: parquet.read_table("out.parquet").to_pylist(),
     }[suffix]()
-    assert (list(rows[0])[-4:], rows[3]["source_id"]) == (["candidates", "camera", "source_id", "note"], "3")
+    assert (list(rows[0])[-4:], rows[3]["source_id"]) == (["path", "camera", "source_id", "note"], "3")
     assert (rows[0]["camera"], rows[-1]["camera"]) == ("north", "'=south" if suffix == "csv" else "=south")
 
 

@@ -72,7 +72,7 @@ def test_the_whole_job_with_no_credential_left_behind(s3, cli, tmp_path, small_e
     assert json.loads(outcomes[-1].out)["sources"] == ["s3://data/job/train"]
     remote = {row["id"]: row["reason"] for row in read_csv("remote.csv")}
     assert remote == {row["id"]: row["reason"] for row in read_csv("local.csv")} | {"broken.jpg": "unreadable"}
-    assert '"problem":' not in Path("report.html").read_text()
+    assert Path("report.html").read_text().count('"problem":') == 1  # the broken image
     stored = [
         locate(f"s3://{entry.path}") for entry in locate("s3://data/job/index").listing(recursive=True) if entry.is_file
     ]

@@ -278,7 +278,7 @@ def test_the_server_and_its_page(job, browser):
         page.goto(served.url)
         page.fill("#text", MARKUP)
         page.click("#ask")
-        page.locator(".text").nth(5).wait_for()
+        page.locator(".text").nth(3).wait_for()
         assert page.locator(".text").all_text_contents()[:2] == [MARKUP, MARKUP]
         assert page.locator("img").count() == 0
 

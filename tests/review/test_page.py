@@ -76,6 +76,7 @@ def test_by_mouse_on_a_phone_with_a_second_tab(reviewed, labels, open_page):
     page.click("dialog button")
     page.click("#none")
     expect(shown(page)).to_have_text(pink[1]["id"])
+    assert page.evaluate("document.activeElement === document.body")
     assert read_csv(labels)[1]["id"] == pink[0]["id"]
 
 

@@ -4,9 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pytest
+from PIL import Image
 from shards import as_hugging_face, as_webdataset, in_three
-from worlds import World, mean_colors, paint_folder, pixels_as_embeddings, read_csv
+from worlds import COLORS, World, mean_colors, paint, paint_folder, pixels_as_embeddings, read_csv
 
 from embedding_density import Gate, Index, InputError, InputWarning
 from embedding_density.data.sources.read import read_source
@@ -114,6 +116,56 @@ def test_doubtful_labels_alone_give_no_certificate_and_skips_count_as_mistakes(r
     assert result.error > 0.2 > review.audit().error
 
 
+@pytest.mark.parametrize("are_named", [True, False])
+def test_the_index_takes_no_frame_of_a_scene_that_is_in_the_sample(gate, job, tmp_path, are_named):
+    random = np.random.default_rng(0)
+    for scene in range(90):
+        pixels = np.asarray(paint([*COLORS, "teal", "grey"][scene % 5], random))
+        for frame in range(5):
+            Image.fromarray((pixels + random.normal(0, 6, pixels.shape)).clip(0, 255).astype(np.uint8)).save(
+                tmp_path / f"{scene}-{frame}.png"
+            )
+    gate.predict(tmp_path, audit_rate=0.15, groups="^[0-9]+" if are_named else None).save(tmp_path / "frames.csv")
+    review = Review(gate, [tmp_path / "frames.csv"], tmp_path / "labels.csv")
+    label(review, cards(review), lambda card: "blue")
+    index = Index.build(
+        review.file.path, shutil.copytree(job / "index", tmp_path / "index"), add=True, embedder=pixels_as_embeddings
+    )
+    added = {name.split("::")[1].split("-")[0] for name in index.ids if "::" in name}
+    sampled = {row["id"].split("-")[0] for row in read_csv(review.file.path) if row["selection"] == "random"}
+    assert (len(added) > 10, added & sampled) == (True, set())
+
+
+def test_sorted_or_renamed_labels_are_not_indexed_twice(gate, job, tmp_path):
+    def add(source):
+        return Index.build(source, tmp_path / "index", add=True, embedder=pixels_as_embeddings)
+
+    for day in ("black", "white"):
+        gate.predict(job / "new" / day).save(tmp_path / f"{day}.csv")
+    shutil.copytree(job / "index", tmp_path / "index")
+    review = Review(gate, [tmp_path / "black.csv", tmp_path / "white.csv"], tmp_path / "labels.csv")
+    label(review, cards(review), lambda card: "grey")
+    frame = pandas.read_csv(review.file.path)
+    assert (frame["id"].is_unique, len(add(review.file.path))) == (True, 120 + 48)
+    for name in ("labels.csv", "renamed.csv"):
+        frame[::-1].drop(columns="digest").to_csv(tmp_path / name, index=False)
+        assert len(add(tmp_path / name)) == 120 + 48
+    with pytest.raises(InputError, match="false certificate"):
+        gate.evaluate(tmp_path / "renamed.csv")
+
+
+def test_a_table_of_only_rejected_rows_has_a_sample_only_if_it_is_said_to_be_uncut(gate, job, tmp_path):
+    (far := gate.predict(job / "new/black", audit_rate=0.5)).save(tmp_path / "far.csv")
+    assert (
+        len(Review(gate, [tmp_path / "far.csv"], tmp_path / "labels.csv", are_uncut=True).queue.sample)
+        == far.sampled.sum()
+    )
+    gate.predict(job / "val", audit_rate=0.5).save(tmp_path / "whole.csv")
+    with pytest.warns(InputWarning, match="far.csv has only rejected rows"):
+        review = Review(gate, [tmp_path / "far.csv", tmp_path / "whole.csv"], tmp_path / "labels.csv")
+    assert (len(review.queue.sample) > 50, review.queue.sample.keys() & set(far.digest)) == (True, set())
+
+
 @pytest.mark.parametrize("kept", ["rejected", "audit", "both", "all"])
 def test_labels_typed_into_a_table_of_decisions_are_not_taken_for_a_sample(gate, job, kept):
     decisions = gate.predict(job / "new", audit_rate=0.25)
@@ -209,9 +261,10 @@ def test_label_studio_gets_blind_tasks_and_its_export_is_a_labels_file(review, g
     assert '<Choice value="none of these" />' in (tmp_path / "out/config.xml").read_text()
     done = [annotate(task, color(task["data"])) for task in tasks if task["data"].get("rank") != 30]
     (export := tmp_path / "export.json").write_text(json.dumps(done))
-    assert gate.evaluate(export).items == 30
+    in_turn = sum(task["data"]["digest"] in review.queue.sample for task in tasks[:30])
+    assert gate.evaluate(export).items == in_turn
     assert gate.audit(job / "decisions.csv", labels=export).labeled >= review.audit().marked_without_label - 1
-    assert len(Index.build(export, tmp_path / "index", embedder=pixels_as_embeddings)) == len(done) - 30
+    assert len(Index.build(export, tmp_path / "index", embedder=pixels_as_embeddings)) == len(done) - in_turn
     export.write_text(json.dumps([annotate(done[0], "other")]))
     with pytest.raises(InputError, match="ground truth"):
         read_source(export)

@@ -154,7 +154,10 @@ def test_the_papers_study_runs_whole(cli, data, home):
         *("density, cosine", "density, euclidean", "Energy", "ODIN", "softmax", "default gate"),
         *("Mahalanobis, one Gaussian", "Mahalanobis, class-conditional", "Mahalanobis++"),
     }
-    assert Path("out/report.html").read_text().count("<h2>") == 14
+    page = Path("out/report.html").read_text()
+    assert page.count("<h2>") == 14
+    places = [page.index(words) for words in ("ranks the mistakes best", "Figure 1", "Table 1", "Versions")]
+    assert places == sorted(places)
 
 
 def test_labels_of_all_three_layouts_reach_the_classifiers_classes(cli, data, own_study):

@@ -27,6 +27,9 @@ def review(
     label_studio: Annotated[
         Path | None, Option(metavar="DIR", help="Write the unlabeled items as Label Studio tasks, and open no page.")
     ] = None,
+    uncut: Annotated[
+        bool, Option("--uncut", help="Trust the sample of a table whose rows are all rejected, or all accepted.")
+    ] = False,
     index: MovedIndex = None,
 ) -> None:
     """Label the rejected and the audit rows, in a browser."""
@@ -35,7 +38,7 @@ def review(
     from ..serve.settings import Settings
 
     common.check_distinct(labels, gate, *tables)
-    session = Review(common.load_gate(gate, index), tables, labels)
+    session = Review(common.load_gate(gate, index), tables, labels, are_uncut=uncut)
     if label_studio:
         return _write_tasks(session, label_studio)
     with require_extra("serve", "The review page"):

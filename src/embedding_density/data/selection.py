@@ -1,5 +1,6 @@
 """Which reviewed labels serve which purpose: a random sample can certify a gate, and the rest is for the index."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -24,25 +25,31 @@ def _columns(items: Items, *names: str) -> Table | None:
     )
 
 
-def _is_random(items: Items) -> Bools | None:
+def is_selection(cells: Iterable[Label]) -> bool:
+    """Tell whether a `selection` column is that of a labels file, and no namesake."""
+    values = {cell.lower() for cell in cells if cell}
+    return bool(values) and values <= {RANDOM, DOUBTFUL, PICKED}
+
+
+def random_rows(items: Items) -> Bools | None:
     """Mark the random sample among reviewed items. It is None for a source that is no labels file."""
-    table = _columns(items, "selection", "digest")
-    return None if table is None else np.array([(cell or "").lower() == RANDOM for cell in table.text("selection")])
+    cells = table.text("selection") if (table := _columns(items, "selection")) else []
+    return np.array([(cell or "").lower() == RANDOM for cell in cells]) if is_selection(cells) else None
 
 
 def _is_biased(items: Items) -> Bools:
     """Mark the items that were chosen for review in a way that is no random sample of the traffic."""
-    if (is_random := _is_random(items)) is not None:
+    if (is_random := random_rows(items)) is not None:
         return ~is_random
     # A table of decisions, to which someone has added labels.
-    table = _columns(items, "accepted", "sampled", "digest")
+    table = _columns(items, "accepted", "sampled", "reason")
     if table is None:
         return np.zeros(len(items), bool)
     accepted, sampled = table.flags("accepted"), table.flags("sampled")
     if accepted.all() or not accepted.any():
         return np.ones(len(items), bool)
-    labels = zip(items.labels or [None] * len(items), table.text("digest"), strict=True)
-    is_whole = (accepted & ~sampled).any() and all(label or not digest for label, digest in labels)
+    labels = zip(items.labels or [None] * len(items), table.text("reason"), strict=True)
+    is_whole = (accepted & ~sampled).any() and all(label or reason == "unreadable" for label, reason in labels)
     return np.zeros(len(items), bool) if is_whole else ~sampled
 
 
@@ -52,7 +59,7 @@ def for_measuring(items: Items) -> Items:
     A sampled item that was skipped counts as a mistake, since it is the hard ones that get skipped.
     """
     is_biased = _is_biased(items)
-    if not is_biased.any() and _is_random(items) is None:
+    if not is_biased.any() and random_rows(items) is None:
         return items
     if is_biased.all():
         raise InputError(
@@ -68,17 +75,3 @@ def for_measuring(items: Items) -> Items:
         )
     labels = [None if is_out else label or NO_CLASS for label, is_out in zip(given, is_biased, strict=True)]
     return replace(items, labels=labels, withheld=int(is_biased.sum()))
-
-
-def for_indexing(items: Items) -> Items:
-    """Select the rows of a labels file that have a class, and are not kept for calibration."""
-    is_random = _is_random(items)
-    if is_random is None:
-        return items
-    rows = [row for row, label in enumerate(items.labels or ()) if label not in (None, NO_CLASS) and not is_random[row]]
-    kept = f"{pluralize(int(is_random.sum()), 'row')} of the random sample, which only calibration may use"
-    if not rows:
-        raise InputError(f"{items.name} has no labeled row for the index, beside {kept}. Review more items.")
-    if left := len(items) - len(rows):
-        warn(f"Left out of {items.name}: {kept}, and {left - is_random.sum():,} with no class.")
-    return items.take(rows)

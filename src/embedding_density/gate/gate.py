@@ -372,7 +372,7 @@ class Gate:
         extractor = pipeline.extractor(items, outputs, batch_size=batch_size).take(np.flatnonzero(labeled).tolist())
         ood_outputs = {"logits": ood_logits, "predictions": ood_predictions}
         outside = None if ood is None else pipeline.extractor(ood, ood_outputs, batch_size=batch_size, optional=True)
-        return evaluate(pipeline, extractor, outside, slices, unlabeled=int((~labeled).sum()))
+        return evaluate(pipeline, extractor, outside, slices, unlabeled=int((~labeled).sum()) - items.withheld)
 
     @collecting_warnings()
     def drift(

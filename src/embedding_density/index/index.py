@@ -1,5 +1,6 @@
 """`Index`, the public class for a base set's embeddings."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Literal, overload
@@ -11,7 +12,7 @@ from ..arrays import Floats, Ints, Objects, as_floats
 from ..data.argument_types import ItemSource, ItemValues
 from ..data.contents import Modality
 from ..data.items import Items, from_embeddings
-from ..data.selection import for_indexing
+from ..data.selection import random_rows
 from ..data.sources.read import read_source
 from ..data.storage.atomic import PathLike
 from ..data.storage.lance_io import has_commit
@@ -29,6 +30,7 @@ from .base_set import BaseSet, Neighbors, as_base_set
 from .build import Changes
 from .embed import embed_in_chunks
 from .leave_one_out import reference_densities
+from .reviewed import rows_to_index
 
 type Source = ItemSource | Index
 # A name, or the URL of a Chroma server.
@@ -133,7 +135,15 @@ class Index:
             if other.path and other.path.resolve() == location.resolve():
                 raise InputError(f"{path} cannot be its own source. Name the folder that it was built from.")
         items = other.as_items() if other else read_source(source, _expected_modality(source, location, embedder))
-        changes, loaded = build.update(location, for_indexing(items.given(labels, ids)), options)
+        if (is_random := random_rows(items.given(labels, ids))) is not None:
+            earlier = None
+            with suppress(InputError):  # there is no finished snapshot yet
+                earlier = BaseSet.open(path, embedder, device)
+            rows = rows_to_index(items, is_random, earlier)
+            if earlier and not rows:
+                return cls(earlier, build.Changes())
+            items = items.take(rows)
+        changes, loaded = build.update(location, items, options)
         # A caller's own model may still change, so it is checked again when it is needed.
         return cls(BaseSet.open(path, loaded if loaded and loaded.record.name else embedder, device), changes)
 

@@ -16,6 +16,7 @@ from ..errors import InputError, preview
 from ..search.vectors import to_stored
 from .manifest import Source
 from .store import Snapshot
+from .stored_items import StoredItems
 
 # A source in memory is named after this many of its items, and stored ids may begin with that name.
 _SAMPLE_SIZE = 16
@@ -83,6 +84,15 @@ def _recognize(
             "To keep both, pass `add=True`. To replace the earlier ones, pass `prune=True`."
         )
     return same_origin[-1]
+
+
+def digests_of_other_sources(stored: StoredItems, items: Items) -> set[bytes]:
+    """Collect the digests of what an index has from any source but the one that these items are from."""
+    assert stored.path
+    source = _describe(items, stored.path)
+    own = [at for at, earlier in enumerate(stored.manifest.sources) if _has_same_origin(source, earlier, stored.path)]
+    is_other = ~np.isin(stored.column("source").to_numpy(), own)
+    return set(stored.column("digest").filter(is_other).drop_null().to_pylist())
 
 
 def _sample_common_ids(ids: pa.Array, stored: pa.Table, source: int, prefix: str) -> tuple[Ints, Ints]:

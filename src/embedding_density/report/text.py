@@ -292,6 +292,7 @@ def describe_audit_so_far(result: Audit | None) -> str:
     if not result.labeled:
         return f"None of its {pluralize(result.marked_without_label, 'item')} counts yet."
     verdicts = {
+        "none": "The gate was set by coverage, so there is no verdict.",
         "holds": "The certificate holds.",
         "violated": "The certificate is violated.",
         "too few labels": "Too few labels"
@@ -299,6 +300,6 @@ def describe_audit_so_far(result: Audit | None) -> str:
     }
     certified = f", against the certified {percent(result.max_error)}" if result.verdict else ""
     return (
-        f"{verdicts.get(result.verdict or '', _NO_VERDICT)} {result.wrong:,} of {result.labeled:,} wrong, so the error "
+        f"{verdicts[result.verdict or 'none']} {result.wrong:,} of {result.labeled:,} wrong, so the error "
         f"is {percent_range(result.interval)}{certified}."
     )

@@ -59,17 +59,26 @@ class Choices:
         names = list(dict.fromkeys([*candidates, *dict(near), *self._similar_to(row["prediction"]), *self.names]))[
             : len(_KEYS)
         ]
-        names = sorted(names, key=lambda name: self._title(name).casefold()) if is_blind else names
+        names = sorted(names, key=self._sort_key) if is_blind else names
         return [
             {
                 "key": key,
                 "name": name,
-                "title": self._title(name),
+                "title": self._beside_key(name),
                 "is_candidate": not is_blind and name in candidates,
                 "example": examples.get(name) or self._examples.get(name),
             }
             for key, name in zip(names if self._are_digits else _KEYS, names, strict=False)
         ]
+
+    def _sort_key(self, name: str) -> tuple[int, str]:
+        """Order numbers by their size, and words by the alphabet."""
+        title = self._title(name)
+        return len(title) if title.isdigit() else 0, title.casefold()
+
+    def _beside_key(self, name: str) -> str:
+        """Title a class so that its number is not taken for its key."""
+        return f"class {title}" if (title := self._title(name)).isdigit() and not self._are_digits else title
 
     def _similar_to(self, name: str | None) -> list[str]:
         """List the classes whose base items lie nearest to those of this one."""

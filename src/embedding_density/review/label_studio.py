@@ -11,7 +11,7 @@ from ..data.images.decode import digest_of
 from ..data.labels import NO_CLASS
 from ..data.storage.atomic import atomic_write, claim_folder
 from ..data.storage.paths import is_url
-from ..data.tables.label_studio import COPIES, RANK, SAMPLE
+from ..data.tables.label_studio import BATCH, CODE, RANK, masked
 from ..report.previews import LARGE_SIDE, make_preview
 from .session import Review
 
@@ -30,10 +30,10 @@ def write_tasks(review: Review, folder: Path) -> int:
             if content := _content_fields(review, position, folder):
                 tasks.append(_task(review, position, content))
             advance(1)
-    sampled = [task["data"] for task in tasks if task["data"]["digest"] in queue.sample]
-    name = "s" + digest_of(" ".join(data["digest"] for data in sampled).encode()).hex()[:8]
-    for rank, data in enumerate(sampled):
-        data |= {SAMPLE: name, RANK: rank, COPIES: len(queue.sample[data["digest"]])}
+    blind = [task["data"] for task in tasks if review.position(task["data"]["digest"]) < queue.blind]
+    batch = "b" + digest_of(" ".join(data["digest"] for data in blind).encode()).hex()[:8]
+    for rank, data in enumerate(blind):
+        data |= {BATCH: batch, RANK: rank, CODE: masked(len(queue.sample.get(data["digest"], ())), data["digest"])}
     for file, text in ((TASKS, json.dumps(tasks, indent=1)), (CONFIG, _config(review))):
         with atomic_write(folder / file) as scratch:
             scratch.write_text(text, "utf-8")

@@ -8,6 +8,7 @@ import pyarrow as pa
 from filelock import FileLock
 
 from ..data.labels import Label
+from ..data.sources.reviewed import distinct_ids
 from ..data.storage.atomic import check_output
 from ..data.storage.paths import stamp_of
 from ..data.tables.read import TABLE_SUFFIXES, EmptyTable, read_table
@@ -61,6 +62,9 @@ class LabelsFile:
 
     def write(self, rows: list[LabelRow]) -> None:
         """Replace the file's rows. If that fails, the old ones stay, on disk and here."""
+        # Items of different runs may share an id, and a table of the classifier's outputs must tell them apart.
+        ids = distinct_ids([row["id"] or "" for row in rows], [row.get("digest") for row in rows])
+        rows = [row | {"id": name} if row.get("digest") else row for row, name in zip(rows, ids, strict=True)]
         names = dict.fromkeys([*self._columns, *(name for row in rows for name in row)])
         write_table(pa.Table.from_pylist(rows, pa.schema((name, pa.string()) for name in names)), self.path)
         self.rows, self._stamp = rows, stamp_of(self.path)

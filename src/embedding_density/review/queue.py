@@ -1,7 +1,6 @@
 """The items to review, in their order: first a blind random sample, and then what teaches most."""
 
 from collections import Counter, defaultdict
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +8,17 @@ import numpy as np
 
 from ..arrays import Floats, Ints
 from ..data.content_columns import from_path_cell, has_changed, to_cell
-from ..data.contents import Broken, Content, Modality, Text, content_stamp
-from ..data.images.decode import Unreadable, image_suffix
+from ..data.contents import Broken, Content, Modality, Text, content_digest, content_stamp, read_verified
+from ..data.images.decode import image_suffix
 from ..data.storage.atomic import atomic_write
 from ..data.storage.blob_ref import BlobRef
 from ..data.tables.decision_log import is_log
 from ..data.tables.decision_tables import DecisionTables
+from ..data.tables.read import Table
 from ..errors import InputError, warn
 from ..scores.sketch import diverse_order
 
+_NO_CALIBRATION = "so its labels cannot calibrate a gate"
 _TEXT_COLUMNS = ("reason", "prediction", "original_prediction", "suggested_label", "problem", "group")
 _NUMBER_COLUMNS = ("confidence", "familiarity", "vote")
 # The blind part has at least this many rejected items for each audit item, if there are enough.
@@ -34,7 +35,7 @@ class ReviewQueue:
         sample: For each key of the random sample, in their order, the sampled rows that have this content.
     """
 
-    def __init__(self, tables: DecisionTables, modality: Modality | None) -> None:
+    def __init__(self, tables: DecisionTables, modality: Modality | None, *, are_uncut: bool) -> None:
         self.tables, self.column = tables, _content_column(tables, modality)
         accepted, digests = tables.flags("accepted", default=True), tables.digests
         rows = tables.distinct(np.flatnonzero(tables.marked | ~accepted))
@@ -46,7 +47,7 @@ class ReviewQueue:
         self.cells |= {name: tables.numbers(name) for name in _NUMBER_COLUMNS}
         self.cells |= {"id": tables.ids, self.column: tables.as_written(self.column)}
         # Digests are hashes, so their order is random, and the same when more rows have come.
-        self.sample = dict(sorted(self._sampled(rows, is_mixed=0 < accepted.sum() < len(accepted)).items()))
+        self.sample = dict(sorted(self._sampled(rows, are_uncut=are_uncut).items()))
         audited = {digests[row]: row for row in rows[tables.marked[rows]].tolist()}
         blind = audited | {key: copies[0] for key, copies in self.sample.items()}
         others = {digests[row]: row for row in rows[::-1].tolist() if digests[row] not in blind}
@@ -65,17 +66,16 @@ class ReviewQueue:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def _sampled(self, rows: Ints, *, is_mixed: bool) -> dict[str, list[int]]:
+    def _sampled(self, rows: Ints, *, are_uncut: bool) -> dict[str, list[int]]:
         """Group the rows of the random sample by their content."""
-        sample, sampled = defaultdict(list), rows[self.tables.flags("sampled")[rows]]
-        # Tables that were cut down to the accepted or to the rejected rows would give a false certificate.
-        for row in sampled.tolist() if is_mixed else ():
+        sampled = self.tables.flags("sampled")
+        if not sampled.any():
+            warn(f"There is no random sample in {self.tables.name}, {_NO_CALIBRATION}. Draw one with `audit_rate=0.1`.")
+        elif not are_uncut:
+            sampled &= np.concatenate([np.full(table.size, not _may_be_cut(table)) for table in self.tables.tables])
+        sample = defaultdict(list)
+        for row in rows[sampled[rows]].tolist():
             sample[self.tables.digests[row]].append(row)
-        if not sample:
-            warn(
-                f"There is no random sample of accepted and rejected rows in {self.tables.name}, so these labels "
-                "cannot calibrate a gate. For that, predict or serve with `audit_rate=0.1`, and keep all rows."
-            )
         return sample
 
     def _by_lesson(self, rows: Ints) -> list[int]:
@@ -125,11 +125,21 @@ class ReviewQueue:
         if not is_logged and not (isinstance(content, BlobRef) and content.part):
             return to_cell(content)
         copy = copies / (self.keys[position] + image_suffix(self.cell("id", position)))
-        with suppress(OSError, Unreadable):  # it is gone, and can only be skipped
-            image = content.read() if isinstance(content, BlobRef) else Path(str(content)).read_bytes()
+        # One that is gone can only be skipped.
+        if isinstance(image := read_verified(content, content_digest(content)), bytes):
             with atomic_write(copy) as scratch:
+                copies.chmod(0o700)  # as private as a log
                 scratch.write_bytes(image)
         return f"{copies.name}/{copy.name}"
+
+
+def _may_be_cut(table: Table) -> bool:
+    """Warn of a table that may have been cut down to its accepted or rejected rows, which would bias its sample."""
+    if "accepted" not in table or is_log(Path(str(table.path)).parent) or len(set(table.flags("accepted"))) > 1:
+        return False
+    kind = "accepted" if table.flags("accepted")[0] else "rejected"
+    warn(f"{table.path} has only {kind} rows, {_NO_CALIBRATION}. If none were taken out of it, pass --uncut.")
+    return True
 
 
 def _content_column(tables: DecisionTables, modality: Modality | None) -> str:

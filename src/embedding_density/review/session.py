@@ -38,10 +38,10 @@ class Conflict(InputError):
 class Review:
     """Gives out a queue's items and stores their labels. Several threads may use it."""
 
-    def __init__(self, gate: Gate, tables: list[Path], labels: Path) -> None:
+    def __init__(self, gate: Gate, tables: list[Path], labels: Path, *, are_uncut: bool = False) -> None:
         self.spec, self.base_set = gate.spec, unwrap(gate.index)
         decisions = DecisionTables(tables, gate.id)
-        self.queue = queue = ReviewQueue(decisions, self.base_set.modality)
+        self.queue = queue = ReviewQueue(decisions, self.base_set.modality, are_uncut=are_uncut)
         self.file, self.choices = LabelsFile(labels, queue.column), Choices(self.spec, self.base_set)
         self._maker, self._audit = CardMaker(self.spec), AuditSample(self.spec, decisions)
         self._positions = {key: position for position, key in enumerate(queue.keys)}

@@ -13,7 +13,7 @@ def _means(rows: Iterable[Row], value: str, *keys: str) -> dict[tuple[str, ...],
     """Average a column for each combination of `keys`, highest first. Undefined values are left out."""
     found = defaultdict(list)
     for row in rows:
-        if not math.isnan(row[value]):
+        if row[value] is not None and not math.isnan(row[value]):
             found[tuple(row[key] for key in keys)].append(row[value])
     return dict(sorted(((key, fmean(values)) for key, values in found.items()), key=lambda pair: -pair[1]))
 
@@ -30,7 +30,7 @@ def describe_findings(results: list[Result]) -> list[str]:
         if gains := _means(rows, "ncg", "method"):
             listed = ", ".join(f"{gain:.3f} for {_name(method)}" for (method,), gain in gains.items())
             sentences.append(f"On the {part} set, the NCG over all models averages {listed}.")
-            densities = _means((row for row in rows if row["method"] == "density"), "ncg", "embedder")
+        if densities := _means((row for row in rows if row["method"] == "density"), "ncg", "embedder"):
             (embedder,), gain = next(iter(densities.items()))
             sentences[-1] += f" Density does best with {embedder}, at {gain:.3f}."
         if aurocs := _means(detectors, "auroc", "method", "backbone"):

@@ -139,4 +139,4 @@ def test_one_update_in_many_chunks_counts_and_shuffles_as_a_whole(watched, monke
     chunked = gate.monitor().update(stream.x, logits=stream.z)
     assert (chunked.drifted, chunked.counted, chunked.repeated) == (False, 900, 900)
     assert chunked.p_value == pytest.approx(whole.p_value)
-    assert chunked.examples["familiarity"].ids == whole.examples["familiarity"].ids
+    assert chunked.signals["support"] == pytest.approx(whole.signals["support"][-50:], abs=1e-4)

@@ -1,6 +1,7 @@
 """Read Label Studio's JSON export as a table of labels."""
 
 import json
+import zlib
 from collections import defaultdict
 from typing import Any
 
@@ -12,8 +13,14 @@ from ..selection import DOUBTFUL, PICKED, RANDOM
 from ..storage.paths import PathOrS3
 from .read import Table, as_column, read_text
 
-# The fields of a task's data that hold its place in a random sample, and how many rows it stands for.
-SAMPLE, RANK, COPIES = "sample", "rank", "copies"
+# The fields of a blind task's data: its batch, its place in that, and its masked number of rows in the random sample.
+BATCH, RANK, CODE = "batch", "rank", "code"
+_MAX_COPIES = 1_000_000
+
+
+def masked(count: int, digest: str) -> int:
+    """Mask a count, or unmask it, so that Label Studio's columns do not show which items are in the sample."""
+    return count ^ zlib.crc32(digest.encode())
 
 
 class _Annotation(BaseModel):
@@ -57,15 +64,19 @@ def read_export(path: PathOrS3) -> Table:
         raise InputError(f"No task in {path} has an annotation. Label some in Label Studio, and export again.")
     ranks = defaultdict(set)
     for task in tasks:
-        ranks[task.data.get(SAMPLE)].add(task.data.get(RANK))
-    first_gaps = {sample: min(set(range(len(done) + 1)) - done) for sample, done in ranks.items()}
+        ranks[task.data.get(BATCH)].add(task.data.get(RANK))
+    first_gaps = {batch: min(set(range(len(done) + 1)) - done) for batch, done in ranks.items()}
     rows = []
     for task in tasks:
-        data = {name: value for name, value in task.data.items() if name not in (SAMPLE, RANK, COPIES)}
+        data, copies = {name: value for name, value in task.data.items() if name not in (BATCH, RANK, CODE)}, 0
         if "digest" in data:
-            rank = task.data.get(RANK)
-            is_in_turn = rank is not None and rank < first_gaps[task.data.get(SAMPLE)]
-            data["selection"] = RANDOM if is_in_turn else DOUBTFUL if rank is None else PICKED
-        rows += [data | {"label": task.label(path)}] * task.data.get(COPIES, 1)
+            copies = masked(task.data[CODE], data["digest"]) if CODE in task.data else 0
+            if copies > _MAX_COPIES:
+                raise InputError(
+                    f"In {path}, the data of the item {data.get('id')!r} were edited. Import the tasks again."
+                )
+            is_in_turn = copies and task.data[RANK] < first_gaps[task.data[BATCH]]
+            data["selection"] = RANDOM if is_in_turn else PICKED if copies else DOUBTFUL
+        rows += [data | {"label": task.label(path)}] * (copies or 1)
     names = dict.fromkeys(name for row in rows for name in row)
     return Table(path, pa.table({name: as_column([row.get(name) for row in rows]) for name in names}))

@@ -143,7 +143,7 @@ function find(typed) {
     const all = plain(`${title} ${name} ${synonyms ?? ""}`);
     return [[name, title].map(plain).includes(wanted), all.startsWith(wanted), all.includes(` ${wanted}`), all.includes(wanted)].indexOf(true);
   };
-  const ranked = wanted ? setup.classes.map((each) => ({ ...each, rank: rank(each) })).filter((each) => each.rank >= 0) : [];
+  const ranked = wanted ? [...setup.classes, { name: setup.no_class, title: setup.no_class }].map((each) => ({ ...each, rank: rank(each) })).filter((each) => each.rank >= 0) : [];
   matches = ranked.sort((one, other) => one.rank - other.rank || one.title.length - other.title.length).slice(0, MAX_MATCHES);
   // A typing error must not become a class, so that takes a deliberate choice.
   const first = matches.length ? 0 : -1;
@@ -227,6 +227,8 @@ async function start() {
     earlier: () => drawGrid(gridStart - GRID_SIZE), later: () => drawGrid(gridStart + GRID_SIZE),
   };
   for (const [id, onclick] of Object.entries(clicks)) byId(id).onclick = onclick;
+  // Or Space and Enter would press that button again, for the next item.
+  byId("item-view").onclick = ({ target, detail }) => detail && target.closest("button")?.blur();
   byId("find").oninput = ({ target }) => find(target.value);
   byId("filters").onsubmit = (event) => event.preventDefault();
   byId("filters").oninput = () => {
