@@ -156,7 +156,7 @@ def test_the_papers_study_runs_whole(cli, data, home):
     }
     page = Path("out/report.html").read_text()
     assert page.count("<h2>") == 14
-    places = [page.index(words) for words in ("ranks the mistakes best", "Figure 1", "Table 1", "Versions")]
+    places = [page.index(words) for words in ("On the test sets", "Figure 1", "Table 1", "Versions")]
     assert places == sorted(places)
 
 

@@ -155,7 +155,7 @@ def _candidate_matches(table: Table, items: Items) -> Iterator[tuple[list[str], 
 
     Strictest first: by id as written, by normalized id, then by any path to the item's file.
     """
-    ways: list[tuple[Callable[[str], str], Sequence[Any]]] = [(str, items.ids), (_normalize_key, items.ids)]
+    ways: list[tuple[Callable[[str], str], Sequence[Any]]] = [(str, items.ids), (normalize_id, items.ids)]
     if isinstance(items.contents, list) and isinstance(table.path, Path) and items.modality == "image":
         ways += [(partial(_absolute, root), items.contents) for root in (table.path.parent, Path())]
     for column in [name for name in ("id", "path") if name in table] or ["id"]:
@@ -166,10 +166,10 @@ def _candidate_matches(table: Table, items: Items) -> Iterator[tuple[list[str], 
 
 
 def _absolute(root: Path, key: str) -> str:
-    return os.path.abspath(root / _normalize_key(key))
+    return os.path.abspath(root / normalize_id(key))
 
 
-def _normalize_key(key: str) -> str:
+def normalize_id(key: str) -> str:
     """Undo what tools do to ids: spaces, backslashes, a leading "./", a trailing ".0", decomposed accents."""
     return unicodedata.normalize("NFC", key.strip().replace("\\", "/").removeprefix("./").removesuffix(".0"))
 

@@ -8,6 +8,9 @@ from statistics import fmean
 from .results import Result, Row
 from .selective import DEFAULT_GATE, TEST_SETS
 
+# A smaller difference in NCG names no winner.
+_TIE = 0.005
+
 
 def _means(rows: Iterable[Row], value: str, *keys: str) -> dict[tuple[str, ...], float]:
     """Average a column for each combination of `keys`, highest first. Undefined values are left out."""
@@ -24,7 +27,9 @@ def describe_findings(results: list[Result]) -> list[str]:
     overall = _means(tables["table4"], "ncg", "method")
     if not overall:
         return ["The classifiers make no mistakes to rank."]
-    sentences = [f"On the test sets, {_name(next(iter(overall))[0])} ranks the mistakes best."]
+    best = [_name(method) for (method,), gain in overall.items() if gain >= max(overall.values()) - _TIE]
+    verb = "ranks the mistakes best" if len(best) == 1 else "rank the mistakes about equally well"
+    sentences = [f"On the test sets, {' and '.join(best)} {verb}."]
     for part in TEST_SETS:
         rows, detectors = ([row for row in tables[name] if row["set"] == part] for name in ("table4", "table5"))
         if gains := _means(rows, "ncg", "method"):

@@ -96,7 +96,7 @@ def test_several_tables_take_labels_by_id_in_any_form(audited, cli):
     labels = labels_for(decisions, 0.02)
     expected, by_id = gate.audit(decisions, labels=labels), dict(zip(decisions.id, labels, strict=True))
     frame = pandas.DataFrame({"label": labels, "id": decisions.id}).dropna()[::-1]
-    frame.to_csv("labels.csv", index=False)
+    frame.astype({"id": float}).to_csv("labels.csv", index=False)
     halves = [decisions[:2500], decisions[1500:]]
     for half, name in zip(halves, ("a.csv", "b.parquet"), strict=True):
         half.save(name)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...data.labels import Label, label_column, read_labels, without_missing
+from ...data.read_outputs import normalize_id
 from ...data.storage.paths import is_path
 from ...data.tables.data_frames import named_columns, row_names
 from ...data.tables.decision_tables import DecisionTables, from_columns
@@ -46,11 +47,11 @@ def _from_table(tables: DecisionTables, table: Table) -> list[Label]:
     by_digest, by_id = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
     for name, digest, label in zip(table.keys("id"), digests, labels, strict=True):
         if label:
-            found = by_digest[digest] if digest else by_id[name.strip()]
+            found = by_digest[digest] if digest else by_id[normalize_id(name)]
             found.add(label)
             if len(found) > 1:
                 raise InputError(f"{table.path} labels {name!r} both as {preview(sorted(found))}. Keep one.")
-    named = _look_up(by_id, map(str.strip, tables.ids))
+    named = _look_up(by_id, map(normalize_id, tables.ids))
     if by_id and not by_digest and not any(named):
         raise InputError(f"{table.path} has the ids {preview(by_id, 3)}, but the rows are {preview(tables.ids, 3)}.")
     _check_unambiguous(tables, named)
