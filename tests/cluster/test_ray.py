@@ -15,7 +15,7 @@ from servers import free_ports, listening_addresses, ray_nodes, ray_workers, wai
 from shards import as_webdataset, in_three
 from worlds import COLORS, paint_folder, pixels_as_embeddings, read_csv
 
-from embedding_density import Gate, Index, InputError, executor, on_ray
+from embedding_density import Index, InputError, executor, on_ray
 from embedding_density.cli import _with_ray_address
 from embedding_density.cluster import connect
 from embedding_density.cluster.resources import plan_workers
@@ -103,17 +103,10 @@ def test_local_ray_stays_on_loopback_and_a_killed_driver_resumes_without_it(with
     assert_same(resumed, Index.build(images, tmp_path / "local", embedder=pixels_as_embeddings))
 
 
-def test_the_commands_give_what_a_local_run_gives(cluster, cli, images, tmp_path, small_embedder, color_classifier):
+def test_index_gives_what_a_local_run_gives(cluster, cli, images, small_embedder):
     outcome = cli("index", images, "-o", "spread", "--embedder", small_embedder, "--ray", cluster.address)
     assert (outcome.code, "180 added" in outcome.out, "1 unreadable" in outcome.out) == (0, True, True)
     assert_same(Index.open("spread"), Index.build(images, "local", embedder=small_embedder))
-    Gate.calibrate("spread", paint_folder(tmp_path / "val", 30, 1), classifier=color_classifier, coverage=0.7).save("g")
-    (paint_folder(tmp_path / "new", 10, 2) / "empty.png").touch()
-    assert cli("predict", "g", "new", "-o", "spread.csv", "--ray", cluster.address).code == 0
-    assert cli("predict", "g", "new", "-o", "local.csv").code == 0
-    for row, expected in zip(read_csv("spread.csv"), read_csv("local.csv"), strict=True):
-        assert all(row[name] == expected[name] for name in ("id", "prediction", "reason", "problem"))
-        assert float(row["distance"] or 0) == pytest.approx(float(expected["distance"] or 0), abs=0.0035)
 
 
 def test_shards_in_a_store_with_no_vector_written_by_the_driver(cluster, s3, images, tmp_path, monkeypatch):
@@ -130,11 +123,15 @@ def test_shards_in_a_store_with_no_vector_written_by_the_driver(cluster, s3, ima
     assert len(store.Snapshot(spread.path).dataset.get_fragments()) == 1
 
 
-def test_texts(cluster, cli, tmp_path):
-    Path("texts.csv").write_text("text\n" + "".join(f"where is parcel {number}\n" for number in range(40)))
-    assert cli("index", "texts.csv", "-o", "spread", "--ray", cluster.address).code == 0
-    assert_same(Index.open("spread"), Index.build("texts.csv", "local"))
-    assert unwrap(Index.open("spread")).contents([39])[0].value == "where is parcel 39"
+def test_texts(cluster, tmp_path):
+    def embed(texts):
+        return np.array([[text.count(letter) + 1.0 for letter in "e0123456789"] for text in texts])
+
+    texts = [f"where is parcel {number}" for number in range(40)]
+    with on_ray(cluster.address):
+        spread = Index.build(texts, tmp_path / "spread", embedder=embed)
+    assert_same(spread, Index.build(texts, tmp_path / "local", embedder=embed))
+    assert unwrap(spread).contents([39])[0].value == "where is parcel 39"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="/proc is not there")
@@ -191,14 +188,16 @@ def test_a_killed_worker_and_a_lost_node_cost_nothing(cluster, images, tmp_path,
     assert (left, spread.fingerprint) == ([], expected.fingerprint)
 
 
-def test_the_users_own_file_as_both_models(cluster, images, cli):
+def test_predict_with_the_users_own_file_as_both_models(cluster, images, cli):
     Path("model.py").write_text(CODE)
     Path("names.txt").write_text("\n".join(COLORS))
     classifier, embedder = ("--classifier", "model.py:load"), ("--embedder", "model.py:backbone")
     assert cli("index", images, "-o", "index", *embedder).code == 0
     val = paint_folder(Path("val"), 50, 1)
     assert cli("calibrate", "index", val, "-o", "gate.json", *classifier, "--class-names", "names.txt").code == 0
+    (val / "empty.png").touch()
     cli("predict", "gate.json", val, "-o", "local.csv", *classifier)
     assert cli("predict", "gate.json", val, "-o", "ray.csv", *classifier, "--ray", cluster.address).code == 0
-    local, remote = ([float(row["confidence"]) for row in read_csv(f"{name}.csv")] for name in ("local", "ray"))
-    np.testing.assert_allclose(remote, local, atol=1e-3)
+    for row, expected in zip(read_csv("ray.csv"), read_csv("local.csv"), strict=True):
+        assert all(row[name] == expected[name] for name in ("id", "prediction", "problem", "digest"))
+        assert float(row["confidence"] or 0) == pytest.approx(float(expected["confidence"] or 0), abs=1e-3)

@@ -50,10 +50,8 @@ def _groups(items: Items, digests: Objects, base_set: BaseSet | None) -> Ints:
         return codes
     if not (chunks := [chunk for chunk in embed_in_chunks(items, [base_set.view(None)]) if len(chunk.positions)]):
         return codes
-    rows, vectors = (
-        np.concatenate([chunk.positions for chunk in chunks]),
-        np.concatenate([chunk.vectors[0] for chunk in chunks]),
-    )
+    rows = np.concatenate([chunk.positions for chunk in chunks])
+    vectors = np.concatenate([chunk.vectors[0] for chunk in chunks])
     neighbors = base_set.search_prepared(vectors, min(VOTE_NEIGHBORS, len(base_set)))
     distances = squared(neighbors.distances, base_set.metric)
     found = find_groups(vectors, codes[rows], distances, len(base_set), usual_distance(vectors, distances))

@@ -124,9 +124,10 @@ class ReviewQueue:
         is_logged = isinstance(content, str) and is_log(Path(content).parent.parent)
         if not is_logged and not (isinstance(content, BlobRef) and content.part):
             return to_cell(content)
-        copy = copies / (self.keys[position] + image_suffix(self.cell("id", position)))
+        digest = content_digest(content)
+        copy = copies / (digest.hex() + image_suffix(self.cell("id", position)))
         # One that is gone can only be skipped.
-        if isinstance(image := read_verified(content, content_digest(content)), bytes):
+        if isinstance(image := read_verified(content, digest), bytes):
             with atomic_write(copy) as scratch:
                 copies.chmod(0o700)  # as private as a log
                 scratch.write_bytes(image)

@@ -26,20 +26,18 @@ def distinct_ids(ids: list[str], digests: list[Label]) -> list[str]:
     return list(distinct)
 
 
-def from_reviewed(table: Table, folder: PathOrS3) -> Items:
+def from_reviewed(table: Table, folder: PathOrS3, *, holds_texts: bool) -> Items:
     """Make items from a labels file in `folder`. An image that was replaced since its review is unreadable."""
     digests: list[Label] = table.text("digest") if "digest" in table else [None] * table.size
     ids = distinct_ids(table.keys("id"), digests)
     origin = None if isinstance(table.path, str) else table.path
-    if "text" in table:
+    if holds_texts:
         texts = [Text(text or "") for text in table.as_written("text")]
         return table.as_items(ids, ["id", "text"], contents=texts, modality="text", origin=origin)
     names, contents = table.as_written("path"), list[Content]()
     for name, file, digest in zip(names, locate_listed([name or "" for name in names], folder), digests, strict=True):
-        problem = (
-            "its row has no path"
-            if not name
-            else "the file has changed since it was labeled" * has_changed(file, digest)
-        )
-        contents.append(Broken(problem) if problem else file)
+        if not name:
+            contents.append(Broken("its row has no path"))
+        else:
+            contents.append(Broken("the file has changed since it was labeled") if has_changed(file, digest) else file)
     return table.as_items(ids, ["id", "path"], contents=contents, origin=origin)

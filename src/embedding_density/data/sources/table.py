@@ -26,7 +26,7 @@ _FRAME = "The frame"
 def from_table(table: Table, expected: Modality | None, folder: PathOrS3) -> Items:
     """Make items from a table's paths, which count from `folder`, or from its texts."""
     if is_reviewed(table):
-        return from_reviewed(table, folder)
+        return from_reviewed(table, folder, holds_texts=_holds_texts(table, expected))
     if _holds_texts(table, expected):
         return from_text_table(table)
     if "path" not in table:
