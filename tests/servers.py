@@ -15,6 +15,8 @@ from pathlib import Path
 import httpx
 import psutil
 
+TOKEN = "a-secret-of-enough-length"
+
 
 def wait_until(is_so, seconds=120):
     deadline = time.monotonic() + seconds

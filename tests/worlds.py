@@ -37,6 +37,13 @@ def paint_folder(folder, each, seed, colors=COLORS):
     return folder
 
 
+def paint_splits(folder, **sizes):
+    """A subfolder for each keyword, with that many images of each color."""
+    for seed, (name, each) in enumerate(sizes.items()):
+        paint_folder(folder / name, each, seed)
+    return folder
+
+
 def pixels_as_embeddings(images):
     return np.stack([np.asarray(image.resize((4, 4)), float).ravel() - 128 for image in images])
 

@@ -1,5 +1,5 @@
 import pytest
-from worlds import mean_colors, paint_folder, pixels_as_embeddings
+from worlds import mean_colors, paint_folder, paint_splits, pixels_as_embeddings
 
 from embedding_density import Gate, Index
 
@@ -7,9 +7,7 @@ from embedding_density import Gate, Index
 @pytest.fixture(scope="package")
 def job(tmp_path_factory):
     """A gate for three colors, and its decisions on those and on three clusters of unlike sizes that it never saw."""
-    folder = tmp_path_factory.mktemp("reviewed")
-    for name, each, seed in (("train", 40, 0), ("val", 60, 1), ("new", 40, 2)):
-        paint_folder(folder / name, each, seed)
+    folder = paint_splits(tmp_path_factory.mktemp("reviewed"), train=40, val=60, new=40)
     for color, each in (("black", 40), ("white", 8), ("pink", 8)):
         paint_folder(folder / "new", each, 3, [color])
     (folder / "new/broken.png").write_text("no image")

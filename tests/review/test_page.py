@@ -3,10 +3,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 from samples import MARKUP
-from servers import Reviewed, listening_addresses
+from servers import TOKEN, Reviewed, listening_addresses
 from worlds import read_csv
-
-TOKEN = "a-secret-of-enough-length"
 
 
 @pytest.fixture

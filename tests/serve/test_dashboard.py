@@ -9,22 +9,18 @@ import pillow_heif
 import pytest
 from playwright.sync_api import expect
 from samples import MARKUP
-from servers import Served
-from worlds import World, paint, paint_folder
+from servers import TOKEN, Served
+from worlds import World, paint, paint_splits
 
 from embedding_density import Gate, Index, InputError
 from embedding_density.data.contents import Text
 from embedding_density.data.tables.decision_log import DecisionLog, read_log
 from embedding_density.review.session import Review
 
-TOKEN = "a-secret-of-enough-length"
-
 
 @pytest.fixture(scope="module")
 def job(tmp_path_factory, small_embedder, color_classifier):
-    folder = tmp_path_factory.mktemp("dashboard")
-    for name, each, seed in (("train", 30, 0), ("val", 40, 1), ("new", 12, 2)):
-        paint_folder(folder / name, each, seed)
+    folder = paint_splits(tmp_path_factory.mktemp("dashboard"), train=30, val=40, new=12)
     index = Index.build(folder / "train", folder / "index", embedder=small_embedder)
     gate = Gate.calibrate(index, folder / "val", classifier=color_classifier, coverage=0.6, always_review=["red"])
     gate.save(folder / "gate.json")

@@ -12,23 +12,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from servers import Served, listening_addresses, wait_until
-from worlds import World, paint_folder
+from samples import MARKUP
+from servers import TOKEN, Served, listening_addresses, wait_until
+from worlds import World, paint_splits
 
 from embedding_density import Gate, Index
 from embedding_density.gate.decisions import Decisions
 from embedding_density.gate.gate import pipeline_of
 from embedding_density.serve import responses
 
-MARKUP = "<img src=x onerror=alert(1)>"
-TOKEN = "a-secret-of-enough-length"
-
 
 @pytest.fixture(scope="module")
 def job(tmp_path_factory, small_embedder, color_classifier):
-    folder = tmp_path_factory.mktemp("served")
-    for name, each, seed in (("train", 30, 0), ("val", 40, 1), ("new", 12, 2)):
-        paint_folder(folder / name, each, seed)
+    folder = paint_splits(tmp_path_factory.mktemp("served"), train=30, val=40, new=12)
     for file in (folder / "train/red").iterdir():
         file.rename(file.with_name(f"{MARKUP} & #{file.name}"))
     index = Index.build(folder / "train", folder / "index", embedder=small_embedder)

@@ -5,13 +5,12 @@ import zlib
 from collections import defaultdict
 from typing import Any
 
-import pyarrow as pa
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from ...errors import InputError, first_line, preview
 from ..selection import DOUBTFUL, PICKED, RANDOM
 from ..storage.paths import PathOrS3
-from .read import Table, as_column, read_text
+from .read import Table, from_records, read_text
 
 # The fields of a blind task's data: its batch, its place in that, and its masked number of rows in the random sample.
 BATCH, RANK, CODE = "batch", "rank", "code"
@@ -78,5 +77,4 @@ def read_export(path: PathOrS3) -> Table:
             is_in_turn = copies and task.data[RANK] < first_gaps[task.data[BATCH]]
             data["selection"] = RANDOM if is_in_turn else PICKED if copies else DOUBTFUL
         rows += [data | {"label": task.label(path)}] * (copies or 1)
-    names = dict.fromkeys(name for row in rows for name in row)
-    return Table(path, pa.table({name: as_column([row.get(name) for row in rows]) for name in names}))
+    return Table(path, from_records(rows))

@@ -198,6 +198,11 @@ def parse_json_lines(text: str, path: PathOrS3) -> pa.Table:
             raise InputError(f"Line {number} of {path} is not a JSON object. Write one object a line.") from error
         if records and not isinstance(records[-1].get("text"), str | None):
             records[-1]["text"] = json.dumps(records[-1]["text"], ensure_ascii=False)
+    return from_records(records)
+
+
+def from_records(records: list[dict[str, Any]]) -> pa.Table:
+    """Make a table that has a column for every key of any record."""
     names = dict.fromkeys(name for record in records for name in record)
     return pa.table({name: as_column([record.get(name) for record in records]) for name in names})
 
