@@ -294,3 +294,14 @@ def test_bad_input_is_refused_and_changes_nothing(cli, job, gate):
     ):
         assert cli("review", *arguments).refused(words)
     assert (Path("notes.csv").read_text(), Path("labels.csv").exists()) == ("id,note\n1,mine\n", False)
+
+
+def test_a_path_or_text_column_that_a_person_added_is_never_overwritten(gate, job, tmp_path):
+    world, table = World(), tmp_path / "decisions.csv"
+    for decisions, column in ((gate.predict(job / "new/red"), "text"), (world.draw(9).predict(world.gate()), "path")):
+        table.unlink(missing_ok=True)
+        for _ in range(2):
+            decisions.save(table)
+        decisions.to_pandas().assign(**{column: "mine"}).to_csv(table, index=False)
+        with pytest.raises(InputError, match="will not be replaced"):
+            decisions.save(table)

@@ -16,10 +16,11 @@ import pyarrow.parquet as parquet
 
 from ...arrays import Bools, Floats, Ints, Objects
 from ...errors import InputError
+from ..content_columns import OF_VECTOR
 from ..storage.atomic import PathLike, atomic_write, check_output
 from .carried import Carried, without_clashes
 from .csv_dialects import allow_cells_of
-from .read import TABLE_SUFFIXES
+from .read import TABLE_SUFFIXES, EmptyTable, read_table
 from .write import write_table
 
 # Neighbors shown for each item in a result table.
@@ -184,9 +185,22 @@ def check_table_output(kind: type[ResultTable], path: Path) -> None:
             return True
         columns = _uniform_columns(existing)
         required = tuple(name for name in columns if name not in (*kind.ADDED_COLUMNS, *kind.OPTIONAL_COLUMNS))
-        return required == tuple(name for name in kind.COLUMNS if name not in kind.ADDED_COLUMNS)
+        is_same = required == tuple(name for name in kind.COLUMNS if name not in kind.ADDED_COLUMNS)
+        return is_same and not _has_added_contents(columns, existing)
 
     check_output(path, f"a table of {kind.__name__.lower()}", is_ours)
+
+
+def _has_added_contents(columns: tuple[str, ...], path: Path) -> bool:
+    """Tell whether a person added a `path` or `text` column. We write at most one, and none for embeddings."""
+    found = {"path", "text"}.intersection(columns)
+    if len(found) != 1 or "digest" not in columns:
+        return bool(found)
+    with suppress(EmptyTable):
+        return any(
+            (digest or "").startswith(OF_VECTOR) for digest in read_table(path, key=("id", "text")).text("digest")
+        )
+    return False
 
 
 def _receipt_file(path: Path) -> Path:
